@@ -1,0 +1,43 @@
+package ratelimit
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
+
+// NewTokenBucket returns a limiter that refills quota tokens in each window, continuously, up to
+// the burst, which is by default the quota. Buckets start full. It never refuses a client that
+// keeps to the rate, and it admits the burst on top of the rate.
+//
+// For every algorithm the quota is from 0, which refuses all, to 10^12, and the window is at most
+// 366 days.
+func NewTokenBucket(quota int64, window time.Duration, opts ...Option) (Limiter, error) {
+	return newLimiter(algo.Limit{Kind: algo.TokenBucket, Quota: quota, Window: int64(window)}, opts)
+}
+
+// NewLeakyBucket returns a limiter that releases one unit every window/quota, by giving each
+// admitted caller a [Decision.Delay]. The middleware and [NewQueue] wait it out. The burst is the
+// size of the queue, counting the unit in service: by default what drains in 10 s, from 1 to the
+// quota.
+func NewLeakyBucket(quota int64, window time.Duration, opts ...Option) (Limiter, error) {
+	return newLimiter(algo.Limit{Kind: algo.LeakyBucket, Quota: quota, Window: int64(window)}, opts)
+}
+
+// burstOf returns the most that l lets a key spend at once. The user chose burst, unless it is 0.
+func burstOf(l algo.Limit, burst int64) (int64, error) {
+	switch {
+	case burst != 0 && !l.Kind.IsBucket():
+		return 0, errorf("burst %d was given, but only the token and leaky buckets have a burst", burst)
+	case l.Quota == 0:
+		return 0, nil
+	case burst == 0 && l.Kind == algo.LeakyBucket:
+		return min(max(wide.MulDiv(l.Quota, int64(10*time.Second), l.Window), 1), l.Quota), nil
+	case burst == 0:
+		return l.Quota, nil
+	case wide.MulDivUp(burst, l.Window, l.Quota) > int64(algo.MaxRecovery):
+		return 0, errorf("burst %d at %d per %v takes over 100 years to refill", burst, l.Quota, time.Duration(l.Window))
+	}
+	return burst, nil
+}

@@ -1,0 +1,43 @@
+package algo
+
+import "github.com/ratelimit/ratelimit/internal/wide"
+
+// Both buckets keep the level Used + Part/Window, which falls by Rate/Window each nanosecond.
+
+func (l *Limit) bucketAdvance(s *State, now int64) {
+	units, part := wide.MulAddDiv(now-s.At, s.Rate, 0, l.Window)
+	l.bucketLower(s, units, part)
+}
+
+func (l *Limit) bucketLower(s *State, units, part int64) {
+	used, left := s.Used-units, s.Part-part
+	if left < 0 {
+		used, left = used-1, left+l.Window
+	}
+	if used < 0 {
+		used, left = 0, 0
+	}
+	s.Used, s.Part = used, left
+}
+
+func (l *Limit) bucketUntil(s *State, level int64) int64 {
+	wait, _ := wide.MulAddDiv(s.Used-level, l.Window, s.Part+s.Rate-1, s.Rate)
+	return wait
+}
+
+// bucketRefund gives back units of a charge that left the bucket to be restored at the time
+// restored. What the refill has returned since is not returned again.
+func (l *Limit) bucketRefund(s *State, restored, units int64) {
+	ahead := CeilMicro(restored) - s.At // in the coarser tick, so that stores agree
+	if ahead <= 0 || ahead > CeilMicro(l.Recovery)+1000 {
+		return // long drained, or from before a step of the clock
+	}
+	if l.Kind == LeakyBucket && l.bucketUntil(s, 0) > ahead {
+		return // others have their slots behind this one, and the next caller would share one
+	}
+	if most, part := wide.MulAddDiv(ahead, l.Quota, 0, l.Window); most < units {
+		l.bucketLower(s, most, part)
+	} else {
+		l.bucketLower(s, units, 0)
+	}
+}

@@ -1,0 +1,140 @@
+package algo
+
+import "sort"
+
+const (
+	// maxLogEntries bounds one key's log at 16 MiB.
+	maxLogEntries = 1 << 20
+	// LogEntryBytes is the size of one entry.
+	LogEntryBytes = 16
+)
+
+// Log is a ring of admissions in the order of their stamps. Each entry has a running total, which
+// makes every question about the log a search, however long it is.
+type Log struct {
+	ring       []logEntry // its length is 0 or a power of two
+	head, size int32
+	dropped    int64 // the running total before the first entry
+}
+
+// Totals may wrap around: only their differences count.
+type logEntry struct{ stamp, total int64 }
+
+// Excerpt stands in for a log that is kept elsewhere, and answers one decision's questions as that
+// would: the units that the caller waits for were stamped awaited, and the newest entry newest.
+func Excerpt(units, awaited, newest int64) *Log {
+	return &Log{ring: []logEntry{{awaited, units}, {newest, units}}, size: 2}
+}
+
+// Bytes returns the memory that the entries take.
+func (g *Log) Bytes() int64 { return int64(len(g.ring)) * LogEntryBytes }
+
+func (g *Log) entry(i int) *logEntry { return &g.ring[(int(g.head)+i)&(len(g.ring)-1)] }
+
+func (g *Log) newest() *logEntry { return g.entry(int(g.size) - 1) }
+
+func (g *Log) totalBefore(i int) int64 {
+	if i == 0 {
+		return g.dropped
+	}
+	return g.entry(i - 1).total
+}
+
+// search returns the first entry that satisfies found, or the size. The answer is usually near the
+// oldest entry, so it gallops from there.
+func (g *Log) search(found func(*logEntry) bool) int {
+	low, high := 0, 0
+	for high < int(g.size) && !found(g.entry(high)) {
+		low, high = high+1, 2*high+1
+	}
+	if high = min(high, int(g.size)); low == high {
+		return low
+	}
+	return low + sort.Search(high-low, func(i int) bool { return found(g.entry(low + i)) })
+}
+
+func (g *Log) firstAfter(stamp int64) int {
+	if g.size == 0 || g.entry(0).stamp > stamp {
+		return 0
+	}
+	return g.search(func(e *logEntry) bool { return e.stamp > stamp })
+}
+
+func (g *Log) unitsAfter(stamp int64) int64 {
+	return g.totalBefore(int(g.size)) - g.totalBefore(g.firstAfter(stamp))
+}
+
+// lastToLeave returns the stamp of the entry whose leaving brings the log down to level.
+func (g *Log) lastToLeave(level int64) int64 {
+	newest := g.newest()
+	if level == 0 {
+		return newest.stamp
+	}
+	return g.entry(g.search(func(e *logEntry) bool { return newest.total-e.total <= level })).stamp
+}
+
+// logAdd drops the entries that have left, and logs units at stamp or at the newest entry's stamp
+// if that is later. A full log moves its newest entry to stamp, which only ever refuses more.
+func (l *Limit) logAdd(s *State, stamp, units int64) {
+	g := s.Log
+	if gone := g.firstAfter(s.At + s.Part - l.Window); gone > 0 {
+		g.dropped = g.totalBefore(gone)
+		g.head, g.size = (g.head+int32(gone))&int32(len(g.ring)-1), g.size-int32(gone)
+	}
+	size := int(g.size)
+	total := g.totalBefore(size) + units
+	if size > 0 && (stamp <= g.newest().stamp || size >= l.MaxEntries) {
+		*g.newest() = logEntry{max(stamp, g.newest().stamp), total}
+		return
+	}
+	switch {
+	case size == len(g.ring):
+		g.resize(max(2*size, 2))
+	case size < len(g.ring)/8 && len(g.ring) > 64:
+		g.resize(len(g.ring) / 4)
+	}
+	g.size++
+	*g.newest() = logEntry{stamp, total}
+}
+
+func (g *Log) resize(capacity int) {
+	ring := make([]logEntry, capacity)
+	n := copy(ring[:g.size], g.ring[g.head:])
+	copy(ring[n:g.size], g.ring)
+	g.ring, g.head = ring, 0
+}
+
+// logOverrun logs units that need not fit. Whole quotas of them block the key for a window each.
+func (l *Limit) logOverrun(s *State, units int64) {
+	stamp := s.At + s.Part
+	if windows := (units - 1) / s.Rate; windows > 0 {
+		latest := stamp + int64(MaxRecovery)
+		if s.Used > 0 {
+			stamp = max(stamp, s.Log.newest().stamp)
+		}
+		stamp = min(stamp+windows*l.Window, latest)
+		l.logAdd(s, stamp-l.Window, s.Rate)
+		s.Used += s.Rate
+		units -= windows * s.Rate
+	}
+	l.logAdd(s, stamp, units)
+	s.Used += units
+}
+
+// refund takes up to units off the entry with stamp, and returns how many.
+func (g *Log) refund(stamp, units int64) int64 {
+	i, size := g.firstAfter(stamp-1), int(g.size)
+	if i == size || g.entry(i).stamp != stamp {
+		return 0
+	}
+	skip := 0
+	if held := g.entry(i).total - g.totalBefore(i); held <= units {
+		units, skip = held, 1
+		g.size--
+	}
+	for ; i+skip < size; i++ {
+		next := g.entry(i + skip)
+		*g.entry(i) = logEntry{next.stamp, next.total - units}
+	}
+	return units
+}

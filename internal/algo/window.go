@@ -1,0 +1,48 @@
+package algo
+
+import "github.com/ratelimit/ratelimit/internal/wide"
+
+// A fixed window forgives Rate units at each boundary. That is all of them, unless there is debt.
+
+func (l *Limit) windowAdvance(s *State, now int64) {
+	if index := l.windowIndex(now); s.At < l.windowStart(index) {
+		s.Used = afterWindows(s, index-l.windowIndex(s.At))
+	}
+}
+
+func (l *Limit) windowUntil(s *State, level int64) int64 {
+	return l.windowStart(l.windowIndex(s.At)+windowsUntil(s, level)) - s.At
+}
+
+// afterWindows returns what is left of s.Used after n boundaries.
+func afterWindows(s *State, n int64) int64 {
+	return max(s.Used-wide.MulDiv(n, s.Rate, 1), 0)
+}
+
+// windowsUntil returns how many boundaries bring s.Used down to level, which is below it.
+func windowsUntil(s *State, level int64) int64 {
+	if s.Used-level <= s.Rate {
+		return 1 // spares a division
+	}
+	return ceilDiv(s.Used-level, s.Rate)
+}
+
+func (l *Limit) windowIndex(t int64) int64 {
+	if l.Calendar != nil {
+		return l.Calendar.Index(t)
+	}
+	return floorDiv(t, l.Window)
+}
+
+func (l *Limit) windowStart(index int64) int64 {
+	if l.Calendar != nil {
+		return l.Calendar.Start(index)
+	}
+	return index * l.Window
+}
+
+// WindowAt returns the length of the window that holds t.
+func (l *Limit) WindowAt(t int64) int64 {
+	index := l.windowIndex(t)
+	return l.windowStart(index+1) - l.windowStart(index)
+}

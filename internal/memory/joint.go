@@ -1,0 +1,123 @@
+package memory
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// target is where one op's state is.
+type target struct {
+	counter *Counter
+	segment *segment
+	hash    uint64
+	op      int
+	banned  time.Duration
+	locks   bool // it is the first op in its segment
+	fits    bool
+}
+
+func (a *target) before(b *target) bool {
+	if a.counter.table != b.counter.table {
+		return a.counter.table.order < b.counter.table.order
+	}
+	return a.hash < b.hash
+}
+
+// Take is store.Counter's Take for ops on any tables. Being no method of an interface, it lets ops
+// stay on the caller's stack.
+func Take(ops []store.Op, commit bool) {
+	if op := &ops[0]; len(ops) == 1 && commit && op.Need == op.Cost {
+		if c := op.Counter.(*Counter); !c.Bans() {
+			op.Decision, op.At = c.TakeOne(op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
+			op.Charged = op.Allowed
+			return
+		}
+	}
+	takeAll(ops, commit)
+}
+
+func takeAll(ops []store.Op, commit bool) {
+	var buffer [10]target
+	targets := lockAll(buffer[:0], ops)
+
+	var systemNow int64
+	for i := range targets {
+		t := &targets[i]
+		c, op := t.counter, &ops[t.op]
+		if clock := c.table.clock; clock != nil {
+			op.At = store.Now(clock)
+		} else {
+			if systemNow == 0 {
+				systemNow = store.Now(nil)
+			}
+			op.At = systemNow
+		}
+		t.segment.latest = op.At
+		var s algo.State
+		t.segment.load(c.plan, t.hash, op.At, &s)
+		t.fits = c.plan.Fits(&s, op.Need, algo.Capacity(c.plan.Burst, op.Headroom))
+		if c.Bans() {
+			t.banned = c.banLeft(t.segment, t.hash, op.At, op, &s)
+		}
+		commit = commit && (op.Optional || t.fits && t.banned == 0)
+	}
+
+	for i := range targets {
+		t := &targets[i]
+		p, op := t.counter.plan, &ops[t.op]
+		var s algo.State
+		slot := t.segment.load(p, t.hash, op.At, &s) // again: an earlier op may have changed it
+		op.Charged = commit && t.fits && t.banned == 0
+		if op.Charged && op.Cost > 0 {
+			p.Charge(&s, op.Cost)
+			t.segment.save(slot, p, t.hash, &s)
+		}
+		// An eviction since the check can only have made room.
+		op.Report(&p.Limit, &s, op.At, t.fits || p.Fits(&s, op.Need, algo.Capacity(p.Burst, op.Headroom)))
+		switch {
+		case t.banned > 0:
+			op.Refuse(t.banned)
+		case !t.fits && op.Allowed:
+			op.Refuse(1)
+		}
+	}
+	unlockAll(targets, ops)
+}
+
+// lockAll appends the targets of ops, and locks their segments in an order that all callers share.
+// Ops on one state keep their order.
+func lockAll(targets []target, ops []store.Op) []target {
+	for i := range ops {
+		c := ops[i].Counter.(*Counter)
+		targets = append(targets, target{counter: c, hash: c.hash(ops[i].Key), op: i})
+		for j := i; j > 0 && targets[j].before(&targets[j-1]); j-- {
+			targets[j], targets[j-1] = targets[j-1], targets[j]
+		}
+	}
+	var g *segment
+	for i := range targets {
+		t := &targets[i]
+		if t.locks = g == nil || g.table != t.counter.table || !g.owns(t.hash); t.locks {
+			g = t.counter.table.lock(t.hash)
+		}
+		t.segment = g
+	}
+	return targets
+}
+
+// unlockAll releases every lock before any upkeep, which takes locks out of order.
+func unlockAll(targets []target, ops []store.Op) {
+	for i := range targets {
+		if t := &targets[i]; t.locks {
+			t.locks = t.segment.grew || t.counter.table.sweepDue(ops[t.op].At)
+			t.segment.mu.Unlock()
+		}
+	}
+	for i := range targets {
+		if t := &targets[i]; t.locks {
+			t.counter.table.tidy(t.segment, ops[t.op].At)
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package memory
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+)
+
+// Sizes for the table's account of its memory.
+const (
+	segmentBytes = 192
+	slotBytes    = 24
+	recordBytes  = 88
+)
+
+// segment is an open-addressed table, with linear probing, of the hashes that start with prefix.
+type segment struct {
+	mu           sync.Mutex
+	latest       int64 // the time of the last call
+	mask, prefix uint64
+	slots        []slot
+	table        *Table
+
+	records        []record
+	count, crowded int // keys held, and the count at which it needs more room
+	bytes          int64
+	depth          uint8    // the number of bits in mask
+	grew           bool     // since the table last tidied up after it
+	newLog         algo.Log // lent to a key that has no record yet
+}
+
+func (g *segment) owns(hash uint64) bool { return hash&g.mask == g.prefix }
+
+// end returns the first hash of the next segment, which is 0 after the last.
+func (g *segment) end() uint64 { return (g.prefix | ^g.mask) + 1 }
+
+func (g *segment) home(hash uint64) int {
+	return int(uint64(uint32(hash>>planBits)) * uint64(len(g.slots)) >> 32)
+}
+
+// find returns the index of hash's slot, or of the empty one where it belongs.
+func (g *segment) find(hash uint64) int {
+	for i := g.home(hash); ; {
+		if tag := g.slots[i].tag; tag&^planMask == hash || tag == 0 {
+			return i
+		}
+		if i++; i == len(g.slots) {
+			i = 0
+		}
+	}
+}
+
+// remove empties slot i, and moves later slots back so that every key can still be found.
+func (g *segment) remove(i int) {
+	if g.slots[i].tag == 0 {
+		return
+	}
+	g.dropRecord(&g.slots[i])
+	g.count--
+	for j := i; ; {
+		if j++; j == len(g.slots) {
+			j = 0
+		}
+		if g.slots[j].tag == 0 {
+			g.slots[i] = slot{}
+			return
+		}
+		// Unsigned distances wrap past the table's end as the probe does.
+		if uint(j-g.home(g.slots[j].tag)) >= uint(j-i) {
+			g.slots[i], i = g.slots[j], j
+		}
+	}
+}
+
+// slotsFor returns the size at which a segment starts out with count keys.
+func (g *segment) slotsFor(count int) (size, crowdedPercent int) {
+	if g.table.bytes.Load() < g.table.maxBytes/64 {
+		return max(count*3, 4), 50 // memory is plenty, and a half-empty table is faster
+	}
+	return max(count*100/72, 4), 85
+}
+
+// refill replaces g's contents with the count keys in slots that it owns.
+func (g *segment) refill(slots []slot, records []record, count int) {
+	size, crowdedPercent := g.slotsFor(count + 1)
+	g.slots = slices.Grow([]slot(nil), size)
+	g.slots = g.slots[:cap(g.slots)] // what the allocator rounded up to
+	g.count, g.crowded = count, len(g.slots)*crowdedPercent/100
+	g.records = nil
+	if len(records) > 0 {
+		g.records = make([]record, 0, min(len(records), count))
+	}
+	bytes := segmentBytes + int64(len(g.slots))*slotBytes + int64(cap(g.records))*recordBytes
+	for _, s := range slots {
+		if s.tag == 0 || !g.owns(s.tag) {
+			continue
+		}
+		if s.isSpilled() {
+			g.records = append(g.records, records[s.packed])
+			bytes += records[s.packed].logBytes
+			s.packed = uint64(len(g.records) - 1)
+		}
+		g.slots[g.find(s.tag&^planMask)] = s
+	}
+	g.account(bytes - g.bytes)
+}
+
+func (g *segment) resize() { g.refill(g.slots, g.records, g.count) }
+
+func (g *segment) countOwned(slots []slot) (count int) {
+	for i := range slots {
+		if tag := slots[i].tag; tag != 0 && g.owns(tag) {
+			count++
+		}
+	}
+	return count
+}
+
+func (g *segment) account(bytes int64) {
+	g.bytes += bytes
+	g.table.bytes.Add(bytes)
+	g.grew = g.grew || bytes > 0
+}

@@ -1,0 +1,166 @@
+// Package memory keeps limiters' state in a hash table that is bounded in bytes and needs no
+// goroutine. The table is split into segments, each with its own lock, that grow, split and are
+// swept one at a time, so that no call touches all keys.
+package memory
+
+import (
+	"errors"
+	"hash/maphash"
+	"math/bits"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// The default and the least bound of a table.
+const (
+	DefaultBytes = 128 << 20
+	MinBytes     = 64 << 10
+)
+
+var tablesMade atomic.Uint64
+
+// Table is the state of any number of limits.
+type Table struct {
+	directory atomic.Pointer[directory]
+	plans     atomic.Pointer[[]*plan] // by id; copied on write
+	lastSweep atomic.Int64
+	seed      maphash.Seed
+	clock     store.Clock
+	order     uint64 // tables are locked in this order
+	maxBytes  int64
+
+	mu sync.Mutex // for changes to the directory, the plans and the clock
+
+	cursor    atomic.Uint64 // a hash in the next segment to sweep
+	bytes     atomic.Int64
+	evictions atomic.Int64
+}
+
+// directory maps the first bits of a hash to its segment.
+type directory struct {
+	depth    uint8
+	segments []atomic.Pointer[segment]
+}
+
+// New returns an empty table that holds at most maxBytes.
+func New(maxBytes int64) *Table {
+	t := &Table{
+		seed:     maphash.MakeSeed(),
+		order:    tablesMade.Add(1),
+		maxBytes: maxBytes - maxBytes/32, // the rest is for the directory and the allocator's rounding
+	}
+	first := &segment{table: t}
+	first.refill(nil, nil, 0)
+	dir := &directory{segments: make([]atomic.Pointer[segment], 1)}
+	dir.segments[0].Store(first)
+	t.directory.Store(dir)
+	t.plans.Store(&[]*plan{nil})
+	return t
+}
+
+// Bind returns the counter of spec in t.
+func (t *Table) Bind(spec *store.Spec) (*Counter, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// One limiter's calls sweep the keys of all, so all must agree on what has expired.
+	if len(*t.plans.Load()) == 1 {
+		t.clock = spec.Clock
+	} else if !sameClock(t.clock, spec.Clock) {
+		return nil, errors.New("limiters that share a memory store must share a clock")
+	}
+	c := &Counter{table: t, salt: maphash.String(t.seed, spec.ID), plan: t.planFor(spec.Limit)}
+	if spec.Ban != nil {
+		c.ban = t.planFor(*spec.Ban)
+	}
+	return c, nil
+}
+
+func sameClock(a, b store.Clock) bool {
+	if a != nil && !reflect.ValueOf(a).Comparable() {
+		return reflect.TypeOf(a) == reflect.TypeOf(b)
+	}
+	return a == b
+}
+
+func (t *Table) planFor(l algo.Limit) *plan {
+	// A ring's size is a power of two, and no log may take more than a quarter of the table.
+	l.MaxEntries = min(l.MaxEntries, 1<<min(bits.Len64(uint64(t.maxBytes/4/algo.LogEntryBytes))-1, 30))
+	plans := *t.plans.Load()
+	for _, p := range plans[1:] {
+		if p.Limit == l {
+			return p
+		}
+	}
+	p := newPlan(l)
+	if len(plans) < spilled {
+		p.id = uint64(len(plans))
+		plans = append(slices.Clip(plans), p)
+		t.plans.Store(&plans)
+	}
+	return p
+}
+
+func (t *Table) segmentOf(hash uint64) *segment {
+	dir := t.directory.Load()
+	return dir.segments[hash>>(64-dir.depth)].Load()
+}
+
+// lock returns the segment of hash, locked.
+func (t *Table) lock(hash uint64) *segment {
+	for {
+		g := t.segmentOf(hash)
+		g.mu.Lock()
+		if g.owns(hash) {
+			return g
+		}
+		g.mu.Unlock() // it split meanwhile
+	}
+}
+
+// split moves the upper half of the locked segment g into a new one.
+func (t *Table) split(g *segment) {
+	upper := &segment{table: t, latest: g.latest}
+	upper.mu.Lock()
+	defer upper.mu.Unlock()
+	g.depth++
+	half := uint64(1) << (64 - g.depth)
+	g.mask |= half
+	upper.depth, upper.mask, upper.prefix = g.depth, g.mask, g.prefix|half
+	slots, records := g.slots, g.records
+	upper.refill(slots, records, upper.countOwned(slots))
+	g.refill(slots, records, g.count-upper.count)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	dir := t.directory.Load()
+	if dir.depth < g.depth {
+		doubled := &directory{depth: g.depth, segments: make([]atomic.Pointer[segment], 2*len(dir.segments))}
+		for i := range doubled.segments {
+			doubled.segments[i].Store(dir.segments[i/2].Load())
+		}
+		dir = doubled
+	}
+	first := upper.prefix >> (64 - dir.depth)
+	for i := range uint64(1) << (dir.depth - upper.depth) {
+		dir.segments[first+i].Store(upper)
+	}
+	t.directory.Store(dir)
+}
+
+// Stats returns the number of keys held, their bytes, and how many were dropped for want of room.
+func (t *Table) Stats() (keys, bytes, evictions int64) {
+	for hash := uint64(0); ; {
+		g := t.lock(hash)
+		keys += int64(g.count)
+		hash = g.end()
+		g.mu.Unlock()
+		if hash == 0 {
+			return keys, t.bytes.Load(), t.evictions.Load()
+		}
+	}
+}

@@ -1,0 +1,78 @@
+// Package store is the contract between limiters and the stores that keep their state.
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/sysclock"
+)
+
+// Clock tells the time.
+type Clock interface{ Now() time.Time }
+
+// Spec is a limit as its store sees it.
+type Spec struct {
+	algo.Limit
+	// ID holds the name, algorithm and window. Specs with one ID share their state in a store.
+	ID    string
+	Ban   *algo.Limit // nil without a ban
+	Clock Clock       // nil for the store's own
+}
+
+// Now returns the time of clock, or of the system if that is nil, in Unix nanoseconds.
+func Now(clock Clock) int64 {
+	if clock == nil {
+		return sysclock.Now()
+	}
+	return clock.Now().UnixNano()
+}
+
+// Counter is a Spec bound to a store.
+type Counter interface {
+	// Group returns a comparable value. Ops with equal groups can share one call of Take.
+	Group(key string) any
+	// Take decides ops of this counter's group in one atomic step. It charges them only if commit
+	// is set and all but the optional ones fit. It does not keep ops.
+	Take(ctx context.Context, ops []Op, commit bool) error
+	// Adjust changes by delta the charge that was given receipt.
+	Adjust(ctx context.Context, key string, receipt, delta int64) error
+	// Reset forgets key and its ban.
+	Reset(ctx context.Context, key string) error
+}
+
+// Op is what one request asks of one limit, and the answer.
+type Op struct {
+	Counter Counter
+	Key     string
+	Cost    int64
+	// Need is what has to fit: Cost, and what the request's earlier ops charge to the same state.
+	Need     int64
+	Headroom int  // the percentage of the limit that must be left
+	Optional bool // its refusal or error does not stop the others
+
+	Charged bool
+	algo.Decision
+	At int64 // the local time that the decision's durations count from
+	// Err is why this op has no decision.
+	Err error
+	// Outage is why the decision did not come from the shared store.
+	Outage error
+}
+
+// Blocks reports whether op, once decided, stops its request.
+func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
+
+// Report fills in op's decision from s, the state after any charge.
+func (op *Op) Report(l *algo.Limit, s *algo.State, now int64, fits bool) {
+	capacity := algo.Capacity(l.Burst, op.Headroom)
+	switch {
+	case !fits:
+		op.Decision = l.Refusal(s, now, op.Need, capacity)
+	case op.Charged:
+		op.Decision = l.Admission(s, now, op.Cost, capacity)
+	default:
+		op.Decision = l.Admission(s, now, 0, capacity)
+	}
+}

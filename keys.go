@@ -1,0 +1,112 @@
+package ratelimit
+
+import (
+	"errors"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// KeyFunc says whose count a request goes on. An empty key stands for the client's address, in a
+// space that no other key can reach. An error gives a 500 that does not show its text.
+type KeyFunc func(*http.Request) (string, error)
+
+// addressMark starts a key that the middleware completes with the client's address.
+const addressMark = "\x00address\x00"
+
+func needsAddress(key string) bool { return key == "" || strings.HasPrefix(key, addressMark) }
+
+// withAddress completes a key that needs it. No address holds a NUL, so the parts stay apart.
+func withAddress(key, address string) string { return addressMark + key + "\x00" + address }
+
+// KeyByIP keys by the client's address, reading X-Forwarded-For only from trustedProxies.
+// It is shorthand for [ClientIP], and panics on an invalid prefix.
+func KeyByIP(trustedProxies ...netip.Prefix) KeyFunc {
+	client := ClientIP{TrustedProxies: trustedProxies}.mustPrepare()
+	return func(r *http.Request) (string, error) { return client.keyOf(r), nil }
+}
+
+// KeyByHeader keys by a request header. Anyone can invent a value, and each value gets a whole
+// quota, so use it only behind the middleware that authenticates that header.
+func KeyByHeader(name string) KeyFunc {
+	name = http.CanonicalHeaderKey(name)
+	if name == "Host" { // net/http takes this one out of the map
+		return func(r *http.Request) (string, error) { return strings.ToLower(r.Host), nil }
+	}
+	return func(r *http.Request) (string, error) {
+		if values := r.Header[name]; len(values) > 0 {
+			return values[0], nil
+		}
+		return "", nil
+	}
+}
+
+// KeyForAll is one key for everyone: the limit is the whole site's.
+func KeyForAll(*http.Request) (string, error) { return "all", nil }
+
+var errNoPattern = errors.New("ratelimit: the request has no route pattern yet: give KeyByRoute the patterns")
+
+// KeyByRoute keys by endpoint, on any router: the key is the one of patterns, written as for
+// [http.ServeMux], that the request matches. Requests that match none share the key "other".
+// It panics on patterns that ServeMux rejects.
+//
+// Without patterns the key is [http.Request.Pattern]. Routers set that only after the middleware
+// in Use has run, so there every request gets an error rather than one shared key.
+func KeyByRoute(patterns ...string) KeyFunc {
+	if len(patterns) == 0 {
+		return func(r *http.Request) (string, error) {
+			if r.Pattern == "" {
+				return "", errNoPattern
+			}
+			return r.Pattern, nil
+		}
+	}
+	mux, known := http.NewServeMux(), make(map[string]bool, len(patterns))
+	for _, pattern := range patterns {
+		mux.Handle(pattern, http.NotFoundHandler())
+		known[pattern] = true
+	}
+	return func(r *http.Request) (string, error) {
+		if _, pattern := mux.Handler(r); known[pattern] { // for a CONNECT it can be a path
+			return pattern, nil
+		}
+		return "other", nil
+	}
+}
+
+// JoinKeys gives each combination of keys a count of its own. A nil function, like an empty key,
+// stands for the client's address as the middleware finds it.
+func JoinKeys(keys ...KeyFunc) KeyFunc {
+	keys = slices.Clone(keys)
+	return func(r *http.Request) (string, error) {
+		parts := make([]string, 0, 4)
+		for _, key := range keys {
+			part := ""
+			if key != nil {
+				var err error
+				if part, err = key(r); err != nil {
+					return "", err
+				}
+			}
+			parts = append(parts, part)
+		}
+		return joinParts(parts), nil
+	}
+}
+
+// joinParts puts each part's length before it, so that no two lists give one key.
+func joinParts(parts []string) string {
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	joined := make([]byte, 0, 128)
+	if slices.ContainsFunc(parts, needsAddress) {
+		joined = append(joined, addressMark...)
+	}
+	for _, part := range parts {
+		joined = append(append(strconv.AppendInt(joined, int64(len(part)), 10), ':'), part...)
+	}
+	return string(joined)
+}

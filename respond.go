@@ -1,0 +1,101 @@
+package ratelimit
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"mime"
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+const problemStart = `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded",` +
+	`"title":"Too Many Requests","status":429`
+
+func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, req *request, shown int) {
+	h := w.Header()
+	values := &[...]string{"no-store", "text/plain; charset=utf-8"}
+	h["Cache-Control"] = values[0:1:1]
+	if m.onRefusal != nil {
+		m.onRefusal(w, r, Decision(req.ops[shown].Decision))
+		return
+	}
+	body := "Too Many Requests\n"
+	if acceptsJSON(r) {
+		values[1], body = "application/problem+json", m.problem(req)
+	}
+	h["Content-Type"] = values[1:2:2]
+	w.WriteHeader(http.StatusTooManyRequests)
+	_, _ = io.WriteString(w, body) // a client that has gone needs no refusal
+}
+
+// problem returns the RFC 9457 body. Where the headers are to tell nothing, it names no limit.
+func (m *middleware) problem(req *request) string {
+	if m.headers == NoHeaders {
+		return problemStart + "}\n"
+	}
+	body := append(make([]byte, 0, 256), problemStart+`,"violated-policies":[`...)
+	for i := range req.ops {
+		if req.ops[i].Blocks() {
+			body = append(append(body, labelOf(req.rules[i].Limiter).quoted...), ',')
+		}
+	}
+	return string(append(body[:len(body)-1], "]}\n"...))
+}
+
+// acceptsJSON reports whether r names JSON. A bare */*, as curl sends, does not.
+func acceptsJSON(r *http.Request) bool {
+	const maxAcceptBytes = 1024
+	for _, line := range r.Header["Accept"] {
+		for item := range strings.SplitSeq(line[:min(len(line), maxAcceptBytes)], ",") {
+			name, _, hasParams := strings.Cut(item, ";")
+			name = strings.TrimSpace(name)
+			if !strings.EqualFold(name, "application/json") && !strings.EqualFold(name, "application/problem+json") {
+				continue
+			}
+			if !hasParams {
+				return true
+			}
+			_, params, _ := mime.ParseMediaType(item)
+			if weight, err := strconv.ParseFloat(params["q"], 64); err != nil || weight > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// foreignError comes from a KeyFunc or a custom Limiter. Its text may hold a key.
+type foreignError struct{ error }
+
+func (e foreignError) Unwrap() error { return e.error }
+
+func (m *middleware) fail(w http.ResponseWriter, r *http.Request, err error) {
+	if m.onError != nil {
+		m.onError(w, r, err)
+		return
+	}
+	status := http.StatusServiceUnavailable
+	if errors.Is(err, ErrUnavailable) || isCallersEnd(r, err) {
+		w.Header().Set("Retry-After", "1")
+	} else {
+		status = http.StatusInternalServerError
+		m.logError(r, err)
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	http.Error(w, http.StatusText(status), status)
+}
+
+// logError logs at most one line in ten seconds. Of an error from the user's own code it logs
+// only the type, as the text may hold a key.
+func (m *middleware) logError(r *http.Request, err error) {
+	m.errorLog.Do(func() {
+		text := err.Error()
+		if foreign, ok := errors.AsType[foreignError](err); ok && !errors.Is(err, errNoPattern) {
+			text = fmt.Sprintf("a key function or custom limiter returned a %T; WithErrorHandler shows it", foreign.error)
+		}
+		slog.ErrorContext(r.Context(), "ratelimit: could not apply a limit", "error", text)
+	})
+}
