@@ -90,12 +90,12 @@ func periodOf(c *algo.Calendar) Period {
 	return Day
 }
 
-func (l *limiter) Take(ctx context.Context, key string, cost int64) (Decision, error) {
+func (l *limiter) Take(ctx context.Context, key string, cost int64) (d Decision, err error) {
 	if l.direct == nil || cost < 0 {
 		return l.takeFromStore(ctx, key, cost)
 	}
-	d, _ := l.direct.TakeOne(key, cost, l.spec.Burst)
-	return Decision(d), nil
+	l.direct.TakeOne((*algo.Decision)(&d), key, cost, l.spec.Burst)
+	return d, nil
 }
 
 func (l *limiter) takeFromStore(ctx context.Context, key string, cost int64) (Decision, error) {

@@ -128,44 +128,41 @@ func (l *Limit) Until(s *State, level int64) int64 {
 	return int64(time.Second) // no one knows when a request in flight will end
 }
 
-// Refusal describes s to a caller whose cost does not fit within capacity.
-func (l *Limit) Refusal(s *State, now, cost, capacity int64) Decision {
+// Refusal sets the zero d for a caller whose cost does not fit within capacity.
+// Decisions are filled in place, since copying one costs as much as the arithmetic.
+func (l *Limit) Refusal(d *Decision, s *State, now, cost, capacity int64) {
 	wait := Never
 	if capacity > 0 && cost <= capacity {
 		wait = time.Duration(s.At - now + l.Until(s, capacity-cost))
 	}
-	return Decision{Limit: capacity, Remaining: max(capacity-l.Used(s), 0), ResetAfter: wait, RetryAfter: wait}
+	d.Limit, d.Remaining, d.ResetAfter, d.RetryAfter = capacity, max(capacity-l.Used(s), 0), wait, wait
 }
 
-// Admission describes s to a caller who fits within capacity, and has just been charged cost,
+// Admission sets the zero d for a caller who fits within capacity, and has just been charged cost,
 // which may be 0.
-func (l *Limit) Admission(s *State, now, cost, capacity int64) Decision {
+func (l *Limit) Admission(d *Decision, s *State, now, cost, capacity int64) {
 	used := l.Used(s)
-	remaining := max(capacity-used, 0)
+	d.Allowed, d.Limit, d.Remaining, d.Receipt = true, capacity, max(capacity-used, 0), s.At
 	if used == 0 {
-		return Decision{Allowed: true, Limit: capacity, Remaining: remaining, Receipt: s.At}
+		return
 	}
 	lag, restored := s.At-now, l.Until(s, 0)
-	reset, receipt, delay := restored, s.At, int64(0)
-	if remaining == 0 {
-		reset = l.Until(s, capacity-1)
+	d.ResetAfter = time.Duration(lag + restored)
+	if used >= capacity {
+		d.ResetAfter = time.Duration(lag + l.Until(s, capacity-1))
 	}
 	switch l.Kind {
 	case LeakyBucket:
 		if cost > 0 && used > cost {
-			delay = lag + l.bucketUntil(s, cost)
+			d.Delay = time.Duration(lag + l.bucketUntil(s, cost))
 		}
 		fallthrough
 	case TokenBucket:
-		receipt += restored
+		d.Receipt += restored
 	case SlidingLog:
-		receipt = s.Log.newest().stamp
+		d.Receipt = s.Log.newest().stamp
 	case InFlight:
-		receipt = Held
-	}
-	return Decision{
-		Allowed: true, Limit: capacity, Remaining: remaining,
-		ResetAfter: time.Duration(lag + reset), Delay: time.Duration(delay), Receipt: receipt,
+		d.Receipt = Held
 	}
 }
 

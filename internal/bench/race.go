@@ -52,9 +52,11 @@ func (r row) race(contenders ...contender) []result {
 		for worker := range max(r.workers, 1) {
 			calls[i] = append(calls[i], newCall(worker))
 		}
-		counts[i] = calibrate(calls[i])
 	}
 	runtime.GC()
+	for i := range contenders {
+		counts[i] = calibrate(calls[i])
+	}
 	nanos, allocs := make([][]float64, len(contenders)), make([][]float64, len(contenders))
 	for range *rounds {
 		for i, c := range contenders {
@@ -78,8 +80,9 @@ func (r row) race(contenders ...contender) []result {
 // calibrate warms the calls up, and returns how many of each fill a round.
 func calibrate(calls []func()) int {
 	for n := 1; ; n *= 4 {
-		ns, _ := round(calls, n)
-		if each := ns * float64(len(calls)); each*float64(n) > float64(*roundTime)/4 {
+		first, _ := round(calls, n)
+		second, _ := round(calls, n) // one hiccup must not end the search
+		if each := min(first, second) * float64(len(calls)); each*float64(n) > float64(*roundTime)/8 {
 			return max(int(float64(*roundTime)/each), 1)
 		}
 	}

@@ -37,7 +37,7 @@ func (c *Counter) enter(hash uint64) (*segment, int64) {
 func (c *Counter) Bans() bool { return c.ban != nil }
 
 // TakeOne is Take for a lone limit without a ban. It also returns the time of the decision.
-func (c *Counter) TakeOne(key string, cost, capacity int64) (d algo.Decision, now int64) {
+func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now int64) {
 	hash, p := c.hash(key), c.plan
 	g, now := c.enter(hash)
 	var s algo.State
@@ -47,12 +47,12 @@ func (c *Counter) TakeOne(key string, cost, capacity int64) (d algo.Decision, no
 			p.Charge(&s, cost)
 			g.save(i, p, hash, &s)
 		}
-		d = p.Admission(&s, now, cost, capacity)
+		p.Admission(d, &s, now, cost, capacity)
 	} else {
-		d = p.Refusal(&s, now, cost, capacity)
+		p.Refusal(d, &s, now, cost, capacity)
 	}
 	g.unlock()
-	return d, now
+	return now
 }
 
 // banLeft returns how long the key with hash is banned for. If it is not, and op goes over the

@@ -30,7 +30,8 @@ func (a *target) before(b *target) bool {
 func Take(ops []store.Op, commit bool) {
 	if op := &ops[0]; len(ops) == 1 && commit && op.Need == op.Cost {
 		if c := op.Counter.(*Counter); !c.Bans() {
-			op.Decision, op.At = c.TakeOne(op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
+			op.Decision = algo.Decision{}
+			op.At = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
 			op.Charged = op.Allowed
 			return
 		}

@@ -67,12 +67,13 @@ func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
 // Report fills in op's decision from s, the state after any charge.
 func (op *Op) Report(l *algo.Limit, s *algo.State, now int64, fits bool) {
 	capacity := algo.Capacity(l.Burst, op.Headroom)
+	op.Decision = algo.Decision{}
 	switch {
 	case !fits:
-		op.Decision = l.Refusal(s, now, op.Need, capacity)
+		l.Refusal(&op.Decision, s, now, op.Need, capacity)
 	case op.Charged:
-		op.Decision = l.Admission(s, now, op.Cost, capacity)
+		l.Admission(&op.Decision, s, now, op.Cost, capacity)
 	default:
-		op.Decision = l.Admission(s, now, 0, capacity)
+		l.Admission(&op.Decision, s, now, 0, capacity)
 	}
 }
