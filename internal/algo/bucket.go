@@ -4,20 +4,15 @@ import "github.com/ratelimit/ratelimit/internal/wide"
 
 // Both buckets keep the level Used + Part/Window, which falls by Rate/Window each nanosecond.
 
-func (l *Limit) bucketAdvance(s *State, now int64) {
-	units, part := wide.MulAddDiv(now-s.At, s.Rate, 0, l.Window)
-	l.bucketLower(s, units, part)
-}
-
+// bucketLower takes units + part/Window off the level, down to empty.
 func (l *Limit) bucketLower(s *State, units, part int64) {
-	used, left := s.Used-units, s.Part-part
-	if left < 0 {
-		used, left = used-1, left+l.Window
+	if units, part = s.Used-units, s.Part-part; part < 0 {
+		units, part = units-1, part+l.Window
 	}
-	if used < 0 {
-		used, left = 0, 0
+	if units < 0 {
+		units, part = 0, 0
 	}
-	s.Used, s.Part = used, left
+	s.Used, s.Part = units, part
 }
 
 func (l *Limit) bucketUntil(s *State, level int64) int64 {
@@ -35,9 +30,9 @@ func (l *Limit) bucketRefund(s *State, restored, units int64) {
 	if l.Kind == LeakyBucket && l.bucketUntil(s, 0) > ahead {
 		return // others have their slots behind this one, and the next caller would share one
 	}
-	if most, part := wide.MulAddDiv(ahead, l.Quota, 0, l.Window); most < units {
-		l.bucketLower(s, most, part)
-	} else {
-		l.bucketLower(s, units, 0)
+	most, part := wide.MulAddDiv(ahead, l.Quota, 0, l.Window)
+	if most >= units {
+		most, part = units, 0
 	}
+	l.bucketLower(s, most, part)
 }

@@ -4,10 +4,16 @@ import "github.com/ratelimit/ratelimit/internal/wide"
 
 // A sliding counter has Used units in the current window and Part in the previous one.
 
-func (l *Limit) counterAdvance(s *State, now int64) {
-	if index := floorDiv(now, l.Window); s.At < index*l.Window {
-		s.Used, s.Part = counterRoll(s, index-floorDiv(s.At, l.Window))
+// counterAdvance brings the counts to now, in the window that lasts until end, and returns the
+// units in use. It rounds them up, which makes comparing them with a whole number exact.
+func (l *Limit) counterAdvance(s *State, now, end int64) int64 {
+	if s.At < end-l.Window {
+		s.Used, s.Part = counterRoll(s, floorDiv(now, l.Window)-floorDiv(s.At, l.Window))
 	}
+	if s.Part == 0 {
+		return s.Used
+	}
+	return s.Used + wide.MulDivUp(s.Part, end-now, l.Window)
 }
 
 // counterRoll returns the counts n windows later. Each window takes Rate units of any debt with it.
@@ -17,25 +23,15 @@ func counterRoll(s *State, n int64) (current, previous int64) {
 	return left - previous, previous
 }
 
-// counterUsed rounds up, which makes its comparison with a whole number of units exact.
-func (l *Limit) counterUsed(s *State) int64 {
-	if s.Part == 0 {
-		return s.Used
-	}
-	return s.Used + wide.MulDivUp(s.Part, l.windowLeft(s.At), l.Window)
-}
-
-func (l *Limit) counterUntil(s *State, level int64) int64 {
-	wait, current, previous := l.windowLeft(s.At), s.Used, s.Part
+// counterThen returns when usage is down to level, from the window that lasts until end.
+func (l *Limit) counterThen(s *State, level, end int64) int64 {
+	current, previous := s.Used, s.Part
 	if current > level {
 		n := windowsUntil(s, level)
-		wait += n * l.Window
+		end += n * l.Window
 		current, previous = counterRoll(s, n)
 	}
-	if level == current {
-		return wait
-	}
-	return wait - wide.MulDiv(level-current, l.Window, previous)
+	return end - wide.MulDiv(level-current, l.Window, previous)
 }
 
 func (l *Limit) counterRefund(s *State, chargedAt, units int64) {
@@ -46,5 +42,3 @@ func (l *Limit) counterRefund(s *State, chargedAt, units int64) {
 		s.Part -= min(units, s.Part)
 	}
 }
-
-func (l *Limit) windowLeft(t int64) int64 { return (floorDiv(t, l.Window)+1)*l.Window - t }

@@ -23,7 +23,32 @@ type logEntry struct{ stamp, total int64 }
 // Excerpt stands in for a log that is kept elsewhere, and answers one decision's questions as that
 // would: the units that the caller waits for were stamped awaited, and the newest entry newest.
 func Excerpt(units, awaited, newest int64) *Log {
-	return &Log{ring: []logEntry{{awaited, units}, {newest, units}}, size: 2}
+	return &Log{ring: []logEntry{{awaited, units}, {newest, units}, {}, {}}, size: 2 * int32(min(units, 1))}
+}
+
+// ShortLog spares a store the memory of a Log for each key that has at most one entry.
+type ShortLog struct {
+	log  Log
+	ring [2]logEntry
+}
+
+// Holding returns a log of units at stamp, which is good until the next call.
+func (b *ShortLog) Holding(stamp, units int64) *Log {
+	b.ring[0] = logEntry{stamp, units}
+	b.log.ring, b.log.head, b.log.size, b.log.dropped = b.ring[:], 0, int32(min(units, 1)), 0
+	return &b.log
+}
+
+// Holds reports whether g is what [ShortLog.Holding] would return.
+func (g *Log) Holds(stamp, units int64) bool {
+	return g.size == 1 && *g.entry(0) == logEntry{stamp, g.dropped + units}
+}
+
+// Clone returns a copy of g with entries of its own.
+func (g *Log) Clone() Log {
+	clone := *g
+	clone.resize(len(g.ring))
+	return clone
 }
 
 // Bytes returns the memory that the entries take.

@@ -1,6 +1,10 @@
 package algo
 
-import "time"
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
 
 // State is one key's usage. The zero State is a key that has used nothing.
 type State struct {
@@ -16,85 +20,138 @@ type State struct {
 	Log  *Log // never nil for a sliding log
 }
 
-// Advance brings s to now. When the clock has gone back a little, s stays at its later time, and
-// the step is waited out. After a longer step s moves to now with its usage, and Advance reports
-// true: the store must then save s, even if it charges nothing.
-func (l *Limit) Advance(s *State, now int64) (moved bool) {
-	if s.Rate == 0 {
-		s.At, s.Rate = now, l.Quota
-		return false
+// Decide brings s to now, and answers in d whether need more units fit within capacity. If they do
+// it charges cost, which is at most need and may be 0. It reports whether s must be saved.
+//
+// It is one function that fills d in place because calls and copies would cost more than the
+// arithmetic: the steps of the buckets and the fixed window are inlined here.
+func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (changed bool) {
+	at := now
+	if now < s.At || s.Rate < l.Quota {
+		changed = l.adopt(s, now)
+		at = max(now, s.At)
 	}
-	s.Rate = max(s.Rate, l.Quota)
-	if now < s.At {
-		if s.At-now <= l.Recovery {
-			return false
-		}
-		switch l.Kind {
-		case SlidingCounter:
-			s.Used, s.Part = l.counterUsed(s), 0
-		case SlidingLog:
-			s.Part += s.At - now
-		}
-		s.At = now
-		return true
-	}
+	var used, window int64
 	switch l.Kind {
 	case TokenBucket, LeakyBucket:
-		l.bucketAdvance(s, now)
+		units := int64(0)
+		part, belowOne := wide.MulBelow(at-s.At, s.Rate, l.Window)
+		if !belowOne {
+			units, part = wide.MulAddDiv(at-s.At, s.Rate, 0, l.Window)
+		}
+		l.bucketLower(s, units, part)
+		used = s.Used + min(s.Part, 1)
 	case FixedWindow:
-		l.windowAdvance(s, now)
+		if window = l.epochWindowEnd(at); s.At < window-l.Window || l.Calendar != nil {
+			window = l.windowAdvance(s, at)
+		}
+		used = s.Used
 	case SlidingLog:
-		s.Used = s.Log.unitsAfter(now + s.Part - l.Window)
+		s.Used = s.Log.unitsAfter(at + s.Part - l.Window)
+		used = s.Used
 	case SlidingCounter:
-		l.counterAdvance(s, now)
+		window = l.epochWindowEnd(at)
+		used = l.counterAdvance(s, at, window)
+	case InFlight:
+		used = s.Used
+	}
+	s.At = at
+
+	// level is the usage that the caller is told to wait for.
+	level, fits := capacity-need, capacity > 0 && need <= capacity-used
+	if fits {
+		if cost > 0 {
+			s.Used, s.Rate, used, changed = s.Used+cost, l.Quota, used+cost, true
+			if l.Kind == SlidingLog {
+				l.logAdd(s, at+s.Part, cost)
+			}
+		}
+		if level = 0; used == capacity {
+			level = capacity - 1
+		}
+	}
+	d.Allowed, d.Limit, d.Remaining = fits, capacity, max(capacity-used, 0)
+	d.ResetAfter, d.RetryAfter, d.Delay, d.Receipt = 0, 0, 0, at
+	if !fits && (capacity == 0 || level < 0) {
+		d.ResetAfter, d.RetryAfter = Never, Never
+		return changed
+	}
+	if used == 0 {
+		return changed
+	}
+
+	var then int64 // when usage is down to level
+	switch l.Kind {
+	case TokenBucket, LeakyBucket:
+		then = at + l.bucketUntil(s, level)
+		if d.Receipt = then; fits && level > 0 {
+			d.Receipt = at + l.bucketUntil(s, 0)
+		}
+		if l.Kind == LeakyBucket && fits && cost > 0 && used > cost {
+			d.Delay = time.Duration(at - now + l.bucketUntil(s, cost))
+		}
+	case FixedWindow:
+		if then = window; used-level > s.Rate {
+			then = l.windowStart(l.windowIndex(at) + windowsUntil(s, level))
+		}
+	case SlidingLog:
+		then, d.Receipt = s.Log.lastToLeave(level)-s.Part+l.Window, s.Log.newest().stamp
+	case SlidingCounter:
+		then = l.counterThen(s, level, window)
+	case InFlight:
+		then, d.Receipt = now+int64(time.Second), Held // no one knows when a request will end
+	}
+	if d.ResetAfter = time.Duration(then - now); !fits {
+		d.RetryAfter = d.ResetAfter
+	}
+	return changed
+}
+
+// adopt readies a state that is new, was written under a smaller quota, or is ahead of the clock.
+// A short step back of the clock is waited out, with s left at its later time. After a longer one
+// s moves to now with its usage, and must be saved even if nothing is charged.
+func (l *Limit) adopt(s *State, now int64) (moved bool) {
+	if s.Rate == 0 {
+		s.At = now
+	}
+	s.Rate = max(s.Rate, l.Quota)
+	if s.At-now <= l.Recovery {
+		return false
+	}
+	switch l.Kind {
+	case SlidingCounter:
+		s.Used, s.Part = l.counterAdvance(s, s.At, l.epochWindowEnd(s.At)), 0
+	case SlidingLog:
+		s.Part += s.At - now
 	}
 	s.At = now
-	return false
+	return true
 }
 
-// Used returns the units in use, rounded up.
-func (l *Limit) Used(s *State) int64 {
-	switch {
-	case l.Kind.IsBucket():
-		return s.Used + min(s.Part, 1)
-	case l.Kind == SlidingCounter:
-		return l.counterUsed(s)
-	}
-	return s.Used
-}
-
-// Fits reports whether cost more units keep s within capacity.
-func (l *Limit) Fits(s *State, cost, capacity int64) bool {
-	return capacity > 0 && cost <= capacity-l.Used(s)
-}
-
-// Charge records a positive cost that fits.
-func (l *Limit) Charge(s *State, cost int64) {
-	s.Rate = l.Quota
-	s.Used += cost
-	if l.Kind == SlidingLog {
-		l.logAdd(s, s.At+s.Part, cost)
-	}
-}
-
-// Adjust changes by delta the charge that was given receipt. More always goes on, as debt if need
-// be. Less comes off only as far as that charge still counts.
-func (l *Limit) Adjust(s *State, receipt, delta int64) {
-	if l.Used(s) == 0 {
+// Adjust brings s to now, and changes by delta the charge that was given receipt. More always goes
+// on, as debt if need be. Less comes off only as far as that charge still counts. It reports
+// whether anything is left in use.
+func (l *Limit) Adjust(s *State, now, receipt, delta int64) (inUse bool) {
+	if !l.inUse(s, now) {
 		s.Rate = l.Quota // as for a forgotten key
 	}
-	if delta > 0 {
-		if delta = min(delta, l.MaxUsed-s.Used); delta <= 0 {
-			return
-		}
-		if l.Kind == SlidingLog {
-			l.logOverrun(s, delta)
-		} else {
-			s.Used += delta
-		}
-		return
+	if delta < 0 {
+		l.refund(s, receipt, -max(delta, -maxDebt))
+	} else if delta = min(delta, l.MaxUsed-s.Used); delta > 0 && l.Kind == SlidingLog {
+		l.logOverrun(s, delta)
+	} else if delta > 0 {
+		s.Used += delta
 	}
-	units := -max(delta, -maxDebt)
+	return l.inUse(s, now)
+}
+
+func (l *Limit) inUse(s *State, now int64) bool {
+	var d Decision
+	l.Decide(&d, s, now, 0, 0, 1)
+	return d.Remaining == 0
+}
+
+func (l *Limit) refund(s *State, receipt, units int64) {
 	switch l.Kind {
 	case TokenBucket, LeakyBucket:
 		l.bucketRefund(s, receipt, units)
@@ -111,65 +168,4 @@ func (l *Limit) Adjust(s *State, receipt, delta int64) {
 	case InFlight:
 		s.Used -= min(units, s.Used)
 	}
-}
-
-// Until returns the time from s.At until at most level units are in use. More must be in use now.
-func (l *Limit) Until(s *State, level int64) int64 {
-	switch l.Kind {
-	case TokenBucket, LeakyBucket:
-		return l.bucketUntil(s, level)
-	case FixedWindow:
-		return l.windowUntil(s, level)
-	case SlidingLog:
-		return s.Log.lastToLeave(level) - s.Part + l.Window - s.At
-	case SlidingCounter:
-		return l.counterUntil(s, level)
-	}
-	return int64(time.Second) // no one knows when a request in flight will end
-}
-
-// Refusal sets the zero d for a caller whose cost does not fit within capacity.
-// Decisions are filled in place, since copying one costs as much as the arithmetic.
-func (l *Limit) Refusal(d *Decision, s *State, now, cost, capacity int64) {
-	wait := Never
-	if capacity > 0 && cost <= capacity {
-		wait = time.Duration(s.At - now + l.Until(s, capacity-cost))
-	}
-	d.Limit, d.Remaining, d.ResetAfter, d.RetryAfter = capacity, max(capacity-l.Used(s), 0), wait, wait
-}
-
-// Admission sets the zero d for a caller who fits within capacity, and has just been charged cost,
-// which may be 0.
-func (l *Limit) Admission(d *Decision, s *State, now, cost, capacity int64) {
-	used := l.Used(s)
-	d.Allowed, d.Limit, d.Remaining, d.Receipt = true, capacity, max(capacity-used, 0), s.At
-	if used == 0 {
-		return
-	}
-	lag, restored := s.At-now, l.Until(s, 0)
-	d.ResetAfter = time.Duration(lag + restored)
-	if used >= capacity {
-		d.ResetAfter = time.Duration(lag + l.Until(s, capacity-1))
-	}
-	switch l.Kind {
-	case LeakyBucket:
-		if cost > 0 && used > cost {
-			d.Delay = time.Duration(lag + l.bucketUntil(s, cost))
-		}
-		fallthrough
-	case TokenBucket:
-		d.Receipt += restored
-	case SlidingLog:
-		d.Receipt = s.Log.newest().stamp
-	case InFlight:
-		d.Receipt = Held
-	}
-}
-
-// Left returns how long from now s has anything in use.
-func (l *Limit) Left(s *State, now int64) time.Duration {
-	if l.Used(s) == 0 {
-		return 0
-	}
-	return time.Duration(s.At - now + l.Until(s, 0))
 }

@@ -4,14 +4,11 @@ import "github.com/ratelimit/ratelimit/internal/wide"
 
 // A fixed window forgives Rate units at each boundary. That is all of them, unless there is debt.
 
-func (l *Limit) windowAdvance(s *State, now int64) {
-	if index := l.windowIndex(now); s.At < l.windowStart(index) {
-		s.Used = afterWindows(s, index-l.windowIndex(s.At))
-	}
-}
-
-func (l *Limit) windowUntil(s *State, level int64) int64 {
-	return l.windowStart(l.windowIndex(s.At)+windowsUntil(s, level)) - s.At
+// windowAdvance brings the count to now, and returns the end of its window.
+func (l *Limit) windowAdvance(s *State, now int64) (end int64) {
+	index := l.windowIndex(now)
+	s.Used = afterWindows(s, index-l.windowIndex(s.At))
+	return l.windowStart(index + 1)
 }
 
 // afterWindows returns what is left of s.Used after n boundaries.
@@ -21,9 +18,6 @@ func afterWindows(s *State, n int64) int64 {
 
 // windowsUntil returns how many boundaries bring s.Used down to level, which is below it.
 func windowsUntil(s *State, level int64) int64 {
-	if s.Used-level <= s.Rate {
-		return 1 // spares a division
-	}
 	return ceilDiv(s.Used-level, s.Rate)
 }
 
@@ -40,6 +34,9 @@ func (l *Limit) windowStart(index int64) int64 {
 	}
 	return index * l.Window
 }
+
+// epochWindowEnd returns the end of the window that holds t, leaving any calendar aside.
+func (l *Limit) epochWindowEnd(t int64) int64 { return (floorDiv(t, l.Window) + 1) * l.Window }
 
 // WindowAt returns the length of the window that holds t.
 func (l *Limit) WindowAt(t int64) int64 {

@@ -48,15 +48,18 @@ type decider struct {
 func ourDeciders(opts ...ratelimit.Option) (all []decider) {
 	for _, a := range algorithms {
 		all = append(all, decider{a.name, false, func(quota int64) func(string) bool {
-			l := must(a.new(quota, day, opts...))
-			return func(key string) bool {
-				d, err := l.Take(ctx, key, 1)
-				check(err)
-				return d.Allowed
-			}
+			return verdict(must(a.new(quota, day, opts...)))
 		}})
 	}
 	return all
+}
+
+//go:noinline
+func verdict(l ratelimit.Limiter) func(string) bool {
+	return func(key string) bool {
+		d, err := l.Take(ctx, key, 1)
+		return err == nil && d.Allowed
+	}
 }
 
 func newSethvargo(quota int64) limiter.Store {

@@ -66,7 +66,7 @@ func eachLoad(key func(int) string, run func(row, load)) {
 }
 
 func takeTable() {
-	eachLoad(ipv4, func(r row, l load) { r.race(l.contenders(allDeciders())...) })
+	eachLoad(ipv4, func(r row, l load) { r.race(l.contenders(append(allDeciders(), l.floor()))...) })
 }
 
 func takeWideTable() {

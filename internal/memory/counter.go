@@ -3,10 +3,10 @@ package memory
 import (
 	"context"
 	"hash/maphash"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
 // Counter is one limit in a table. It implements store.Counter, and never fails.
@@ -17,55 +17,81 @@ type Counter struct {
 }
 
 func (c *Counter) hash(key string) uint64 {
-	return (maphash.String(c.table.seed, key) ^ c.salt) &^ planMask
+	return (maphash.Comparable(c.table.seed, key) ^ c.salt) &^ planMask
 }
 
 // enter locks the segment of hash, and returns it with the time.
 func (c *Counter) enter(hash uint64) (*segment, int64) {
-	// The clock is read outside the lock, to keep that short. A reading that was overtaken meanwhile
-	// would look like a step back, so it is taken again.
-	now := store.Now(c.table.clock)
 	g := c.table.lock(hash)
-	if now < g.latest {
-		now = store.Now(c.table.clock)
-	}
-	g.latest = now
-	return g, now
+	g.latest = store.Now(c.table.clock)
+	return g, g.latest
 }
 
 // Bans reports whether the limit has a ban, and so cannot use TakeOne.
 func (c *Counter) Bans() bool { return c.ban != nil }
 
-// TakeOne is Take for a lone limit without a ban. It also returns the time of the decision.
-func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now int64) {
-	hash, p := c.hash(key), c.plan
-	g, now := c.enter(hash)
+// TakeOne is Take for a lone limit without a ban. It returns the time of the decision.
+func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) int64 {
+	// The clock is read outside the lock, to keep that short. The common case of each step is spelled
+	// out here, as calls to enter, load, save and unlock would add a quarter to the time.
+	t, p := c.table, c.plan
+	var now int64
+	if t.clock == nil {
+		now = sysclock.Now()
+	} else {
+		now = store.Now(t.clock)
+	}
+	hash := c.hash(key)
+	g := t.segmentOf(hash)
+	g.mu.Lock()
+	if !g.owns(hash) || now < g.latest { // it split, or a later reading of the clock came first
+		g.mu.Unlock()
+		g, now = c.enter(hash)
+	}
+	g.latest = now
+
 	var s algo.State
-	i := g.load(p, hash, now, &s)
-	if p.Fits(&s, cost, capacity) {
-		if cost > 0 {
-			p.Charge(&s, cost)
+	i := g.find(hash)
+	slot := &g.slots[i]
+	known := slot.tag == hash|p.quickID
+	if known {
+		p.unpack(slot, &s)
+	} else {
+		i = g.load(p, hash, &s)
+	}
+	if p.Decide(d, &s, now, cost, cost, capacity) {
+		if packed, fits := p.pack(&s); fits && known {
+			slot.at, slot.packed = s.At, packed
+		} else {
 			g.save(i, p, hash, &s)
 		}
-		p.Admission(d, &s, now, cost, capacity)
-	} else {
-		p.Refusal(d, &s, now, cost, capacity)
 	}
-	g.unlock()
+	due := g.needsTidying()
+	g.mu.Unlock()
+	if due {
+		t.tidy(g, now)
+	}
 	return now
 }
 
-// banLeft returns how long the key with hash is banned for. If it is not, and op goes over the
-// limit from s, the ban starts.
-func (c *Counter) banLeft(g *segment, hash uint64, now int64, op *store.Op, s *algo.State) time.Duration {
-	offends := op.Need > 0 && op.Need <= c.plan.Burst && !c.plan.Fits(s, op.Need, c.plan.Burst)
-	var ban algo.State
-	i := g.load(c.ban, hash^banBit, now, &ban)
-	if offends && c.ban.Used(&ban) == 0 {
-		c.ban.Charge(&ban, c.ban.Burst)
-		g.save(i, c.ban, hash^banBit, &ban)
+// decide answers op from the state of hash in the locked segment g.
+func (g *segment) decide(p *plan, hash uint64, now int64, op *store.Op, charge bool) {
+	var s algo.State
+	if i := g.load(p, hash, &s); op.Decide(&p.Limit, &s, now, charge) {
+		g.save(i, p, hash, &s)
 	}
-	return c.ban.Left(&ban, now)
+}
+
+// applyBan refuses op, which has been decided, if its key is banned or now earns a ban.
+func (c *Counter) applyBan(g *segment, hash uint64, op *store.Op) {
+	full := store.Op{Need: op.Need, Decision: op.Decision}
+	if op.Headroom > 0 { // only going over the whole limit is an offence
+		g.decide(c.plan, hash, op.At, &full, false)
+	}
+	offends := !full.Allowed && op.Need > 0 && full.RetryAfter != algo.Never
+	ban := store.Op{Cost: c.ban.Burst, Need: c.ban.Burst}
+	g.decide(c.ban, hash^banBit, op.At, &ban, offends)
+	op.ApplyBan(&ban)
 }
 
 // Group implements store.Counter: all tables commit together.
@@ -83,11 +109,10 @@ func (c *Counter) Adjust(_ context.Context, key string, receipt, delta int64) er
 	g, now := c.enter(hash)
 	defer g.unlock()
 	var s algo.State
-	i := g.load(c.plan, hash, now, &s)
-	if c.plan.Adjust(&s, receipt, delta); c.plan.Used(&s) == 0 {
-		g.remove(i)
-	} else {
+	if i := g.load(c.plan, hash, &s); c.plan.Adjust(&s, now, receipt, delta) {
 		g.save(i, c.plan, hash, &s)
+	} else {
+		g.remove(i)
 	}
 	return nil
 }

@@ -1,8 +1,6 @@
 package memory
 
 import (
-	"time"
-
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
@@ -13,9 +11,7 @@ type target struct {
 	segment *segment
 	hash    uint64
 	op      int
-	banned  time.Duration
 	locks   bool // it is the first op in its segment
-	fits    bool
 }
 
 func (a *target) before(b *target) bool {
@@ -30,7 +26,6 @@ func (a *target) before(b *target) bool {
 func Take(ops []store.Op, commit bool) {
 	if op := &ops[0]; len(ops) == 1 && commit && op.Need == op.Cost {
 		if c := op.Counter.(*Counter); !c.Bans() {
-			op.Decision = algo.Decision{}
 			op.At = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
 			op.Charged = op.Allowed
 			return
@@ -56,32 +51,18 @@ func takeAll(ops []store.Op, commit bool) {
 			op.At = systemNow
 		}
 		t.segment.latest = op.At
-		var s algo.State
-		t.segment.load(c.plan, t.hash, op.At, &s)
-		t.fits = c.plan.Fits(&s, op.Need, algo.Capacity(c.plan.Burst, op.Headroom))
-		if c.Bans() {
-			t.banned = c.banLeft(t.segment, t.hash, op.At, op, &s)
+		if t.segment.decide(c.plan, t.hash, op.At, op, false); c.Bans() {
+			c.applyBan(t.segment, t.hash, op)
 		}
-		commit = commit && (op.Optional || t.fits && t.banned == 0)
+		commit = commit && !op.Blocks()
 	}
-
-	for i := range targets {
+	for i := 0; commit && i < len(targets); i++ {
 		t := &targets[i]
-		p, op := t.counter.plan, &ops[t.op]
-		var s algo.State
-		slot := t.segment.load(p, t.hash, op.At, &s) // again: an earlier op may have changed it
-		op.Charged = commit && t.fits && t.banned == 0
-		if op.Charged && op.Cost > 0 {
-			p.Charge(&s, op.Cost)
-			t.segment.save(slot, p, t.hash, &s)
-		}
-		// An eviction since the check can only have made room.
-		op.Report(&p.Limit, &s, op.At, t.fits || p.Fits(&s, op.Need, algo.Capacity(p.Burst, op.Headroom)))
-		switch {
-		case t.banned > 0:
-			op.Refuse(t.banned)
-		case !t.fits && op.Allowed:
-			op.Refuse(1)
+		if op := &ops[t.op]; op.Allowed {
+			need := op.Need
+			op.Need = op.Cost // what the earlier ops charge is in the state by now
+			t.segment.decide(t.counter.plan, t.hash, op.At, op, true)
+			op.Need = need
 		}
 	}
 	unlockAll(targets, ops)
@@ -112,7 +93,7 @@ func lockAll(targets []target, ops []store.Op) []target {
 func unlockAll(targets []target, ops []store.Op) {
 	for i := range targets {
 		if t := &targets[i]; t.locks {
-			t.locks = t.segment.grew || t.counter.table.sweepDue(ops[t.op].At)
+			t.locks = t.segment.needsTidying()
 			t.segment.mu.Unlock()
 		}
 	}

@@ -30,20 +30,20 @@ const (
 func (g *segment) lossOf(of *slot) loss {
 	var s algo.State
 	p := g.read(of, &s)
-	p.Advance(&s, max(g.latest, s.At))
-	used := p.Used(&s)
-	if used == 0 {
+	var d algo.Decision
+	p.Decide(&d, &s, max(g.latest, s.At), 0, 0, p.Burst)
+	switch {
+	case d.Remaining == d.Limit:
 		return 0
-	}
-	if p.Kind == algo.InFlight {
+	case p.Kind == algo.InFlight:
 		return lossLevels - 1
 	}
-	share, class := float32(used)/float32(p.Burst), loss(0)
-	if used >= p.Burst || p.IsBan {
+	share, class := float32(d.Limit-d.Remaining)/float32(d.Limit), loss(0)
+	if d.Remaining == 0 || p.IsBan {
 		share, class = 1, throttled
 	}
 	// A float's leading bits are a logarithm: here with 8 steps for each doubling from 2^-41.
-	level := int(math.Float32bits(share*float32(p.Until(&s, 0)))>>20) - (127-41)*8
+	level := int(math.Float32bits(share*float32(d.ResetAfter))>>20) - (127-41)*8
 	return class + loss(min(max(level, 1), int(throttled)-2))
 }
 
@@ -116,12 +116,14 @@ func (g *segment) makeRoom() {
 
 // unlock ends a call on the locked segment g, and tidies the table if that is due.
 func (g *segment) unlock() {
-	now, grew := g.latest, g.grew
+	now, due := g.latest, g.needsTidying()
 	g.mu.Unlock()
-	if t := g.table; grew || t.sweepDue(now) {
-		t.tidy(g, now)
+	if due {
+		g.table.tidy(g, now)
 	}
 }
+
+func (g *segment) needsTidying() bool { return g.grew || g.table.sweepDue(g.latest) }
 
 func (t *Table) sweepDue(now int64) bool {
 	// Unsigned, so that a step back of the clock counts too.

@@ -9,7 +9,7 @@ import (
 
 // Sizes for the table's account of its memory.
 const (
-	segmentBytes = 192
+	segmentBytes = 240
 	slotBytes    = 24
 	recordBytes  = 88
 )
@@ -25,9 +25,9 @@ type segment struct {
 	records        []record
 	count, crowded int // keys held, and the count at which it needs more room
 	bytes          int64
-	depth          uint8    // the number of bits in mask
-	grew           bool     // since the table last tidied up after it
-	newLog         algo.Log // lent to a key that has no record yet
+	depth          uint8         // the number of bits in mask
+	grew           bool          // since the table last tidied up after it
+	shortLog       algo.ShortLog // lent to a key whose log fits in its slot
 }
 
 func (g *segment) owns(hash uint64) bool { return hash&g.mask == g.prefix }

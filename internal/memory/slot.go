@@ -36,12 +36,19 @@ type record struct {
 // plan is a limit as its table knows it.
 type plan struct {
 	algo.Limit
-	id       uint64 // spilled when the table has run out of ids
+	id uint64 // spilled when the table has run out of ids
+	// quickID is the id if unpack alone reads the plan's slots. Otherwise no tag has it.
+	quickID  uint64
 	partBits uint8
 }
 
-func newPlan(l algo.Limit) *plan {
-	p := &plan{Limit: l, id: spilled}
+func newPlan(l algo.Limit, id int) *plan {
+	p := &plan{Limit: l, id: spilled, quickID: spilled - 1}
+	if id < spilled-1 {
+		if p.id = uint64(id); l.Kind != algo.SlidingLog {
+			p.quickID = p.id
+		}
+	}
 	switch {
 	case l.Kind.IsBucket():
 		p.partBits = uint8(bits.Len64(uint64(l.Window)))
@@ -56,18 +63,19 @@ func (p *plan) unpack(from *slot, s *algo.State) {
 	s.At, s.Used, s.Part, s.Rate = from.at, int64(from.packed>>shift), int64(from.packed&(1<<shift-1)), p.Quota
 }
 
-func (p *plan) pack(s *algo.State) (packed uint64, ok bool) {
+func (p *plan) pack(s *algo.State) (packed uint64, fits bool) {
 	shift := p.partBits & 63
 	packed = uint64(s.Used) << shift
-	ok = packed>>shift == uint64(s.Used) && s.Part>>shift == 0 && s.Rate == p.Quota && s.Log == nil && p.id != spilled
-	return packed | uint64(s.Part), ok
+	return packed | uint64(s.Part), packed>>shift == uint64(s.Used) && s.Part>>shift == 0 && s.Rate == p.Quota
 }
 
 // read sets s to the state in a full slot, and returns the plan that wrote it.
 func (g *segment) read(from *slot, s *algo.State) *plan {
 	if !from.isSpilled() {
 		p := (*g.table.plans.Load())[from.tag&planMask]
-		p.unpack(from, s)
+		if p.unpack(from, s); p.Kind == algo.SlidingLog {
+			s.Log = g.shortLog.Holding(s.At, s.Used)
+		}
 		return p
 	}
 	r := &g.records[from.packed]
@@ -78,58 +86,53 @@ func (g *segment) read(from *slot, s *algo.State) *plan {
 	return r.plan
 }
 
-// load sets the zero State s to that of hash at now, and returns the index for save. Both are
-// good until the segment next changes.
-func (g *segment) load(p *plan, hash uint64, now int64, s *algo.State) int {
+// load sets the zero State s to that of hash, and returns the index for save. Both are good until
+// the segment is next read or changed.
+func (g *segment) load(p *plan, hash uint64, s *algo.State) int {
 	i := g.find(hash)
 	switch from := &g.slots[i]; {
-	case from.tag == hash|p.id && p.id != spilled:
+	case from.tag == hash|p.quickID:
 		p.unpack(from, s)
 	case from.tag != 0:
 		if writer := g.read(from, s); writer.Kind != p.Kind { // two keys with one hash
 			g.remove(i)
 			*s = algo.State{}
-			return g.load(p, hash, now, s)
+			return g.load(p, hash, s)
 		}
 	case p.Kind == algo.SlidingLog:
-		s.Log = &g.newLog
-	}
-	if p.Advance(s, now) {
-		g.save(i, p, hash, s)
+		s.Log = g.shortLog.Holding(0, 0)
 	}
 	return i
 }
 
 // save stores s for hash, which load found at index i.
 func (g *segment) save(i int, p *plan, hash uint64, s *algo.State) {
-	if g.slots[i].tag == 0 {
+	to := &g.slots[i]
+	packed, fits := p.pack(s)
+	fits = fits && p.id != spilled && !to.isSpilled() && (s.Log == nil || s.Log.Holds(s.At, s.Used))
+	var log algo.Log
+	if !fits && !to.isSpilled() && s.Log != nil {
+		log = s.Log.Clone() // before making room, which reads other keys
+	}
+	if to.tag == 0 {
 		if g.count >= g.crowded {
 			g.makeRoom()
-			i = g.find(hash)
+			to = &g.slots[g.find(hash)]
 		}
 		g.count++
 	}
-	to := &g.slots[i]
-	if packed, ok := p.pack(s); ok && !to.isSpilled() {
+	if fits {
 		*to = slot{tag: hash | p.id, at: s.At, packed: packed}
 		return
 	}
-	g.spill(to, p, hash, s)
-}
-
-func (g *segment) spill(to *slot, p *plan, hash uint64, s *algo.State) {
 	if !to.isSpilled() {
 		*to = slot{tag: hash | spilled, packed: uint64(len(g.records))}
 		before := cap(g.records)
-		g.records = append(g.records, record{hash: hash, log: g.newLog})
-		g.newLog = algo.Log{}
+		g.records = append(g.records, record{hash: hash, log: log})
 		g.account(int64(cap(g.records)-before) * recordBytes)
 	}
 	r := &g.records[to.packed]
 	to.at, r.plan, r.used, r.part, r.rate = s.At, p, s.Used, s.Part, s.Rate
-	if s.Log != nil {
-		s.Log = &r.log
-	}
 	if bytes := r.log.Bytes(); bytes != r.logBytes {
 		g.account(bytes - r.logBytes)
 		r.logBytes = bytes

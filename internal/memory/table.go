@@ -96,9 +96,8 @@ func (t *Table) planFor(l algo.Limit) *plan {
 			return p
 		}
 	}
-	p := newPlan(l)
-	if len(plans) < spilled {
-		p.id = uint64(len(plans))
+	p := newPlan(l, len(plans))
+	if p.id != spilled {
 		plans = append(slices.Clip(plans), p)
 		t.plans.Store(&plans)
 	}

@@ -64,16 +64,25 @@ type Op struct {
 // Blocks reports whether op, once decided, stops its request.
 func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
 
-// Report fills in op's decision from s, the state after any charge.
-func (op *Op) Report(l *algo.Limit, s *algo.State, now int64, fits bool) {
-	capacity := algo.Capacity(l.Burst, op.Headroom)
-	op.Decision = algo.Decision{}
+// Decide answers op from s, and charges it if charge is set and it fits.
+// It reports whether s must be saved.
+func (op *Op) Decide(l *algo.Limit, s *algo.State, now int64, charge bool) (changed bool) {
+	cost := op.Cost
+	if !charge {
+		cost = 0
+	}
+	changed = l.Decide(&op.Decision, s, now, op.Need, cost, algo.Capacity(l.Burst, op.Headroom))
+	op.Charged = charge && op.Allowed
+	return changed
+}
+
+// ApplyBan refuses op for as long as its key is banned. The op ban asked for all of the ban's
+// bucket: a refusal means that a ban is running, and a charge that one starts.
+func (op *Op) ApplyBan(ban *Op) {
 	switch {
-	case !fits:
-		l.Refusal(&op.Decision, s, now, op.Need, capacity)
-	case op.Charged:
-		l.Admission(&op.Decision, s, now, op.Cost, capacity)
-	default:
-		l.Admission(&op.Decision, s, now, 0, capacity)
+	case !ban.Allowed:
+		op.Refuse(ban.RetryAfter)
+	case ban.Charged:
+		op.Refuse(time.Duration(ban.Cost) * time.Microsecond)
 	}
 }

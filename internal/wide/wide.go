@@ -12,11 +12,17 @@ import (
 func MulAddDiv(a, b, c, d int64) (quo, rem int64) {
 	hi, lo := bits.Mul64(uint64(a), uint64(b))
 	lo, carry := bits.Add64(lo, uint64(c), 0)
-	if hi+carry >= uint64(d) {
+	if hi += carry; hi >= uint64(d) {
 		return math.MaxInt64, 0
 	}
-	q, r := bits.Div64(hi+carry, lo, uint64(d))
-	return int64(min(q, math.MaxInt64)), int64(r)
+	hi, lo = bits.Div64(hi, lo, uint64(d))
+	return int64(min(hi, math.MaxInt64)), int64(lo)
+}
+
+// MulBelow returns a×b and whether that is below limit, which spares a caller the division.
+func MulBelow(a, b, limit int64) (product int64, below bool) {
+	hi, lo := bits.Mul64(uint64(a), uint64(b))
+	return int64(lo), hi == 0 && lo < uint64(limit)
 }
 
 // MulDiv returns a×b/d, rounded down and at most math.MaxInt64.
