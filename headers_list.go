@@ -59,11 +59,11 @@ func writeLists(h http.Header, req *request, shown int, leads bool) {
 	for _, i := range req.listed(make([]int, 0, 10), shown) {
 		op := &req.ops[i]
 		quota, seconds := policyOf(req.rules[i].Limiter, op)
-		if limits = strconv.AppendInt(nextItem(limits), quota, 10); seconds > 0 {
+		if limits = appendInteger(nextItem(limits), quota); seconds > 0 {
 			limits = appendParameter(limits, ";w=", seconds)
 		}
-		remainings = strconv.AppendInt(nextItem(remainings), op.Remaining, 10)
-		resets = strconv.AppendInt(nextItem(resets), resetSeconds(op), 10)
+		remainings = appendInteger(nextItem(remainings), op.Remaining)
+		resets = appendInteger(nextItem(resets), resetSeconds(op))
 	}
 	text := string(limits) + string(remainings) + string(resets)
 	values := &[...]string{text[:len(limits)], text[len(limits):][:len(remainings)], text[len(text)-len(resets):]}
@@ -124,8 +124,12 @@ func nextItem(list []byte) []byte {
 }
 
 func appendParameter(item []byte, key string, value int64) []byte {
+	return appendInteger(append(item, key...), value)
+}
+
+func appendInteger(field []byte, value int64) []byte {
 	const maxInteger = 999_999_999_999_999 // of RFC 9651
-	return strconv.AppendInt(append(item, key...), min(value, maxInteger), 10)
+	return strconv.AppendInt(field, min(value, maxInteger), 10)
 }
 
 // extend sets a header to line, joined with what it holds already.

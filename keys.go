@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +23,8 @@ func needsAddress(key string) bool { return key == "" || strings.HasPrefix(key, 
 func withAddress(key, address string) string { return addressMark + key + "\x00" + address }
 
 // KeyByIP keys by the client's address, reading X-Forwarded-For only from trustedProxies.
-// It is shorthand for [ClientIP], and panics on an invalid prefix.
+// It is shorthand for a [ClientIP] of its own, and so ignores [WithClientIP]: for the address as
+// the middleware finds it, use a nil or empty key. It panics on an invalid prefix.
 func KeyByIP(trustedProxies ...netip.Prefix) KeyFunc {
 	client := ClientIP{TrustedProxies: trustedProxies}.mustPrepare()
 	return func(r *http.Request) (string, error) { return client.keyOf(r), nil }
@@ -46,22 +48,18 @@ func KeyByHeader(name string) KeyFunc {
 // KeyForAll is one key for everyone: the limit is the whole site's.
 func KeyForAll(*http.Request) (string, error) { return "all", nil }
 
-var errNoPattern = errors.New("ratelimit: the request has no route pattern yet: give KeyByRoute the patterns")
+var errNoPattern = errors.New("ratelimit: the request's endpoint is not known yet: give KeyByRoute the patterns")
 
 // KeyByRoute keys by endpoint, on any router: the key is the one of patterns, written as for
 // [http.ServeMux], that the request matches. Requests that match none share the key "other".
 // It panics on patterns that ServeMux rejects.
 //
-// Without patterns the key is [http.Request.Pattern]. Routers set that only after the middleware
-// in Use has run, so there every request gets an error rather than one shared key.
+// Without patterns the key is [http.Request.Pattern], for middleware around a single handler.
+// In a router's Use that is still empty, or only says where the router is mounted. So an empty
+// pattern, or one for a whole subtree, gives an error rather than one shared key.
 func KeyByRoute(patterns ...string) KeyFunc {
 	if len(patterns) == 0 {
-		return func(r *http.Request) (string, error) {
-			if r.Pattern == "" {
-				return "", errNoPattern
-			}
-			return r.Pattern, nil
-		}
+		return keyByPattern
 	}
 	mux, known := http.NewServeMux(), make(map[string]bool, len(patterns))
 	for _, pattern := range patterns {
@@ -69,11 +67,25 @@ func KeyByRoute(patterns ...string) KeyFunc {
 		known[pattern] = true
 	}
 	return func(r *http.Request) (string, error) {
-		if _, pattern := mux.Handler(r); known[pattern] { // for a CONNECT it can be a path
-			return pattern, nil
+		_, pattern := mux.Handler(r)
+		if !known[pattern] && r.URL.RawPath != "" { // gorilla/mux takes %2F for a slash
+			_, pattern = mux.Handler(&http.Request{Method: r.Method, Host: r.Host,
+				URL: &url.URL{Path: r.URL.Path}})
 		}
-		return "other", nil
+		if !known[pattern] { // for a CONNECT it can be a path
+			return "other", nil
+		}
+		return pattern, nil
 	}
+}
+
+func keyByPattern(r *http.Request) (string, error) {
+	subtree := strings.HasSuffix(r.Pattern, "/*") || // chi's
+		strings.HasSuffix(r.Pattern, "/") && !strings.HasSuffix(r.URL.Path, "/")
+	if r.Pattern == "" || subtree {
+		return "", errNoPattern
+	}
+	return r.Pattern, nil
 }
 
 // JoinKeys gives each combination of keys a count of its own. A nil function, like an empty key,

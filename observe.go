@@ -67,7 +67,7 @@ func (m *middleware) admitObserved(r *http.Request, req *request) error {
 			e.Outcome = WouldRefuse
 		case !op.Charged:
 			continue
-		case req.waited > 0 && (op.Delay > 0 || req.queueOf(i) != nil):
+		case req.waited > 0 && !op.Optional && (op.Delay > 0 || req.queueOf(i) != nil):
 			e.Outcome = Delayed
 		default:
 			e.Outcome = Admitted

@@ -93,7 +93,9 @@ func (m *middleware) fail(w http.ResponseWriter, r *http.Request, err error) {
 func (m *middleware) logError(r *http.Request, err error) {
 	m.errorLog.Do(func() {
 		text := err.Error()
-		if foreign, ok := errors.AsType[foreignError](err); ok && !errors.Is(err, errNoPattern) {
+		if errors.Is(err, errNoPattern) {
+			text = errNoPattern.Error() // without what a KeyFunc has wrapped it in
+		} else if foreign, ok := errors.AsType[foreignError](err); ok {
 			text = fmt.Sprintf("a key function or custom limiter returned a %T; WithErrorHandler shows it", foreign.error)
 		}
 		slog.ErrorContext(r.Context(), "ratelimit: could not apply a limit", "error", text)

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/felixge/httpsnoop"
-
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
@@ -81,7 +79,21 @@ func (q *request) hasAftermath() bool {
 // mayChange reports whether the charge of rule i can change once the handler has started.
 func (q *request) mayChange(i int) bool {
 	rule, op := &q.rules[i], &q.ops[i]
-	return (rule.Estimate || rule.Refund != nil || op.Receipt == algo.Held) && op.Charged
+	return (rule.Estimate || rule.Refund != nil || op.Receipt == algo.Held) && op.Charged && !q.onlyLooks(i)
+}
+
+// onlyLooks reports whether rule i is a dry run on the state of a rule in force.
+func (q *request) onlyLooks(i int) bool {
+	if !q.ops[i].Optional {
+		return false
+	}
+	for j := range q.ops {
+		op := &q.ops[j]
+		if !op.Optional && op.Key == q.ops[i].Key && sameState(q.rules[i].Limiter, q.rules[j].Limiter) {
+			return true
+		}
+	}
+	return false
 }
 
 // serveAndSettle calls the handler of an admitted request, and afterwards gives back what is due.
@@ -112,9 +124,8 @@ func (m *middleware) serveAndSettle(w http.ResponseWriter, r *http.Request, next
 		next.ServeHTTP(w, r)
 		return
 	}
-	response := httpsnoop.CaptureMetrics(next, w, r)
-	if abandoned := response.Code == http.StatusOK && response.Written == 0 && a.Err() != nil; !abandoned {
-		m.refund(r, a, func(c *charge) bool { return c.refund != nil && c.refund(response.Code) })
+	if status, known := serveForStatus(w, r, next); known {
+		m.refund(r, a, func(c *charge) bool { return c.refund != nil && c.refund(status) })
 	}
 }
 
