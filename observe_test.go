@@ -1,0 +1,107 @@
+package ratelimit_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// observed returns a function that sends a request through rules, and returns its events.
+func observed(rules ...ratelimit.Rule) func(...requestEdit) []ratelimit.Event {
+	var events []ratelimit.Event
+	h := enforcing(rules, ratelimit.WithObserver(func(_ *http.Request, e ratelimit.Event) { events = append(events, e) }))
+	return func(edits ...requestEdit) []ratelimit.Event {
+		events = nil
+		hit(h(silentHandler), edits...)
+		return events
+	}
+}
+
+func outcomesOf(events []ratelimit.Event) (outcomes []string) {
+	for _, e := range events {
+		outcomes = append(outcomes, e.Name+" "+string(e.Outcome))
+	}
+	return outcomes
+}
+
+func TestObserverSeesEachLimitsOutcome(t *testing.T) {
+	onBuiltinKinds(t, func(t *testing.T, g kindRig) {
+		send := observed(
+			ratelimit.Rule{Limiter: g.fixed(9, time.Minute, ratelimit.WithName("site"))},
+			ratelimit.Rule{Limiter: g.perMinute(1, ratelimit.WithName("user"))})
+		events := send()
+		require.Equal(t, []string{"site admitted", "user admitted"}, outcomesOf(events))
+		assert.EqualValues(t, 8, events[0].Decision.Remaining)
+		assert.EqualValues(t, 1, events[0].Store.Stats().Keys)
+		assert.Equal(t, []string{"user refused"}, outcomesOf(send()))
+	})
+}
+
+func TestObserverSeesWhatADryRunWouldRefuse(t *testing.T) {
+	onAllKinds(t, func(t *testing.T, g kindRig) {
+		send := observed(ratelimit.Rule{Limiter: g.perMinute(2), DryRun: true})
+		for _, want := range []ratelimit.Outcome{ratelimit.Admitted, ratelimit.Admitted,
+			ratelimit.WouldRefuse} {
+			events := send()
+			require.Len(t, events, 1)
+			assert.Equal(t, want, events[0].Outcome)
+		}
+	})
+}
+
+func TestObserverSeesWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, slow := newRig(t), ratelimit.WithName("slow")
+		for _, l := range []ratelimit.Limiter{
+			g.must(ratelimit.NewLeakyBucket(60, time.Minute, slow)),
+			g.must(ratelimit.NewQueue(g.must(ratelimit.NewTokenBucket(1, time.Second, slow)), time.Minute, 5)),
+		} {
+			send := observed(
+				ratelimit.Rule{Limiter: l},
+				ratelimit.Rule{Limiter: g.must(ratelimit.NewLeakyBucket(30, time.Minute,
+					ratelimit.WithName("trial"))), DryRun: true})
+			assert.Equal(t, []string{"slow admitted", "trial admitted"}, outcomesOf(send()))
+			events := send()
+			require.Equal(t, []string{"slow delayed", "trial admitted"}, outcomesOf(events))
+			assert.Equal(t, time.Second, events[0].Waited)
+			assert.Zero(t, events[0].StoreTime)
+		}
+	})
+}
+
+func TestObserverSeesAFailedStore(t *testing.T) {
+	captureSlog(t)
+	failure, working := errors.New("out of order"), ratelimit.Rule{Limiter: newRig(t).fixed(9, time.Minute)}
+	events := observed(working, ratelimit.Rule{Limiter: brokenLimiter{err: failure}})()
+	require.Equal(t, []string{"custom store_failed"}, outcomesOf(events))
+	assert.ErrorIs(t, events[0].Err, failure)
+	assert.Nil(t, events[0].Store)
+
+	events = observed(working, ratelimit.Rule{Limiter: brokenLimiter{err: failure}, DryRun: true})()
+	assert.Equal(t, []string{"9-per-60s admitted", "custom store_failed"}, outcomesOf(events))
+
+	events = observed(working, ratelimit.Rule{DryRun: true})()
+	assert.Equal(t, []string{"9-per-60s admitted"}, outcomesOf(events), "a bad rule never reaches a store")
+
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	assert.Empty(t, observed(ratelimit.Rule{Limiter: brokenLimiter{err: gone.Err()}})(withContext(gone)),
+		"a client that leaves is no fault of the store")
+}
+
+func TestObserverThatPanicsHoldsNothingInFlight(t *testing.T) {
+	g := newRig(t)
+	l := g.must(ratelimit.NewInFlight(1))
+	h := ratelimit.Middleware(l,
+		ratelimit.WithObserver(func(*http.Request, ratelimit.Event) { panic("observer") }))
+	assert.PanicsWithValue(t, "observer", func() { hit(h(silentHandler)) })
+	assert.EqualValues(t, 1, g.left(l, testClient))
+}
