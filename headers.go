@@ -52,8 +52,10 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 	reset, stacked := resetSeconds(op), len(h) > 0
 	if stacked && !op.Allowed {
 		// Retrying is no use while an outer limit is still spent.
-		if remaining, outerReset, ok := standardTrio.read(h); ok && remaining == 0 && outerReset > reset {
-			reset = outerReset
+		if remaining, seconds, ok := standardTrio.read(h); ok && remaining == 0 {
+			reset = max(reset, seconds)
+		} else if remaining, at, ok := legacyTrio.read(h); ok && remaining == 0 && at > resetUnix(op) {
+			reset = ceilSeconds(time.Unix(at, 0).Sub(time.Unix(0, op.At)))
 		}
 	}
 	if set&(DefaultHeaders|ListHeaders) != 0 {

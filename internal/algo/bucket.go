@@ -24,7 +24,7 @@ func (l *Limit) bucketUntil(s *State, level int64) int64 {
 // restored. What the refill has returned since is not returned again.
 func (l *Limit) bucketRefund(s *State, restored, units int64) {
 	ahead := CeilMicro(restored) - s.At // in the coarser tick, so that stores agree
-	if ahead <= 0 || ahead > CeilMicro(l.Recovery)+1000 {
+	if ahead <= 0 || ahead > l.Recovery+2000 {
 		return // long drained, or from before a step of the clock
 	}
 	if l.Kind == LeakyBucket && l.bucketUntil(s, 0) > ahead {

@@ -32,6 +32,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 		at = max(now, s.At)
 	}
 	var used, window int64
+	d.Receipt = at
 	switch l.Kind {
 	case TokenBucket, LeakyBucket:
 		units := int64(0)
@@ -53,7 +54,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 		window = l.epochWindowEnd(at)
 		used = l.counterAdvance(s, at, window)
 	case InFlight:
-		used = s.Used
+		used, d.Receipt = s.Used, Held
 	}
 	s.At = at
 
@@ -71,7 +72,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 		}
 	}
 	d.Allowed, d.Limit, d.Remaining = fits, capacity, max(capacity-used, 0)
-	d.ResetAfter, d.RetryAfter, d.Delay, d.Receipt = 0, 0, 0, at
+	d.ResetAfter, d.RetryAfter, d.Delay = 0, 0, 0
 	if !fits && (capacity == 0 || level < 0) {
 		d.ResetAfter, d.RetryAfter = Never, Never
 		return changed
@@ -99,7 +100,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 	case SlidingCounter:
 		then = l.counterThen(s, level, window)
 	case InFlight:
-		then, d.Receipt = now+int64(time.Second), Held // no one knows when a request will end
+		then = now + int64(time.Second) // no one knows when a request will end
 	}
 	if d.ResetAfter = time.Duration(then - now); !fits {
 		d.RetryAfter = d.ResetAfter

@@ -89,7 +89,7 @@ func (c *Counter) applyBan(g *segment, hash uint64, op *store.Op) {
 		g.decide(c.plan, hash, op.At, &full, false)
 	}
 	offends := !full.Allowed && op.Need > 0 && full.RetryAfter != algo.Never
-	ban := store.Op{Cost: c.ban.Burst, Need: c.ban.Burst}
+	ban := store.BanOp(&c.ban.Limit)
 	g.decide(c.ban, hash^banBit, op.At, &ban, offends)
 	op.ApplyBan(&ban)
 }

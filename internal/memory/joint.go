@@ -59,10 +59,7 @@ func takeAll(ops []store.Op, commit bool) {
 	for i := 0; commit && i < len(targets); i++ {
 		t := &targets[i]
 		if op := &ops[t.op]; op.Allowed {
-			need := op.Need
-			op.Need = op.Cost // what the earlier ops charge is in the state by now
 			t.segment.decide(t.counter.plan, t.hash, op.At, op, true)
-			op.Need = need
 		}
 	}
 	unlockAll(targets, ops)

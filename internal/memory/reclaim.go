@@ -14,8 +14,8 @@ const (
 	spreadDepth, spreadKeys = 6, 32
 	// sweepEvery spaces the sweeps of a table in which little expires.
 	sweepEvery = 10 * time.Millisecond
-	// A table smaller than this is only swept when it needs room.
-	sweepAboveBytes = 32 << 10
+	// A table smaller than this is not worth sweeping.
+	sweepAboveBytes = 16 << 10
 )
 
 // loss ranks what forgetting a key would give away: 0 if it has expired, then by the share of the
@@ -98,8 +98,6 @@ func (g *segment) prune(keep int, most loss) {
 	g.table.evictions.Add(int64(before - g.count - int(keysAt[0])))
 }
 
-func (g *segment) dropExpired() { g.prune(g.count, 0) }
-
 // makeRoom gets a crowded segment ready for another key.
 func (g *segment) makeRoom() {
 	t := g.table
@@ -109,7 +107,10 @@ func (g *segment) makeRoom() {
 		g.prune(len(g.slots)*70/100, lossLevels-1)
 		return
 	}
-	if g.dropExpired(); g.count >= g.crowded*7/8 {
+	if t.bytes.Load() > sweepAboveBytes {
+		g.prune(g.count, 0)
+	}
+	if g.count >= g.crowded*7/8 {
 		g.resize()
 	}
 }

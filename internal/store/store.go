@@ -67,17 +67,20 @@ func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
 // Decide answers op from s, and charges it if charge is set and it fits.
 // It reports whether s must be saved.
 func (op *Op) Decide(l *algo.Limit, s *algo.State, now int64, charge bool) (changed bool) {
-	cost := op.Cost
-	if !charge {
-		cost = 0
+	need, cost := op.Need, int64(0)
+	if charge {
+		need, cost = op.Cost, op.Cost // what the earlier ops charge is in s by now
 	}
-	changed = l.Decide(&op.Decision, s, now, op.Need, cost, algo.Capacity(l.Burst, op.Headroom))
+	changed = l.Decide(&op.Decision, s, now, need, cost, algo.Capacity(l.Burst, op.Headroom))
 	op.Charged = charge && op.Allowed
 	return changed
 }
 
-// ApplyBan refuses op for as long as its key is banned. The op ban asked for all of the ban's
-// bucket: a refusal means that a ban is running, and a charge that one starts.
+// BanOp asks for all of a ban's bucket: a refusal means that a ban is running, and a charge that
+// one starts.
+func BanOp(ban *algo.Limit) Op { return Op{Cost: ban.Burst, Need: ban.Burst} }
+
+// ApplyBan refuses op for as long as its decided [BanOp] says.
 func (op *Op) ApplyBan(ban *Op) {
 	switch {
 	case !ban.Allowed:

@@ -1,0 +1,64 @@
+package limittest
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// Trace drives b with seeded random calls of every kind: plans that share usage, bans, settling,
+// resets, several rules and steps of the clock. It returns each decision to the microsecond.
+func (b Backend) Trace(t *testing.T, construct Constructor, seed uint64, steps int) (decisions []string) {
+	f, random, ctx := b.fixture(t), rand.New(rand.NewPCG(seed, 0)), context.Background()
+	quota := []int64{1, 3, 10, 150, 999_983, 333_333_333_333}[seed%6]
+	window := []time.Duration{7 * time.Microsecond, 1234567 * time.Microsecond, day, 31*day + second, 366 * day}[seed%5]
+	plans := []ratelimit.Limiter{
+		f.limiter(construct, quota, window),
+		f.limiter(construct, 3*quota, window),
+		f.limiter(construct, quota, window, withBan(window/2+time.Microsecond-window/2%time.Microsecond)),
+	}
+	note := func(what string, d ratelimit.Decision) {
+		up := func(d time.Duration) time.Duration { return d/time.Microsecond + min(d%time.Microsecond, 1) }
+		decisions = append(decisions, fmt.Sprintf("%d %s: %t %d/%d reset %d retry %d delay %d",
+			len(decisions), what, d.Allowed, d.Remaining, d.Limit, up(d.ResetAfter), up(d.RetryAfter), up(d.Delay)))
+	}
+	var open []*ratelimit.Reservation
+	for range steps {
+		l, key := plans[max(random.IntN(6)-3, 0)], string(rune('a'+random.IntN(2)))
+		cost := []int64{0, 1, 1, 1, random.Int64N(quota + 2), random.Int64N(quota/10 + 1)}[random.IntN(6)]
+		switch action := random.IntN(100); {
+		case action < 30:
+			span := window / []time.Duration{100, 100, 30, 3}[random.IntN(4)]
+			f.clock.Advance(time.Duration(random.Int64N(int64(span) + 2000)).Truncate(time.Microsecond))
+		case action < 32:
+			f.clock.Advance(time.Duration(random.Int64N(int64(6*window)) - int64(3*window)).Truncate(time.Microsecond))
+		case action < 33:
+			require.NoError(t, l.Reset(ctx, key))
+		case action < 43 && len(open) > 0:
+			i := max(len(open)-1-random.IntN(4), 0)
+			require.NoError(t, open[i].Settle(ctx, []int64{0, 0, cost, cost, 4 * cost}[random.IntN(5)]))
+			open = append(open[:i], open[i+1:]...)
+		case action < 53:
+			// The tried rule has a leaky bucket's delay, but does not wait it out.
+			gate := f.limiter(token, 2, window, ratelimit.WithName(f.name+"gate"))
+			tried := Rule(l, key, cost)
+			tried.DryRun, tried.Headroom = true, random.IntN(3)*20
+			_, events := Serve(ctx, tried, Rule(gate, key, 1), tried, Rule(gate, key, random.Int64N(2)))
+			for _, e := range events {
+				note(string(e.Outcome), e.Decision)
+			}
+		default:
+			r, err := ratelimit.Reserve(ctx, l, key, cost)
+			require.NoError(t, err)
+			open = append(open, r)
+			note(fmt.Sprint("take ", cost), r.Decision)
+		}
+	}
+	return decisions
+}
