@@ -1,0 +1,9 @@
+//go:build !unix
+
+package redistest
+
+// Stall skips the test: only Unix can freeze a process.
+func (s *Server) Stall() (resume func()) {
+	s.t.Skipf("this system cannot freeze a process")
+	return nil
+}

@@ -1,0 +1,115 @@
+package redisstore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// replyOutlivesTimeout is how long after its deadline a batch's copy may still reach the server.
+const replyOutlivesTimeout = 10 * time.Second
+
+// sender numbers its batches. The script keeps its last reply under its id, and so knows a batch
+// that the client library has sent again.
+type sender struct {
+	store    *Store
+	id       string
+	sequence int64
+}
+
+func newSender(s *Store) *sender { return &sender{store: s, id: rand.Text()[:16]} }
+
+// run is the calls of a batch that have one tag, and so one script.
+type run struct {
+	calls []*call
+	cmd   *redis.Cmd
+}
+
+// send gives each call of b its reply or its error, and returns one of the errors.
+func (s *sender) send(b *batch) (failure error) {
+	s.sequence++
+	slices.SortStableFunc(b.calls, func(x, y *call) int { return x.tag - y.tag })
+	runs := make([]run, 0, 1)
+	for rest := b.calls; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].tag == rest[0].tag {
+			n++
+		}
+		runs, rest = append(runs, run{rest[:n], s.command(b, rest[:n])}), rest[n:]
+	}
+	s.exchange(b.ctx, runs)
+
+	var again []run
+	for i, r := range runs {
+		if redis.HasErrorPrefix(r.cmd.Err(), "NOSCRIPT") { // after a restart, a failover or a flush
+			runs[i].cmd = redis.NewCmd(b.ctx, append([]any{"eval", scriptSource}, r.cmd.Args()[2:]...)...)
+			again = append(again, runs[i])
+		}
+	}
+	s.exchange(b.ctx, again)
+
+	for _, r := range runs {
+		if err := r.deliver(s.sequence); err != nil {
+			failure = unavailable(err)
+			for _, c := range r.calls {
+				c.err = failure
+			}
+		}
+	}
+	return failure
+}
+
+func (s *sender) command(b *batch, calls []*call) *redis.Cmd {
+	keys, size := 1, 17
+	for _, c := range calls {
+		keys, size = keys+len(c.keys), size+len(c.input)
+	}
+	args := append(make([]any, 0, keys+4), "evalsha", scriptHash, keys, s.store.replyKey(calls[0].tag, s.id))
+	input := appendNumbers(make([]byte, 0, size), s.sequence, (s.store.timeout + replyOutlivesTimeout).Milliseconds())
+	input = appendBool(input, b.trial) // a full or read-only server can still refuse, so a trial must write
+	for _, c := range calls {
+		for i := range c.keys {
+			args = append(args, c.keys[i])
+		}
+		input = append(input, c.input...)
+	}
+	return redis.NewCmd(b.ctx, append(args, input)...)
+}
+
+// exchange sends the runs' commands in one round trip. Each command keeps its own error.
+func (s *sender) exchange(ctx context.Context, runs []run) {
+	switch len(runs) {
+	case 0:
+	case 1:
+		_ = s.store.client.Process(ctx, runs[0].cmd)
+	default:
+		pipe := s.store.client.Pipeline()
+		for _, r := range runs {
+			_ = pipe.Process(ctx, r.cmd)
+		}
+		_, _ = pipe.Exec(ctx)
+	}
+}
+
+func (r run) deliver(sequence int64) error {
+	reply, err := r.cmd.Text()
+	if err != nil {
+		return err
+	}
+	size := replyHeaderBytes
+	for _, c := range r.calls {
+		size += c.records * recordBytes
+	}
+	if len(reply) != size || numberAt(reply, 0) != sequence {
+		return errors.New("the script's reply does not match the request")
+	}
+	serverNow, records := numberAt(reply, 8)*micro, reply[replyHeaderBytes:]
+	for _, c := range r.calls {
+		c.serverNow, c.reply, records = serverNow, records[:c.records*recordBytes], records[c.records*recordBytes:]
+	}
+	return nil
+}
