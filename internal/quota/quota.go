@@ -1,0 +1,91 @@
+// Package quota reads what a response's headers say about the caller's rate limit, in the dialects
+// of the IETF drafts and of well-known APIs. What is malformed counts as absent.
+package quota
+
+import (
+	"net/http"
+	"time"
+)
+
+// Report is what a response says. Its numbers are never negative, and stop at their type's maximum.
+type Report struct {
+	Known      bool
+	Remaining  int64
+	ResetAfter time.Duration
+	RetryAfter time.Duration
+	Refused    bool
+}
+
+// Read reports on resp. Absolute times count from its Date, or without one from now.
+func Read(resp *http.Response, now time.Time) Report {
+	r := reader{header: resp.Header, now: now}
+	if !r.isCached() {
+		r.readFamilies()
+		r.readStructured()
+	}
+	report := r.tightest
+	empty := report.Known && report.Remaining == 0
+	retryAfter, named := r.retryAfter()
+	switch resp.StatusCode {
+	case http.StatusTooManyRequests:
+		report.Refused = true
+	case http.StatusServiceUnavailable:
+		report.Refused = named
+	case http.StatusForbidden:
+		report.Refused = empty
+	}
+	switch {
+	case named:
+		report.RetryAfter = retryAfter
+	case empty:
+		report.RetryAfter = report.ResetAfter
+	case report.Refused && !report.Known:
+		report.RetryAfter = r.loneReset()
+	}
+	return report
+}
+
+type reader struct {
+	header   http.Header
+	now      time.Time
+	dated    bool // now has been replaced by the Date header, if there is one
+	tightest Report
+}
+
+// isCached reports whether the response comes from a cache, so that its counts are someone else's.
+func (r *reader) isCached() bool {
+	age, _ := parseNumber(first(r.header["Age"]))
+	return age.whole > 0
+}
+
+// unit is what a limit counts.
+type unit uint8
+
+const (
+	requests unit = iota
+	// volume is tokens or bytes. It tells how many requests are left only when there are none.
+	volume
+	// concurrency comes back when a request ends, and not at a reset.
+	concurrency
+)
+
+// consider keeps the limit with the least remaining, and among those the one that resets last.
+func (r *reader) consider(counts unit, remaining int64, reset time.Duration) {
+	if counts == volume && remaining > 0 {
+		return
+	}
+	if counts == concurrency {
+		reset = 0
+	}
+	t := &r.tightest
+	if !t.Known || remaining < t.Remaining || remaining == t.Remaining && reset > t.ResetAfter {
+		t.Known, t.Remaining, t.ResetAfter = true, remaining, reset
+	}
+}
+
+func first(lines []string) string {
+	if len(lines) == 0 {
+		return ""
+	}
+	return lines[0]
+}
