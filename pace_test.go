@@ -1,0 +1,319 @@
+package ratelimit_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/clientsim"
+	"github.com/ratelimit/ratelimit/ratelimittest"
+)
+
+func TestPaceSpendsWhatIsLeftAndWaitsForTheReset(t *testing.T) {
+	script := []clientReply{
+		clientLeft("3", "30"),
+		clientLeft("2", "30").after(time.Second),
+		clientLeft("1", "30").after(time.Second),
+		clientLeft("0", "29").after(time.Second),
+		clientLeft("9", "60").after(time.Second), // the scout
+		clientLeft("5", "60"),
+	}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
+		g.get()
+		g.beginMany(6)
+		g.wantSent(0, 0, 0, 0, 30, 31, 31)
+		assert.Equal(t, clientWait("quota", 0, 1), g.waits[0])
+		assert.Contains(t, g.waits, clientWait("quota", 29*time.Second, 1))
+	})
+}
+
+func TestPaceIsNotMisledByALateResponse(t *testing.T) {
+	script := []clientReply{
+		clientLeft("2", "60").after(2 * time.Second), clientLeft("1", "60"), clientLeft("0", "10").after(time.Second),
+	}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
+		g.beginMany(2)
+		time.Sleep(3 * time.Second)
+		g.beginMany(2)
+		g.wantSent(0, 0, 3, 14)
+	})
+}
+
+func TestPaceIsSharedByHostAndCredentials(t *testing.T) {
+	credentials := []string{"Authorization: a", "Cookie: b", "X-API-Key: c"}
+	for _, c := range []struct {
+		url     string
+		headers []string
+		sentAt  float64
+	}{
+		{"https://api.test/other", append([]string{"Accept: x"}, credentials...), 5},
+		{"https://API.test:443/", credentials, 5},
+		{"https://api.test:8443/", credentials, 0},
+		{"https://other.test/", credentials, 0},
+		{"https://api.test/", nil, 0},
+		{"https://api.test/", []string{"Authorization: z", "Cookie: b", "X-API-Key: c"}, 0},
+		{"https://api.test/", []string{"Authorization: a", "Cookie: z", "X-API-Key: c"}, 0},
+		{"https://api.test/", []string{"Authorization: a", "Cookie: b", "X-API-Key: z"}, 0},
+		{"https://api.test/", []string{"Authorization: ab", "X-API-Key: c"}, 0},
+		{"https://api.test/", []string{"Authorization: a", "Cookie: b", "Cookie: c"}, 0},
+	} {
+		withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+			g.do(clientRequest(t.Context(), http.MethodPost, "https://api.test/", nil, credentials...))
+			g.do(clientRequest(t.Context(), http.MethodGet, c.url, nil, c.headers...))
+			assert.Equal(t, []float64{0, c.sentAt}, g.sentAt, "%+v", c)
+		})
+	}
+}
+
+func TestPaceFollowsTheUsersGrouping(t *testing.T) {
+	withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+		g.Group = func(r *http.Request) string { return r.Header.Get("Tenant") }
+		g.do(clientPost(t.Context(), "Tenant: a", "Authorization: 1"))
+		g.get("Tenant: b", "Authorization: 1")
+		g.do(clientRequest(t.Context(), http.MethodGet, "http://other.test/", nil, "Tenant: a"))
+		g.get("Tenant: a", "Authorization: 2")
+		g.wantSent(0, 0, 0, 5)
+	})
+}
+
+func TestPaceResumesInOrderAndSpreadOut(t *testing.T) {
+	withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+		g.Backoff = ratelimit.Backoff{}
+		g.do(clientPost(t.Context()))
+		for i := range 20 {
+			g.begin(clientRequest(t.Context(), http.MethodGet, fmt.Sprintf("http://api.test/%02d", i), nil))
+		}
+		g.callers.Wait()
+		resumed := g.sentAt[1:]
+		assert.GreaterOrEqual(t, resumed[0], 5.0)
+		assert.LessOrEqual(t, resumed[19], 5.25)
+		assert.Greater(t, resumed[19]-resumed[0], 0.05)
+		assert.Len(t, slices.Compact(resumed), 20)
+		assert.IsIncreasing(t, g.paths)
+		assert.Equal(t, slices.Repeat([]ratelimit.Wait{clientWait("pause", 5*time.Second, 1)}, 20), g.waits)
+	})
+}
+
+func TestPacePausesTogetherWhenNoTimeIsNamed(t *testing.T) {
+	withClientRig(t, []clientReply{client429(), clientOK()}, func(t *testing.T, g *clientRig) {
+		g.Backoff = backoffDrawing(1)
+		g.do(clientPost(t.Context()))
+		g.get()
+		g.wantSent(0, 0.55)
+	})
+}
+
+func TestPaceKeepsTheLongestPause(t *testing.T) {
+	script := []clientReply{
+		client429("Retry-After: 9").after(time.Second), client429("Retry-After: 1").after(2 * time.Second),
+		clientLeft("50", "1").after(3 * time.Second), clientOK().after(4 * time.Second),
+		client429("Retry-After: 2"), clientOK(),
+	}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
+		for range 5 {
+			g.begin(clientPost(t.Context()))
+		}
+		g.get()
+		g.wantSent(0, 0, 0, 0, 0, 10)
+	})
+}
+
+func TestPaceHoldsNoOneForALongPause(t *testing.T) {
+	for _, reply := range []clientReply{client429("Retry-After: 121"), clientLeft("0", "3600")} {
+		withClientRig(t, []clientReply{clientLeft("1", "9"), reply.after(time.Second)}, func(_ *testing.T, g *clientRig) {
+			g.get()
+			g.beginMany(4)
+			g.wantSent(0, 0, 1, 1, 1)
+		})
+	}
+}
+
+func TestPaceHoldsNoOneLongerThanMaxWait(t *testing.T) {
+	withClientRig(t, []clientReply{clientLeft("0", "50").after(time.Second)}, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.beginMany(4)
+		g.wantSent(0, 51, 102, 103, 103)
+	})
+	withClientRig(t, []clientReply{clientLeft("1", "3600"), clientOK().after(time.Hour)}, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.beginMany(3)
+		g.wantSent(0, 0, 120, 120)
+	})
+}
+
+func TestPaceSendsMoreScoutsWhileNoAnswerComes(t *testing.T) {
+	withClientRig(t, []clientReply{clientLeft("0", "10"), clientOK().after(time.Minute)}, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.beginMany(4)
+		g.wantSent(0, 10, 11, 13, 17)
+	})
+}
+
+func TestPaceForgetsALimitThatIsNoLongerReported(t *testing.T) {
+	script := []clientReply{clientLeft("0", "10"), {err: net.ErrClosed}, clientOK().after(time.Second / 2)}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
+		g.get()
+		assert.ErrorIs(t, g.fail(clientGet(t.Context())), net.ErrClosed) // which tells nothing
+		g.beginMany(4)
+		g.wantSent(0, 10, 10, 10.5, 10.5, 10.5)
+	})
+}
+
+func TestPaceIgnoresRetryAfterOnASuccess(t *testing.T) {
+	withClientRig(t, []clientReply{{status: 202, headers: []string{"Retry-After: 30"}}}, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.get()
+		g.wantSent(0, 0)
+	})
+}
+
+func TestPaceWithADeadlineBeforeThePauseEnds(t *testing.T) {
+	withClientRig(t, []clientReply{client429("Retry-After: 5")}, func(t *testing.T, g *clientRig) {
+		g.do(clientPost(t.Context()))
+		assert.ErrorIs(t, g.fail(clientGet(g.within(time.Second))), context.DeadlineExceeded)
+		g.wantSent(0)
+		assert.Zero(t, g.elapsed())
+	})
+	withClientRig(t, []clientReply{clientLeft("0", "5")}, func(t *testing.T, g *clientRig) {
+		g.get()
+		assert.Equal(t, 200, g.do(clientGet(g.within(time.Second))))
+		g.wantSent(0, 0)
+	})
+}
+
+func TestPaceCancelledWaiterGivesWay(t *testing.T) {
+	withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+		g.do(clientPost(t.Context()))
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, func() {
+			g.beginMany(1)
+			cancel()
+		})
+		body := newClientBody("")
+		assert.ErrorIs(t, g.fail(clientRequest(ctx, http.MethodPut, "http://api.test/", body)), context.Canceled)
+		assert.InDelta(t, 1, g.elapsed(), 0)
+		assert.EqualValues(t, 1, body.closed.Load())
+		g.wantSent(0, 5)
+	})
+}
+
+func TestPaceStateIsBoundedAndKeepsItsPauses(t *testing.T) {
+	refusal := &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"60"}}}
+	counted := &http.Response{StatusCode: http.StatusOK, Header: clientLeft("9", "60").header()}
+	transport := &ratelimit.Transport{
+		Clock: ratelimittest.NewClock(time.Unix(0, 0)),
+		Base: clientBase(func(r *http.Request) (*http.Response, error) {
+			if r.Method == http.MethodPost {
+				return refusal, nil
+			}
+			return counted, nil
+		}),
+	}
+	send := func(req *http.Request) error {
+		_, err := transport.RoundTrip(req) //nolint:bodyclose // it has none
+		return err
+	}
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	require.NoError(t, send(clientPost(t.Context())))
+	before, req := heap(), clientGet(t.Context())
+	for i := range 100_000 {
+		req.Header["Authorization"] = []string{strconv.Itoa(i)}
+		require.NoError(t, send(req))
+	}
+	assert.Less(t, heap()-before, int64(6<<20))
+
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	assert.ErrorContains(t, send(clientGet(ctx)), "pause of 1m0s")
+}
+
+func clientOnTransport(base http.RoundTripper) http.RoundTripper {
+	return &ratelimit.Transport{Base: base}
+}
+
+func TestPaceUsesTheQuotaOfOurMiddleware(t *testing.T) {
+	check := func(name string, s clientsim.Scenario) {
+		t.Run(name, func(t *testing.T) {
+			result := s.Run(t, clientOnTransport)
+			assert.Zero(t, result.Failed)
+			assert.LessOrEqual(t, result.Refused, 0.01)
+			assert.GreaterOrEqual(t, result.Used, 0.85)
+		})
+	}
+	for i, s := range clientsim.Scenarios() {
+		s.Seed = uint64(i)
+		if check(s.String(), s); s.Quota > 20 || s.Callers == 1 {
+			continue
+		}
+		for _, s.Headers = range []ratelimit.Headers{ratelimit.ListHeaders, ratelimit.LegacyHeaders, ratelimit.IETFHeaders} {
+			check(fmt.Sprintf("%v, dialect %d", s, s.Headers), s)
+		}
+		s.Headers, s.Window, s.Callers = ratelimit.DefaultHeaders, time.Minute, 8
+		check(s.String(), s) // slower than one a second
+	}
+}
+
+// Whatever the order of the responses, a client that has heard of the limit is never refused.
+func TestPaceIsNeverRefusedOnceItKnows(t *testing.T) {
+	for seed := range uint64(60) {
+		synctest.Test(t, func(t *testing.T) {
+			var mu sync.Mutex
+			random := rand.New(rand.NewPCG(seed, 5))
+			travel := func() {
+				mu.Lock()
+				d := time.Duration(random.Int64N(int64(400*time.Millisecond)) >> random.IntN(6))
+				mu.Unlock()
+				time.Sleep(d)
+			}
+			build := []func(int64, time.Duration, ...ratelimit.Option) (ratelimit.Limiter, error){
+				ratelimit.NewTokenBucket, ratelimit.NewFixedWindow, ratelimit.NewSlidingLog, ratelimit.NewSlidingCounter,
+			}[seed%4]
+			l := clientLimiter(t)(build(2+random.Int64N(40), time.Duration(1+random.IntN(10))*time.Second))
+			server := ratelimit.Middleware(l)(http.NotFoundHandler())
+			transport := &ratelimit.Transport{MaxAttempts: 1, MaxWait: time.Hour}
+			transport.Base = clientBase(func(*http.Request) (*http.Response, error) {
+				travel()
+				defer travel()
+				w := httptest.NewRecorder()
+				server.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+				return w.Result(), nil
+			})
+			fetch := func() {
+				status, _, err := clientFetch(transport, clientGet(t.Context()))
+				assert.NoError(t, err)
+				assert.Equal(t, http.StatusNotFound, status, "seed %d", seed)
+			}
+			callers := 1 + random.IntN(24)
+			fetch()
+			var wg sync.WaitGroup
+			for range callers {
+				wg.Go(func() {
+					for range 8 {
+						fetch()
+						travel()
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}

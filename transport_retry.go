@@ -1,0 +1,98 @@
+package ratelimit
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"net/http"
+	"time"
+)
+
+// prepareRetry readies the next attempt of a refused request, or reports that there is none.
+func (c *call) prepareRetry(told answer) bool {
+	if c.attempt >= cmp.Or(c.MaxAttempts, defaultMaxAttempts) ||
+		told.wait > c.maxWait || told.wait >= c.timeLeft() || !c.isRepeatable() {
+		return false
+	}
+	if c.req.Body != nil && c.req.Body != http.NoBody {
+		if c.req.GetBody == nil {
+			return false
+		}
+		body, err := c.req.GetBody()
+		if err != nil {
+			return false
+		}
+		c.req = c.req.WithContext(c.ctx) // a shallow copy: the caller's request stays as it is
+		c.req.Body = body
+	}
+	c.attempt++
+	return true
+}
+
+// isRepeatable reports whether the request may arrive twice. A 429 does not promise that it had
+// no effect.
+func (c *call) isRepeatable() bool {
+	switch c.req.Method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace,
+		http.MethodPut, http.MethodDelete:
+		return true
+	}
+	_, hasKey := c.req.Header["Idempotency-Key"]
+	_, hasOldKey := c.req.Header["X-Idempotency-Key"]
+	return hasKey || hasOldKey || c.CanRepeat != nil && c.CanRepeat(c.req)
+}
+
+// awaitRetry frees the refusal's connection, and waits until the request may go again.
+func (c *call) awaitRetry(refusal *http.Response, told answer) error {
+	reason, wait := reasonBackoff, told.wait
+	if told.RetryAfter > 0 {
+		spare := min(c.maxWait-wait, (c.timeLeft()-wait)/2)
+		reason, wait = reasonRetry, wait+c.Backoff.upTo(max(min(spreadAfter(wait), spare), 0))
+	}
+	refusal.Body = detach(c.ctx, refusal.Body)
+	c.announce(reason, wait)
+	return c.clock.SleepUntil(c.ctx, told.at.Add(wait))
+}
+
+// Reading a refusal to its end saves a connection, which is worth only so much.
+const (
+	maxRefusalBytes = 64 << 10
+	maxRefusalTime  = 100 * time.Millisecond // of the network, so not on Transport.Clock
+)
+
+// detach closes body and returns a copy in memory, in case no retry can be sent after all. The
+// copy of a body that is too long or too slow ends in [io.ErrUnexpectedEOF].
+func detach(ctx context.Context, body io.ReadCloser) io.ReadCloser {
+	if body == nil {
+		return http.NoBody
+	}
+	defer body.Close() // which also ends a read that has stalled
+	read := make(chan io.Reader, 1)
+	go func() {
+		var start bytes.Buffer
+		if _, err := io.CopyN(&start, body, maxRefusalBytes); err == io.EOF { //nolint:errorlint // never wrapped
+			read <- &start
+		} else {
+			read <- io.MultiReader(&start, cutShort{})
+		}
+	}()
+	ctx, cancel := context.WithTimeout(ctx, maxRefusalTime)
+	defer cancel()
+	select {
+	case copied := <-read:
+		return io.NopCloser(copied)
+	case <-ctx.Done():
+		return io.NopCloser(cutShort{})
+	}
+}
+
+type cutShort struct{}
+
+func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
+
+func closeBody(body io.Closer) {
+	if body != nil {
+		_ = body.Close() // nothing was written to it
+	}
+}
