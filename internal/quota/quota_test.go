@@ -169,3 +169,12 @@ func FuzzStructured(f *testing.F) {
 		require.GreaterOrEqual(t, min(r.Remaining, int64(r.ResetAfter), int64(r.RetryAfter)), int64(0))
 	})
 }
+
+func TestTruncatedStructuredFields(t *testing.T) {
+	const item = `;qu="a\"";d=@-12;e=%"%c3%a9";f=:YQ==:;g=?1;h=-1.25;i=*t/k, (a "b");r=1`
+	for _, field := range []string{`"a";r=5` + item, `remaining=5` + item} {
+		for end := range len(field) {
+			assert.NotPanics(t, func() { read(200, "RateLimit: "+field[:end]+"\nRateLimit-Policy: "+field[:end]) }, field[:end])
+		}
+	}
+}
