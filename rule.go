@@ -18,8 +18,8 @@ type Rule struct {
 	// Estimate makes the cost a reservation, which the handler corrects with [Settle].
 	Estimate bool
 	// Refund reports whether a response with this status is free. The cost is charged first and
-	// given back afterwards, so parallel requests cannot slip through. A handler that panics, or
-	// writes nothing for a client that has gone, gets no refund.
+	// given back afterwards, so parallel requests cannot slip through. A handler gets no refund
+	// if it panics, or if it hijacks the connection or loses its client before sending a status.
 	Refund func(status int) bool
 	// Headroom is the percentage of the limit, 0 to 100, that this rule leaves to rules without any.
 	Headroom int

@@ -18,8 +18,9 @@ func ExampleClock() {
 	clock := ratelimittest.NewClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
 	lim, _ := ratelimit.NewSlidingLog(5, time.Minute, ratelimit.WithClock(clock))
 
-	lim.Take(ctx, "user", 5)
-	d, _ := lim.Take(ctx, "user", 1)
+	d, _ := lim.Take(ctx, "user", 5)
+	fmt.Println(d.Allowed, d.Remaining) // true 0
+	d, _ = lim.Take(ctx, "user", 1)
 	fmt.Println(d.Allowed, d.RetryAfter) // false 1m0s
 
 	clock.Advance(time.Minute)
@@ -27,6 +28,7 @@ func ExampleClock() {
 	fmt.Println(d.Allowed, d.Remaining) // true 4
 
 	// Output:
+	// true 0
 	// false 1m0s
 	// true 4
 }

@@ -33,25 +33,17 @@ type run struct {
 func (s *sender) send(b *batch) (failure error) {
 	s.sequence++
 	slices.SortStableFunc(b.calls, func(x, y *call) int { return x.tag - y.tag })
-	runs := make([]run, 0, 1)
+	runs := make([]*run, 0, 1)
 	for rest := b.calls; len(rest) > 0; {
 		n := 1
 		for n < len(rest) && rest[n].tag == rest[0].tag {
 			n++
 		}
-		runs, rest = append(runs, run{rest[:n], s.command(b, rest[:n])}), rest[n:]
+		runs, rest = append(runs, &run{rest[:n], s.command(b, rest[:n])}), rest[n:]
 	}
-	s.exchange(b.ctx, runs)
-
-	var again []run
-	for i, r := range runs {
-		if redis.HasErrorPrefix(r.cmd.Err(), "NOSCRIPT") { // after a restart, a failover or a flush
-			runs[i].cmd = redis.NewCmd(b.ctx, append([]any{"eval", scriptSource}, r.cmd.Args()[2:]...)...)
-			again = append(again, runs[i])
-		}
+	for pending := runs; len(pending) > 0; pending = notRun(b.ctx, pending) {
+		s.exchange(b.ctx, pending)
 	}
-	s.exchange(b.ctx, again)
-
 	for _, r := range runs {
 		if err := r.deliver(s.sequence); err != nil {
 			failure = unavailable(err)
@@ -61,6 +53,32 @@ func (s *sender) send(b *batch) (failure error) {
 		}
 	}
 	return failure
+}
+
+// notRun returns, with new commands, the runs that the server turned away for a passing reason.
+func notRun(ctx context.Context, runs []*run) (again []*run) {
+	const migrationPause = 2 * time.Millisecond
+	pause := time.Duration(0)
+	for _, r := range runs {
+		switch err, args := r.cmd.Err(), r.cmd.Args(); {
+		case err == nil || ctx.Err() != nil:
+		case redis.HasErrorPrefix(err, "NOSCRIPT"): // after a restart, a failover or a flush
+			r.cmd = redis.NewCmd(ctx, append([]any{"eval", scriptSource}, args[2:]...)...)
+			again = append(again, r)
+		case slotIsMoving(err):
+			r.cmd = redis.NewCmd(ctx, args...)
+			again, pause = append(again, r), migrationPause
+		}
+	}
+	time.Sleep(pause)
+	return again
+}
+
+// slotIsMoving reports whether a cluster kept redirecting for longer than the client would follow.
+func slotIsMoving(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, ask := redis.IsAskError(err)
+	return moved || ask || redis.IsTryAgainError(err)
 }
 
 func (s *sender) command(b *batch, calls []*call) *redis.Cmd {
@@ -81,7 +99,7 @@ func (s *sender) command(b *batch, calls []*call) *redis.Cmd {
 }
 
 // exchange sends the runs' commands in one round trip. Each command keeps its own error.
-func (s *sender) exchange(ctx context.Context, runs []run) {
+func (s *sender) exchange(ctx context.Context, runs []*run) {
 	switch len(runs) {
 	case 0:
 	case 1:
@@ -95,7 +113,7 @@ func (s *sender) exchange(ctx context.Context, runs []run) {
 	}
 }
 
-func (r run) deliver(sequence int64) error {
+func (r *run) deliver(sequence int64) error {
 	reply, err := r.cmd.Text()
 	if err != nil {
 		return err

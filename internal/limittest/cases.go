@@ -113,9 +113,9 @@ var cases = map[string]func(*fixture){
 		f.at(time.Microsecond)
 		assert.EqualValues(f, 2000, f.take(fast, 0).Remaining)
 		f.at(day + time.Microsecond)
-		assert.EqualValues(f, int64(33_333_333_333), f.take(large, 0).Remaining)
+		assert.Equal(f, int64(33_333_333_333), f.take(large, 0).Remaining)
 		f.at(day + 2*time.Microsecond)
-		assert.EqualValues(f, int64(33_333_333_334), f.take(large, 0).Remaining)
+		assert.Equal(f, int64(33_333_333_334), f.take(large, 0).Remaining)
 	},
 	"a bucket may take a century to refill": func(f *fixture) {
 		l := f.limiter(token, 1, 365*day, burst(100))

@@ -75,7 +75,7 @@ func start(t TB, flags, config []string) *Server {
 	return s
 }
 
-// Restart stops the server if it runs, and starts it again on the same port, empty.
+// Restart stops the server if it runs, and starts it again on the same port, with what was saved.
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Stop()

@@ -8,7 +8,8 @@ local RECORD, UNCHARGED, CHARGED = '<Bdddd', 0, 1
 local input = ARGV[1]
 local sequence, keepMillis, mustWrite, pos = unpack('<ddB', input)
 local last = redis.pcall('GET', KEYS[1])
-if type(last) == 'string' and #last >= 16 and unpack('<d', last) >= sequence then
+local lastSequence = type(last) == 'string' and #last >= 16 and unpack('<d', last) or 0
+if lastSequence >= sequence and lastSequence < EXACT then
   return last
 end
 

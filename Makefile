@@ -1,0 +1,44 @@
+MODULES := . examples internal/bench
+TOOLS := $(CURDIR)/.tools/bin
+LINTER := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+FUZZTIME ?= 3m
+SOAKTIME ?= 10m
+
+.PHONY: test lint cross bench fuzz soak mutate
+
+# Every module with the race detector, on real Redis, Valkey and Prometheus.
+test:
+	@scripts/test.sh $(MODULES)
+
+lint: $(TOOLS)/golangci-lint
+	@set -ex; for m in $(MODULES); do \
+		(cd $$m; go build ./...; go vet ./...; go mod tidy -diff; $(TOOLS)/golangci-lint run); \
+	done
+
+$(TOOLS)/golangci-lint:
+	GOBIN=$(TOOLS) go install $(LINTER)
+
+# Builds for other systems, and runs the tests as 32-bit.
+cross:
+	@set -ex; for target in windows/amd64 darwin/arm64 linux/arm64; do \
+		GOOS=$${target%/*} GOARCH=$${target#*/} go vet ./...; \
+	done
+	PATH="$$PATH:$(TOOLS)" GOARCH=386 go test ./...
+
+# Pass flags with BENCH, as in: make bench BENCH='-run Redis'
+bench:
+	PATH="$$PATH:$(TOOLS)" go run -C internal/bench . $(BENCH)
+
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+soak:
+	PATH="$$PATH:$(TOOLS)" go test -v -count 1 -timeout 0 ./internal/soak -soak $(SOAKTIME)
+
+# Breaks the algorithms and the Lua one operator at a time, and lists what no test notices.
+mutate:
+	PATH="$$PATH:$(TOOLS)" go run ./internal/mutate $(MUTATE)

@@ -1,0 +1,46 @@
+#!/bin/sh
+# Makes sure that a server program is on the PATH or in .tools/bin, using the package manager that
+# it finds. It starts no service and asks for no password.
+set -u
+program=$1
+tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+PATH="$PATH:$tools/bin"
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
+}
+
+# Debian's server packages would start a service, so they are only unpacked. The binary of
+# redis-server and of valkey-server is in the package of its tools.
+with_apt() {
+	has apt-get || return
+	as_root apt-get update
+	case $program in
+	prometheus) (cd "$tools" && apt-get download prometheus && dpkg -x prometheus_*.deb prometheus) &&
+		ln -sf "$tools/prometheus/usr/bin/prometheus" "$tools/bin/" ;;
+	*) as_root apt-get install -y --no-install-recommends "${program%-server}-tools" &&
+		ln -sf "/usr/bin/${program%-server}-check-rdb" "$tools/bin/$program" ;;
+	esac
+}
+
+with_conda() {
+	for conda in micromamba mamba conda; do
+		has $conda && $conda create -y -p "$tools/$program" --override-channels -c conda-forge "$program" &&
+			ln -sf "$tools/$program/bin/$program" "$tools/bin/" && return
+	done
+}
+
+with_brew() { has brew && brew install "${program%-server}"; }
+
+with_dnf() { has dnf && as_root dnf install -y "${program%-server}"; }
+
+has "$program" && exit
+mkdir -p "$tools/bin"
+echo "Getting $program (log: .tools/install.log)"
+for manager in apt conda brew dnf; do
+	"with_$manager" >>"$tools/install.log" 2>&1 </dev/null
+	has "$program" && exit
+done
+exit 1
