@@ -1,0 +1,84 @@
+// Command mutate breaks the algorithms and their Lua twins, one comparison or rounding at a time,
+// and lists the changes that no test notices. Run it from the module's root, with the files to
+// break or none for all. It edits no file: the changes are overlays of the go command.
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+var swaps = map[string]string{
+	" < ": " <= ", " <= ": " < ", " > ": " >= ", " >= ": " > ",
+	" - 1": " - 0", " + 1": " + 0", "-1": "-0", "+1": "+0", "+ 999": "+ 0",
+	"MulDivUp(": "MulDiv(", "MulDiv(": "MulDivUp(", "ceilDiv(": "floorDiv(", "floorDiv(": "ceilDiv(",
+	"min(": "max(", "max(": "min(",
+}
+
+var (
+	breakable = regexp.MustCompile(` [<>]=? | [-+] 1\b|[-+]1\b|\+ 999|MulDiv(Up)?\(|(ceil|floor)Div\(|\b(min|max)\(`)
+	noCode    = regexp.MustCompile(`^\s*(//|--|func )`)
+
+	memoryTests = []string{".", "-run", "MemoryStore|Models|TestQueue|InFlight|ALog|Flood|Constructors"}
+	redisTests  = []string{"./redisstore", "-run", "Standalone|Agree|Format|EveryKey|ALog|BadValue|Resent|Calendar"}
+)
+
+func main() {
+	files := os.Args[1:]
+	if len(files) == 0 {
+		files = append(must(filepath.Glob("internal/algo/*.go")), must(filepath.Glob("redisstore/lua/*.lua"))...)
+	}
+	dir := must(os.MkdirTemp("", "mutate"))
+	defer os.RemoveAll(dir)
+	if !passes("", memoryTests) || !passes("", redisTests) {
+		log.Panic("the tests fail without any change")
+	}
+	tried, survived := 0, 0
+	for _, file := range files {
+		if strings.HasSuffix(file, "_test.go") {
+			continue
+		}
+		lines := strings.Split(string(must(os.ReadFile(file))), "\n")
+		for i, line := range lines {
+			if noCode.MatchString(line) {
+				continue
+			}
+			for _, at := range breakable.FindAllStringIndex(line, -1) {
+				lines[i] = line[:at[0]] + swaps[line[at[0]:at[1]]] + line[at[1]:]
+				overlay := writeOverlay(dir, file, strings.Join(lines, "\n"))
+				if tried++; (filepath.Ext(file) == ".lua" || passes(overlay, memoryTests)) && passes(overlay, redisTests) {
+					survived++
+					fmt.Printf("%s:%d:%d: %s\n", file, i+1, at[0]+1, strings.TrimSpace(lines[i]))
+				}
+			}
+			lines[i] = line
+		}
+	}
+	fmt.Printf("%d of %d changes went unnoticed\n", survived, tried)
+}
+
+func writeOverlay(dir, file, text string) (path string) {
+	changed, path := filepath.Join(dir, "changed"), filepath.Join(dir, "overlay.json")
+	overlay := must(json.Marshal(map[string]any{"Replace": map[string]string{file: changed}}))
+	must(0, os.WriteFile(changed, []byte(text), 0o600))
+	must(0, os.WriteFile(path, overlay, 0o600))
+	return path
+}
+
+func passes(overlay string, tests []string) bool {
+	args := append([]string{"test", "-overlay=" + overlay, "-vet=off", "-ldflags=-s -w", "-failfast", "-timeout=2m"}, tests...)
+	return exec.Command("go", args...).Run() == nil
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Panic(err)
+	}
+	return value
+}
