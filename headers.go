@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/arena"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
@@ -48,7 +49,7 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 	if set == NoHeaders {
 		return
 	}
-	op := &req.ops[shown]
+	op, values := &req.ops[shown], arena.Get()
 	reset, stacked := resetSeconds(op), len(h) > 0
 	if stacked && !op.Allowed {
 		// Retrying is no use while an outer limit is still spent.
@@ -63,35 +64,29 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 		if set&ListHeaders != 0 {
 			writeLists(h, req, shown, leads)
 		} else if leads {
-			standardTrio.set(h, op, reset)
+			standardTrio.set(h, values, op, reset)
 		}
 	}
 	if set&LegacyHeaders != 0 {
 		if at := resetUnix(op); !stacked || legacyTrio.yieldsTo(h, op, at) {
-			legacyTrio.set(h, op, at)
+			legacyTrio.set(h, values, op, at)
 		}
 	}
 	if set&IETFHeaders != 0 {
 		writeStructured(h, req, shown)
 	}
 	if !op.Allowed && reset != noReset {
-		h["Retry-After"] = []string{strconv.FormatInt(reset, 10)}
+		h["Retry-After"] = values.Number(reset)
 	}
+	values.Release()
 }
 
-// set makes two allocations: one for all the digits, and one for the three slices.
-func (t *trio) set(h http.Header, op *store.Op, reset int64) {
-	digits := strconv.AppendInt(make([]byte, 0, 64), op.Limit, 10)
-	limitEnd := len(digits)
-	digits = strconv.AppendInt(digits, op.Remaining, 10)
-	remainingEnd := len(digits)
-	text := string(strconv.AppendInt(digits, reset, 10))
-	values := &[...]string{text[:limitEnd], text[limitEnd:remainingEnd], text[remainingEnd:]}
-	h[t.limit], h[t.remaining] = values[0:1:1], values[1:2:2]
+func (t *trio) set(h http.Header, values *arena.Arena, op *store.Op, reset int64) {
+	h[t.limit], h[t.remaining] = values.Number(op.Limit), values.Number(op.Remaining)
 	if reset == noReset {
 		delete(h, t.reset)
 	} else {
-		h[t.reset] = values[2:3:3]
+		h[t.reset] = values.Number(reset)
 	}
 }
 

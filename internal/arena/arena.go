@@ -1,0 +1,55 @@
+// Package arena cuts header values out of larger blocks, since one allocation costs as much as a
+// whole decision. Nothing is ever handed out twice, so a value is its receiver's to keep or change.
+package arena
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+)
+
+const textBlockBytes, lineBlockSize = 512, 32
+
+// Arena is the unused rest of two blocks.
+type Arena struct {
+	text  strings.Builder
+	lines []string
+}
+
+var pool = sync.Pool{New: func() any { return new(Arena) }}
+
+// Get returns an arena for one goroutine to use until Release.
+func Get() *Arena { return pool.Get().(*Arena) }
+
+// Release passes the rest of the blocks on. What has been handed out stays valid.
+func (a *Arena) Release() { pool.Put(a) }
+
+// Line returns a header's value, which is text alone.
+func (a *Arena) Line(text string) []string {
+	if len(a.lines) == 0 {
+		a.lines = make([]string, lineBlockSize)
+	}
+	line := a.lines[:1:1]
+	line[0], a.lines = text, a.lines[1:]
+	return line
+}
+
+// Bytes is Line for a copy of text.
+func (a *Arena) Bytes(text []byte) []string {
+	if a.text.Cap()-a.text.Len() < len(text) {
+		a.text.Reset()
+		a.text.Grow(max(textBlockBytes, len(text)))
+	}
+	start := a.text.Len()
+	a.text.Write(text)
+	return a.Line(a.text.String()[start:])
+}
+
+// Number is Line for n in decimal.
+func (a *Arena) Number(n int64) []string {
+	if uint64(n) < 100 {
+		return a.Line(strconv.FormatInt(n, 10)) // strconv has these ready
+	}
+	var digits [20]byte
+	return a.Bytes(strconv.AppendInt(digits[:0], n, 10))
+}
