@@ -237,10 +237,16 @@ func TestHeadersOfATieShowTheLaterReset(t *testing.T) {
 
 func TestHeadersOfARefusalBehindASpentLimit(t *testing.T) {
 	g := newRig(t)
-	h := ratelimit.Middleware(g.fixed(2,
-		time.Hour))(ratelimit.Middleware(g.fixed(1, time.Minute))(silentHandler))
-	hit(h)
-	assert.Equal(t, told{429, "2", "0", "3600", "3600"}, toldBy(hit(h)))
+	refusal := func(set ratelimit.Headers) told {
+		outer := ratelimit.Middleware(g.fixed(2, time.Hour), ratelimit.WithHeaders(set))
+		inner := ratelimit.Middleware(g.fixed(1, time.Minute), ratelimit.WithHeaders(set))
+		h := outer(inner(silentHandler))
+		hit(h)
+		return toldBy(hit(h))
+	}
+	assert.Equal(t, told{429, "2", "0", "3600", "3600"}, refusal(ratelimit.DefaultHeaders))
+	assert.Equal(t, "3600", refusal(ratelimit.ListHeaders).retryAfter)
+	assert.Equal(t, "3600", refusal(ratelimit.LegacyHeaders).retryAfter)
 }
 
 func TestHeadersCannotBeBrokenByAName(t *testing.T) {

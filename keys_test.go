@@ -143,12 +143,6 @@ func TestKeyByRouteFailsBeforeRouting(t *testing.T) {
 }
 
 func TestHugeKeysAreLimitedAndNotKept(t *testing.T) {
-	liveHeap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	onBuiltinKinds(t, func(t *testing.T, g kindRig) {
 		l := g.perMinute(1, ratelimit.WithBan(time.Hour))
 		h := ratelimit.Middleware(l, ratelimit.WithKey(ratelimit.KeyByHeader("X-API-Key")))(silentHandler)

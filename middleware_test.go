@@ -50,7 +50,9 @@ func TestMiddlewareTimelines(t *testing.T) {
 		sent, passed int
 	}
 	const s = time.Second
-	boundary := func(second int) []burst { return []burst{{59900 * time.Millisecond, 10, 10}, {60 * s, 10, second}} }
+	boundary := func(second int) []burst {
+		return []burst{{59900 * time.Millisecond, 10, 10}, {60 * s, 10, second}}
+	}
 	for name, c := range map[string]struct {
 		build  limiterFunc
 		quota  int64

@@ -17,7 +17,8 @@ import (
 // observed returns a function that sends a request through rules, and returns its events.
 func observed(rules ...ratelimit.Rule) func(...requestEdit) []ratelimit.Event {
 	var events []ratelimit.Event
-	h := enforcing(rules, ratelimit.WithObserver(func(_ *http.Request, e ratelimit.Event) { events = append(events, e) }))
+	observe := func(_ *http.Request, e ratelimit.Event) { events = append(events, e) }
+	h := enforcing(rules, ratelimit.WithObserver(observe))
 	return func(edits ...requestEdit) []ratelimit.Event {
 		events = nil
 		hit(h(silentHandler), edits...)

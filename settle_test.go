@@ -258,6 +258,13 @@ func TestInFlightIsReleasedHoweverTheHandlerEnds(t *testing.T) {
 	}
 }
 
+func TestInFlightCannotBeSettledUpwards(t *testing.T) {
+	g := newRig(t)
+	l := g.must(ratelimit.NewInFlight(9))
+	hit(estimating(l, 0)(settling(t, 5)))
+	assert.EqualValues(t, 9, g.left(l, testClient))
+}
+
 func TestInFlightCombinesWithRates(t *testing.T) {
 	onAllKinds(t, func(t *testing.T, g kindRig) {
 		inFlight, l := g.must(ratelimit.NewInFlight(1)), g.perMinute(3)
