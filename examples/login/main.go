@@ -1,0 +1,54 @@
+// Login limits failed logins by account and by address. The account is demo, and the password
+// open-sesame.
+package main
+
+import (
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/examples/internal/serve"
+)
+
+func main() { serve.Main(newApp) }
+
+func newApp() (serve.App, error) {
+	byAccount, accountErr := ratelimit.NewSlidingLog(5, 15*time.Minute)
+	byAddress, addressErr := ratelimit.NewSlidingLog(20, 15*time.Minute)
+	if err := errors.Join(accountErr, addressErr); err != nil {
+		return serve.App{}, err
+	}
+	accountKey := func(r *http.Request) (string, error) { return accountOf(r), nil }
+	succeeded := func(status int) bool { return status < 400 }
+	rules := []ratelimit.Rule{
+		{Limiter: byAccount, Key: accountKey, Refund: succeeded},
+		{Limiter: byAddress, Refund: succeeded},
+	}
+	limit := ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return rules },
+		ratelimit.WithHeaders(ratelimit.NoHeaders)) // they would tell a guesser how fast to go
+
+	mux := http.NewServeMux()
+	// The key function reads the body, so the bound on that goes outside the limit.
+	mux.Handle("POST /login", http.MaxBytesHandler(limit(http.HandlerFunc(logIn)), 4096))
+	return serve.App{Handler: mux, CurlFlags: "-d account=demo -d password=guess", Path: "/login",
+		Repeats: 6}, nil
+}
+
+// accountOf serves both the limit and the login, so no spelling of a name gets guesses of its own.
+func accountOf(r *http.Request) string {
+	return strings.ToLower(strings.TrimSpace(r.PostFormValue("account")))
+}
+
+func logIn(w http.ResponseWriter, r *http.Request) {
+	// A real server compares a slow hash of the password here.
+	matches := subtle.ConstantTimeCompare([]byte(r.PostFormValue("password")), []byte("open-sesame")) == 1
+	if !matches || accountOf(r) != "demo" {
+		http.Error(w, "Wrong account or password", http.StatusUnauthorized)
+		return
+	}
+	fmt.Fprintln(w, "Welcome")
+}

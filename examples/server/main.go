@@ -1,0 +1,59 @@
+// Server answers any GET, within a limit for each client address.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/examples/internal/serve"
+	"github.com/ratelimit/ratelimit/redisstore"
+)
+
+type config struct {
+	quota        int64
+	window       time.Duration
+	redisAddr    string
+	redisTimeout time.Duration
+}
+
+func main() {
+	var c config
+	flag.Int64Var(&c.quota, "quota", 5, "requests allowed in each window")
+	flag.DurationVar(&c.window, "window", time.Minute, "the time in which the quota refills")
+	flag.StringVar(&c.redisAddr, "redis", "", "share the limit through the Redis at this `address`")
+	flag.DurationVar(&c.redisTimeout, "redis-timeout", 250*time.Millisecond,
+		"how long Redis may take before this server decides alone")
+	serve.Main(c.newApp)
+}
+
+func (c *config) newLimiter() (ratelimit.Limiter, error) {
+	if c.redisAddr == "" {
+		return ratelimit.NewTokenBucket(c.quota, c.window)
+	}
+	rdb := redis.NewClient(&redis.Options{Addr: c.redisAddr})
+	// To the store a mistyped address is an outage, in which each server would count alone.
+	if err := rdb.Ping(context.Background()).Err(); err != nil {
+		return nil, fmt.Errorf("cannot reach Redis at %s: %w", c.redisAddr, err)
+	}
+	store := redisstore.New(rdb, redisstore.WithTimeout(c.redisTimeout))
+	return ratelimit.NewTokenBucket(c.quota, c.window, ratelimit.WithName("example"),
+		ratelimit.WithStore(store))
+}
+
+func (c *config) newApp() (serve.App, error) {
+	lim, err := c.newLimiter()
+	if err != nil {
+		return serve.App{}, err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "Hello") })
+
+	refilled := c.quota / 10 // allows for the tokens that come back while curl runs
+	return serve.App{Handler: ratelimit.Middleware(lim)(mux), Path: "/", Repeats: c.quota + refilled + 1}, nil
+}
