@@ -35,6 +35,13 @@ Fixed window, 100 a minute, spent, at t=30
   RateLimit-Remaining: 0
   RateLimit-Reset: 30
   Retry-After: 30
+Full jitter, base 500ms, cap 30s
+  draw 0.2360: wait 0.12 s
+  draw 0.1032: wait 0.10 s
+  draw 0.3961: wait 0.79 s
+  draw 0.1550: wait 0.62 s
+  draw 0.0665: wait 0.53 s
+  draw 0.4016: wait 6.43 s
 `, out.String())
 }
 

@@ -17,7 +17,7 @@ func printResults(w io.Writer) error {
 		return printBursts(w, name+", 10 a minute", limit{build, 10, time.Minute, nil},
 			burst{59900 * time.Millisecond, 10}, burst{time.Minute, 10})
 	}
-	return errors.Join(
+	err := errors.Join(
 		printBursts(w, "Token bucket, 1 a second, burst 5", bucket,
 			burst{0, 7}, burst{2 * time.Second, 3}, burst{10 * time.Second, 10}),
 		atBoundary("Fixed window", ratelimit.NewFixedWindow),
@@ -25,6 +25,8 @@ func printResults(w io.Writer) error {
 		atBoundary("Sliding counter", ratelimit.NewSlidingCounter),
 		printRefusal(w),
 	)
+	printBackoff(w)
+	return err
 }
 
 func printBursts(w io.Writer, title string, l limit, bursts ...burst) error {
@@ -63,4 +65,13 @@ func printRefusal(w io.Writer) error {
 		fmt.Fprintf(w, "  %s: %s\n", name, response.Header().Get(name))
 	}
 	return nil
+}
+
+func printBackoff(w io.Writer) {
+	backoff := ratelimit.Backoff{Base: 500 * time.Millisecond, Cap: 30 * time.Second}
+	fmt.Fprintf(w, "Full jitter, base %v, cap %v\n", backoff.Base, backoff.Cap)
+	for attempt, draw := range []float64{.2360, .1032, .3961, .1550, .0665, .4016} {
+		backoff.Rand = func() float64 { return draw }
+		fmt.Fprintf(w, "  draw %.4f: wait %.2f s\n", draw, backoff.Delay(attempt).Seconds())
+	}
 }
