@@ -1,0 +1,99 @@
+package policy
+
+import (
+	"net/http"
+	"net/netip"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// exception is what some callers or addresses get in place of their usual limits.
+type exception struct {
+	line   int
+	exempt bool
+	plan   *tier // nil: the caller's own
+	limits *tier // on top of the plan
+}
+
+func (c *compiler) decodeExceptions(list value) {
+	list.secret = true
+	byRange := make(map[netip.Prefix]*exception)
+	for _, v := range list.items() {
+		if c.doc.err != nil {
+			return
+		}
+		f := v.fields("callers", "addresses", "exempt", "plan", "limits")
+		e, callers, addresses := c.decodeGrant(v, f), f["callers"], f["addresses"]
+		switch {
+		case !callers.present() && !addresses.present():
+			v.fail("expected callers or addresses in this exception")
+		case callers.present() && c.config.Caller == nil:
+			callers.fail("the application supplies no caller: expected addresses")
+		case callers.present():
+			f.forbid("callers", "addresses")
+		}
+		for _, item := range callers.items() {
+			grant(c.byCaller, item.text("a caller"), e, item)
+		}
+		for _, item := range addresses.items() {
+			grant(byRange, item.prefix(), e, item)
+		}
+	}
+	c.byAddress = newRanges(byRange)
+}
+
+func (c *compiler) decodeGrant(v value, f fields) *exception {
+	e := &exception{line: v.line, exempt: f["exempt"].flag()}
+	if plan := f["plan"]; plan.present() {
+		if e.plan = c.plans[plan.name()]; e.plan == nil {
+			plan.expected("a name from the plans section")
+		}
+	}
+	if !f["limits"].isEmpty() {
+		e.limits = c.decodeTier(f["limits"])
+	}
+	if e.exempt {
+		f.forbid("exempt", "plan", "limits")
+	} else if e.plan == nil && e.limits == nil && !f["exempt"].present() {
+		v.fail("expected exempt, plan or limits in this exception")
+	}
+	return e
+}
+
+func grant[K comparable](granted map[K]*exception, to K, e *exception, item value) {
+	if first := granted[to]; first != nil {
+		item.fail("%s is in the exception at line %d already: expected it only once", item, first.line)
+	}
+	granted[to] = e
+}
+
+// exceptionFor returns that of r's caller, or else that of its address, or nil.
+func (t *table) exceptionFor(r *http.Request) *exception {
+	if len(t.byCaller) > 0 {
+		if e := t.byCaller[t.callerOf(r)]; e != nil {
+			return e
+		}
+	}
+	if len(t.byAddress.sorted) == 0 {
+		return nil
+	}
+	client := t.client.Addr(r)
+	if e := t.byAddress.narrowest(client); e != nil && !t.isProxy(client, r) {
+		return e
+	}
+	return nil
+}
+
+// isProxy reports whether client is a local peer that passes on someone else's request, because it
+// is not trusted or its header is malformed. An exception for its network would go to everyone.
+func (t *table) isProxy(client netip.Addr, r *http.Request) bool {
+	if !client.IsPrivate() && !client.IsLoopback() && !client.IsLinkLocalUnicast() {
+		return false
+	}
+	for _, name := range [...]string{t.client.Header, "X-Forwarded-For", "Forwarded", "X-Real-Ip"} {
+		if len(r.Header[name]) > 0 {
+			return client == ratelimit.ClientIP{}.Addr(r)
+		}
+	}
+	return false
+}

@@ -1,0 +1,52 @@
+package policy
+
+import (
+	"math/rand/v2"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/require"
+)
+
+// One request must never decide the rules of another that ServeMux would tell apart from it.
+func TestRememberedRulesAreThoseOfAFreshMatch(t *testing.T) {
+	for _, depth := range []int{2, 9, 10, 11} {
+		compareWithFreshMatches(t, "GET "+strings.Repeat("/x", depth)+"/y")
+	}
+}
+
+func compareWithFreshMatches(t *testing.T, deepest string) {
+	p, err := Load("p", Config{FS: fstest.MapFS{"p": {Data: []byte(`
+version: 1
+limits: {a: 1/s, b: 1/s, c: 1/s, d: 1/s, e: 1/s, f: 1/s, g: 1/s, h: 1/s}
+default: a
+routes:
+  GET /x/: b
+  GET /x/{id}/y/{$}: c
+  POST /y/{$}: d
+  /%2540: d
+  /%7A%20/{rest...}: e
+  /100%: f
+  h.example/y: g
+  HEAD /x/y: exempt
+  ` + deepest + ": h")}}})
+	require.NoError(t, err)
+	table, random := p.inForce.Load(), rand.New(rand.NewPCG(5, 6))
+	pick := func(from ...string) string { return from[random.IntN(len(from))] }
+	for range 8000 {
+		target := pick("", "", "", strings.Repeat("/x", 9+random.IntN(2)))
+		for range 1 + random.IntN(3) {
+			target += "/" + pick("x", "y", "z%20", "100%25", "", ".", "..", "%2e", "%78", "x%2Fy", "7", "%00",
+				"GET", "%40", "a%40b")
+		}
+		r := httptest.NewRequest(pick("GET", "GET", "HEAD", "POST", "CONNECT", "ODD"), target, nil)
+		r.Host = pick("h.example", "h.example:1", "h.example:1:2", "H.example", "other")
+		want, got := rulesOf(chargesOf(table.router.matchAll(r))), table.choose(r)
+		require.Len(t, got, len(want), "%s %s%s", r.Method, r.Host, target)
+		for i := range want {
+			require.Same(t, want[i].Limiter, got[i].Limiter, "%s %s%s", r.Method, r.Host, target)
+		}
+	}
+}

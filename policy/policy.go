@@ -1,0 +1,143 @@
+// Package policy turns a YAML or JSON file of limits, plans and routes into middleware. The file
+// can be reloaded under traffic, and its limits published. docs/policy.md describes the format.
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// Config is what the application supplies. The zero value limits every caller by address, in memory.
+// Its functions can be called several times for one request, so they should only read what the
+// middleware that authenticates has found.
+type Config struct {
+	// Caller says who is calling, or "" for someone unknown, who is then counted by address. It must
+	// return only what has been authenticated: each value has a quota, and may have an exception.
+	Caller ratelimit.KeyFunc
+	// Plan names the caller's plan. A plan that the file does not have gets the limits as defined.
+	Plan func(*http.Request) string
+	// Keys are the keys that the file may name, beside caller, address and all.
+	Keys map[string]ratelimit.KeyFunc
+
+	// Store keeps the counts, by default in memory. Requests in flight are always counted in memory.
+	Store ratelimit.Store
+	// Clock replaces the store's clock.
+	Clock ratelimit.Clock
+	// Options configure the middleware. The file overrides WithKey, WithClientIP and WithHeaders.
+	Options []ratelimit.MiddlewareOption
+	// FS holds the file, by default the operating system.
+	FS fs.FS
+}
+
+// Policy enforces the limits of a file. It is safe for concurrent use.
+type Policy struct {
+	path    string
+	config  Config
+	keys    map[string]ratelimit.KeyFunc // by folded name
+	memory  ratelimit.Store
+	inForce atomic.Pointer[table]
+
+	mu    sync.Mutex // for loading
+	tried snapshot   // the last that was loaded or rejected
+}
+
+// Load reads the policy at path. An error in the file names the line and what was expected there.
+func Load(path string, config Config) (*Policy, error) {
+	keys, err := namedKeys(config)
+	if err != nil {
+		return nil, err
+	}
+	memory, err := ratelimit.NewMemoryStore(0)
+	if err != nil {
+		return nil, err
+	}
+	config.Store, config.Options = cmp.Or(config.Store, memory), slices.Clone(config.Options)
+	p := &Policy{path: path, config: config, keys: keys, memory: memory}
+	if err := p.Reload(); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Reload reads the file again, and puts it in force in one step. Counts and bans are kept for the
+// limits whose name, algorithm and window remain. After an error the old policy stays in force.
+func (p *Policy) Reload() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.apply(p.read())
+}
+
+// Middleware charges each request the limits that are in force when it arrives.
+func (p *Policy) Middleware(next http.Handler) http.Handler {
+	type wrapped struct {
+		table   *table
+		handler http.Handler
+	}
+	var latest atomic.Pointer[wrapped] // saves wrapping next again for every request
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		current := latest.Load()
+		if t := p.inForce.Load(); current == nil || current.table != t {
+			current = &wrapped{t, t.enforce(next)}
+			latest.Store(current)
+		}
+		current.handler.ServeHTTP(w, r)
+	})
+}
+
+// Limiter returns the limiter now in force for a named limit on a plan, to look at a key or to lift
+// its ban. It reports false if there is no such limit, or if the plan is free of it.
+func (p *Policy) Limiter(name, plan string) (ratelimit.Limiter, bool) {
+	t := p.inForce.Load()
+	if l := resize(t.limits[canonicalName(name)], t.planNamed(plan)); l != nil {
+		return l.limiter, true
+	}
+	return nil, false
+}
+
+// snapshot is the file at one moment, or why it could not be read.
+type snapshot struct {
+	text string
+	err  error
+}
+
+func (s snapshot) equal(other snapshot) bool {
+	return s.text == other.text && fmt.Sprint(s.err) == fmt.Sprint(other.err)
+}
+
+func (p *Policy) read() snapshot {
+	var f fs.File
+	var err error
+	if p.config.FS != nil {
+		f, err = p.config.FS.Open(p.path)
+	} else {
+		f, err = os.Open(p.path)
+	}
+	if err != nil {
+		return snapshot{err: err}
+	}
+	text, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	return snapshot{string(text), errors.Join(err, f.Close())}
+}
+
+// apply puts s in force if it is a good policy. The caller holds p.mu.
+func (p *Policy) apply(s snapshot) error {
+	if p.tried = s; s.err != nil {
+		return fmt.Errorf("policy: %w", s.err)
+	}
+	t, err := p.compile(s.text)
+	if err != nil {
+		return fmt.Errorf("policy: %w", err)
+	}
+	p.inForce.Store(t)
+	return nil
+}

@@ -1,0 +1,149 @@
+package policy_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+func TestEveryReadingIsChargedOnce(t *testing.T) {
+	var charged []string
+	s := newSite(t, `
+version: 1
+limits: {other: 1k/s, login: 1k/s, files: 1k/s, user: 1k/s, list: 1k/s, admin: 1k/s, host: 1k/s, both: 1k/s}
+default: [other, both]
+routes:
+  post /login: [login, both]
+  GET /metrics: exempt
+  GET /files/: files
+  GET /files/open/: exempt
+  GET /users/{id}/posts: user
+  GET /list/{$}: list
+  GET /admin/keys: admin
+  GET /{$}: exempt
+  API.example.com/v2/: host`, observing(func(e ratelimit.Event) { charged = append(charged, e.Name) }))
+
+	for request, want := range map[string]string{
+		"POST /login":                          "login both",
+		"POST /login?next=/metrics":            "login both",
+		"POST /login/":                         "login both other",
+		"POST /login//":                        "login both other",
+		"POST //login":                         "login both other",
+		"POST /a/../login":                     "login both other",
+		"POST /a/%2e%2e/login":                 "login both other",
+		"POST /./login/":                       "login both other",
+		"POST /%6cogin":                        "login both other",
+		"GET /login":                           "both other",
+		"GET /nowhere":                         "both other",
+		"GET /":                                "",
+		"GET /metrics":                         "",
+		"HEAD /metrics":                        "",
+		"POST /metrics":                        "both other",
+		"GET /metrics/":                        "both other",
+		"GET /%6detrics":                       "both other",
+		"GET /files/../metrics":                "files",
+		"GET /files/..%2fmetrics":              "files",
+		"GET /files/":                          "files both other",
+		"GET /files":                           "files both other",
+		"HEAD /files/a/b":                      "files",
+		"GET /files/a%20b":                     "files",
+		"GET /files/open/a":                    "",
+		"GET /files/open/":                     "files",
+		"GET /files/open":                      "files",
+		"GET /files/open/../a":                 "files",
+		"GET /files/open%2Fa":                  "files",
+		"GET /files/open/..%2F..%2Fadmin/keys": "admin",
+		"GET /admin%2Fkeys":                    "admin both other",
+		"GET /users/a%40b/posts":               "user",
+		"GET /users/a%2Fb/posts":               "user both other",
+		"GET /users//posts":                    "user both other",
+		"GET /users/../posts":                  "user both other",
+		"GET /list/":                           "list",
+		"GET /list":                            "list both other",
+		"GET http://api.example.com:80/v2/a":   "host",
+		"GET http://API.example.com./v2/a":     "host both other",
+		"GET http://example.com":               "both other",
+		"OPTIONS *":                            "both other",
+		"CONNECT example.com:443":              "both other",
+	} {
+		charged = nil
+		method, target, _ := strings.Cut(request, " ")
+		s.send(method, target)
+		assert.ElementsMatch(t, strings.Fields(want), charged, request)
+	}
+}
+
+func TestReadingsAreChargedOnTheStrictestTerms(t *testing.T) {
+	s := newSite(t, oneLimit("100/hour")+`
+routes:
+  /costly: {limit: api, cost: 30}
+  /settled: {limit: api, estimate: true}
+  /low: {limit: api, headroom: 20}
+plans: {paid: {api: 200/hour}}`)
+	s.handler = func(_ http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, ratelimit.Settle(r.Context(), 50))
+	}
+	assert.Equal(t, 3, s.admitted(100, "/costly/", "Caller", "a"))
+	assert.Equal(t, 2, s.admitted(100, "/settled/", "Caller", "b"))
+	assert.Equal(t, 80, s.admitted(100, "/low/", "Caller", "c"))
+	assert.Equal(t, 6, s.admitted(100, "/costly/", "Caller", "d", "Plan", "paid"))
+}
+
+func TestACatchAllRouteReplacesTheDefault(t *testing.T) {
+	for _, pattern := range []string{"/", "/{rest...}"} {
+		s := newSite(t, "version: 1\nlimits: {a: 1/h, b: 2/h}\ndefault: a\nroutes:\n  "+pattern+": b")
+		assert.Equal(t, "2", s.limit("/x/y"))
+	}
+}
+
+func TestACleanPathAddsNoAllocation(t *testing.T) {
+	s := newSite(t, oneLimit("10/hour")+`
+routes: {"GET /api/items/{id}": api}
+plans: {paid: {api: 20/hour}}
+exceptions:
+  - {callers: partner, limits: {api: 30/hour}}
+  - {addresses: 198.51.100.0/24, plan: paid}`)
+	allocations := func(h http.Handler, r *http.Request) float64 {
+		w := httptest.NewRecorder()
+		return testing.AllocsPerRun(5, func() {
+			clear(w.Header())
+			h.ServeHTTP(w, r)
+		})
+	}
+	limiter, _ := s.Limiter("api", "")
+	bare := ratelimit.Middleware(limiter)(s.handler)
+	for i, headers := range [][]string{
+		{"Caller", "a"},
+		{"Caller", "b", "Plan", "Paid"},
+		{"Caller", "partner", "Plan", "paid"},
+		{"Caller", "c", "Peer", "198.51.100.1:1"},
+	} {
+		target := []string{"/api/items/7", "/api/items/a%40b", "/api/items/", strings.Repeat("/a", 20)}[i]
+		r := newRequest(http.MethodGet, target, headers...)
+		assert.NoError(t, limiter.Reset(t.Context(), strings.TrimSuffix(r.RemoteAddr, ":1234")))
+		assert.InDelta(t, allocations(bare, r), allocations(s.server, r), 0, headers)
+	}
+}
+
+func FuzzAnExemptRequestHasNoOddPath(f *testing.F) {
+	for _, seed := range []string{"/metrics", "/a/../metrics", "//metrics/", "/%6detrics", "/a%2f/\"", "*"} {
+		f.Add(seed)
+	}
+	limits := mustLoad(oneLimit("0/hour") + "routes: {/metrics: exempt, /a/: api, '/b/{x}/{$}': api}")
+	server := limits.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	f.Fuzz(func(t *testing.T, target string) {
+		r, w := newRequest(http.MethodGet, "/"), httptest.NewRecorder()
+		var err error
+		if r.URL, err = url.ParseRequestURI(target); err != nil {
+			return
+		}
+		server.ServeHTTP(w, r)
+		assert.Equal(t, r.URL.Path == "/metrics" && r.URL.RawPath == "", w.Code == http.StatusOK)
+	})
+}

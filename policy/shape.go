@@ -1,0 +1,76 @@
+package policy
+
+import (
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+)
+
+const (
+	maxHostBytes = 260
+	otherWord    = 1 // stands for every word that no pattern has; 0 ends a shape
+)
+
+// shape is a request as far as patterns can tell it from others. They compare its method and each
+// segment of its path with their own words, so /items/7 and /items/8 have one shape and one route.
+type shape struct {
+	words [12]uint32 // the method, then the segments
+	host  string     // if any pattern has one
+}
+
+// vocabulary numbers the words that the patterns, or the cleaning of a path, give a meaning.
+type vocabulary map[string]uint32
+
+func newVocabulary() vocabulary {
+	v := make(vocabulary)
+	v.learn("", ".", "..")
+	v.learn(methods...)
+	return v
+}
+
+func (v vocabulary) learn(words ...string) {
+	for _, word := range words {
+		if unescaped, err := url.PathUnescape(word); err == nil {
+			word = unescaped
+		}
+		if v[word] == 0 {
+			v[word] = otherWord + 1 + uint32(len(v))
+		}
+	}
+}
+
+// shapeOf fills in s, or reports false if no shape says enough about r.
+func (rt *router) shapeOf(r *http.Request, s *shape) bool {
+	rest, more := strings.CutPrefix(r.URL.Path, "/")
+	if rt.hasHosts {
+		s.host = r.Host
+	}
+	if !more || len(s.host) > maxHostBytes || r.URL.RawPath != "" && rt.vocabulary.escapesMatter(r.URL) {
+		return false
+	}
+	s.words[0] = max(rt.vocabulary[r.Method], otherWord)
+	for i := 1; more && i < len(s.words); i++ {
+		var segment string
+		segment, rest, more = strings.Cut(rest, "/")
+		s.words[i] = max(rt.vocabulary[segment], otherWord)
+	}
+	// In a clean path, segments deeper than every pattern change nothing.
+	return !more || rt.depth < len(s.words)-1 && r.URL.Path == path.Clean(r.URL.Path)
+}
+
+// escapesMatter reports whether u escapes a slash, or a segment that is a word in either spelling.
+func (v vocabulary) escapesMatter(u *url.URL) bool {
+	if strings.Count(u.RawPath, "/") != strings.Count(u.Path, "/") {
+		return true
+	}
+	rest := u.Path
+	for sent := range strings.SplitSeq(u.RawPath, "/") {
+		var decoded string
+		decoded, rest, _ = strings.Cut(rest, "/")
+		if sent != decoded && (v[sent] != 0 || v[decoded] != 0) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,218 @@
+package policy
+
+import (
+	"fmt"
+	"iter"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// value is a node of a document, or the absence of an optional one, which decodes as zero.
+type value struct {
+	doc    *document
+	node   *yaml.Node
+	line   int
+	secret bool // no message may show its text, or that of anything in it
+}
+
+func (v value) at(n *yaml.Node) value {
+	if v.node, v.line = n, n.Line; n.Kind == yaml.AliasNode {
+		v.node = n.Alias
+	}
+	return v
+}
+
+func (v value) present() bool   { return v.node != nil }
+func (v value) isMapping() bool { return v.present() && v.node.Kind == yaml.MappingNode }
+func (v value) isScalar() bool  { return v.present() && v.node.Kind == yaml.ScalarNode }
+func (v value) isEmpty() bool   { return !v.present() || v.isScalar() && v.node.Tag == "!!null" }
+
+// is reports whether v is this word of the format.
+func (v value) is(word string) bool { return v.isScalar() && fold(v.node.Value) == fold(word) }
+
+func (v value) fail(format string, args ...any) { v.doc.fail(v.line, format, args...) }
+
+func (v value) expected(what string) { v.fail("expected %s, found %s", what, v) }
+
+// String describes v for a message.
+func (v value) String() string {
+	switch {
+	case v.isEmpty():
+		return "nothing"
+	case v.isMapping():
+		return "a mapping"
+	case !v.isScalar():
+		return "a list"
+	case v.secret:
+		return fmt.Sprintf("the text at column %d", v.node.Column)
+	}
+	return fmt.Sprintf("%.80q", v.node.Value)
+}
+
+// text returns a scalar as it was written, so that 007 stays 007.
+func (v value) text(what string) string {
+	if !v.present() || v.doc.err != nil {
+		return ""
+	}
+	if !v.isScalar() || v.isEmpty() || strings.TrimSpace(v.node.Value) == "" {
+		v.expected(what)
+		return ""
+	}
+	return v.node.Value
+}
+
+// parsed returns what parse makes of a scalar. Its errors must not quote the text.
+func parsed[T any](v value, what string, parse func(string) (T, error)) (result T) {
+	if text := v.text(what); text != "" {
+		var err error
+		if result, err = parse(text); err != nil {
+			v.fail("expected %s, found %s: %v", what, v, err)
+		}
+	}
+	return result
+}
+
+func (v value) duration() time.Duration { return parsed(v, "a time such as 30s or 1h", parseDuration) }
+
+func (v value) number(least, most int64) int64 {
+	n := parsed(v, "a whole number", parseCount)
+	if v.present() && (n < least || n > most) {
+		v.expected(fmt.Sprintf("a number from %d to %d", least, most))
+	}
+	return n
+}
+
+func (v value) flag() bool {
+	yes := v.is("true") || v.is("yes") || v.is("on")
+	if v.present() && !yes && !v.is("false") && !v.is("no") && !v.is("off") {
+		v.expected("true or false")
+	}
+	return yes
+}
+
+// word returns the one of words that v is.
+func (v value) word(what string, words ...string) string {
+	if i := slices.IndexFunc(words, v.is); i >= 0 {
+		return words[i]
+	}
+	if v.present() {
+		v.expected(fmt.Sprintf("%s (%s)", what, strings.Join(words, ", ")))
+	}
+	return ""
+}
+
+// items returns the items of a list. Anything else is a list of one.
+func (v value) items() []value {
+	switch {
+	case v.isEmpty():
+		return nil
+	case v.node.Kind != yaml.SequenceNode:
+		return []value{v}
+	}
+	items := make([]value, len(v.node.Content))
+	for i, n := range v.node.Content {
+		items[i] = v.at(n)
+	}
+	return items
+}
+
+// entry is a value of a mapping, with the key that it stands under.
+type entry struct {
+	key, value value
+}
+
+// afterComma is what YAML takes for a key in {rate: 1,000/minute}.
+var afterComma = regexp.MustCompile(`^\d`)
+
+// entries yields a mapping's entries, each with what name makes of its key, until there is an error.
+func (v value) entries(what string, name func(key value) string) iter.Seq2[string, entry] {
+	return func(yield func(string, entry) bool) {
+		if v.isEmpty() {
+			return
+		}
+		if !v.isMapping() {
+			v.expected(what)
+			return
+		}
+		lines := make(map[string]int)
+		for pair := range slices.Chunk(v.node.Content, 2) {
+			e := entry{v.at(pair[0]), v.at(pair[1])}
+			if e.value.isEmpty() && v.node.Style&yaml.FlowStyle != 0 && afterComma.MatchString(e.key.node.Value) {
+				e.key.fail("a comma splits the number before %s: %v", e.key, errSeparator)
+			}
+			n := name(e.key)
+			if first, repeated := lines[n]; repeated {
+				e.key.fail("%s is repeated from line %d: expected it only once", e.key, first)
+			}
+			if lines[n] = e.key.line; v.doc.err != nil || !yield(n, e) {
+				return
+			}
+		}
+	}
+}
+
+// fields holds a mapping's values by name. One that was left out is absent.
+type fields map[string]value
+
+func (v value) fields(names ...string) fields {
+	found := make(fields)
+	known := func(key value) string { return key.word("a field", names...) }
+	for name, e := range v.entries("a mapping of "+strings.Join(names, ", "), known) {
+		found[name] = e.value
+	}
+	return found
+}
+
+// fieldsOr is fields for a mapping that may be shortened to the value of its first field.
+func (v value) fieldsOr(names ...string) fields {
+	if !v.isMapping() {
+		return fields{names[0]: v}
+	}
+	return v.fields(names...)
+}
+
+// require returns the field of parent that must not be left out.
+func (f fields) require(parent value, name string) value {
+	if !f[name].present() {
+		parent.fail("expected the field %s here", name)
+	}
+	return f[name]
+}
+
+// forbid fails if any of the fields is there.
+func (f fields) forbid(beside string, names ...string) {
+	for _, name := range names {
+		if f[name].present() {
+			f[name].fail("%s does not go with %s: expected only one of them", name, beside)
+		}
+	}
+}
+
+// fold makes one word of dry_run, dry-run, "Dry run" and dryRun.
+func fold(word string) string {
+	return strings.Map(func(c rune) rune {
+		if c == '_' || c == '-' || c == ' ' {
+			return -1
+		}
+		return c
+	}, strings.ToLower(word))
+}
+
+const maxNameBytes = 64
+
+var namePattern = regexp.MustCompile(fmt.Sprintf(`^[a-z0-9][a-z0-9 _.:+-]{0,%d}$`, maxNameBytes-1))
+
+func canonicalName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
+// name returns the name of a limit or a plan.
+func (v value) name() string {
+	name := canonicalName(v.text("a name"))
+	if v.present() && !namePattern.MatchString(name) {
+		v.expected(fmt.Sprintf("a name of up to %d ASCII letters, digits, spaces and _.:+-", maxNameBytes))
+	}
+	return name
+}
