@@ -1,0 +1,110 @@
+// Command saas is a small paid API whose limits are all in one file.
+//
+//	go run -C examples ./saas
+//	curl -i localhost:8080/api/items
+//	curl -i -H 'X-API-Key: free-key' -d 'five words cost five tokens' localhost:8080/api/complete
+//	curl -i -X POST -u demo:wrong localhost:8080/login
+//	curl localhost:8080/limits.md localhost:8080/limits.json localhost:8080/metrics
+//
+// A file given with -policy is reloaded when it changes, and at once on SIGHUP.
+package main
+
+import (
+	"context"
+	"embed"
+	"flag"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+	_ "time/tzdata" // a policy may name any time zone, also on a system that has none
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/policy"
+	"github.com/ratelimit/ratelimit/redisstore"
+)
+
+//go:embed policy.yaml
+var sample embed.FS
+
+func main() {
+	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on")
+	path := flag.String("policy", "", "the policy `file` (default: the built-in sample)")
+	redisAddr := flag.String("redis", "", "the `host:port` of a Redis to share the counts through")
+	flag.Parse()
+	if err := run(*addr, *path, *redisAddr); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(addr, path, redisAddr string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	observe, metrics, err := newMetrics()
+	if err != nil {
+		return err
+	}
+	config := policy.Config{
+		Caller:  func(r *http.Request) (string, error) { return customerOf(r).id, nil },
+		Plan:    func(r *http.Request) string { return customerOf(r).plan },
+		Keys:    map[string]ratelimit.KeyFunc{"account": accountOf},
+		Options: []ratelimit.MiddlewareOption{ratelimit.WithObserver(observe)},
+	}
+	if path == "" {
+		path, config.FS = "policy.yaml", sample
+	}
+	if redisAddr != "" {
+		rdb := redis.NewClient(&redis.Options{Addr: redisAddr})
+		defer rdb.Close()
+		config.Store = redisstore.New(rdb)
+	}
+	limits, err := policy.Load(path, config)
+	if err != nil {
+		return err
+	}
+	go limits.Follow(ctx, nil)
+	reloadOnHangup(limits)
+
+	return serve(ctx, addr, limits.Middleware(newRoutes(limits, metrics)))
+}
+
+func reloadOnHangup(limits *policy.Policy) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func() {
+		for range hangups {
+			if err := limits.Reload(); err != nil {
+				slog.Error("the old limits stay in force", "error", err)
+			} else {
+				slog.Info("reloaded")
+			}
+		}
+	}()
+}
+
+func serve(ctx context.Context, addr string, handler http.Handler) error {
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	slog.Info("listening", "url", "http://"+listener.Addr().String())
+	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	return server.Shutdown(grace)
+}
