@@ -103,21 +103,22 @@ func TestACatchAllRouteReplacesTheDefault(t *testing.T) {
 }
 
 func TestACleanPathAddsNoAllocation(t *testing.T) {
-	s := newSite(t, oneLimit("10/hour")+`
+	s := newSite(t, oneLimit("1000/hour")+`
+headers: none
 routes: {"GET /api/items/{id}": api}
-plans: {paid: {api: 20/hour}}
+plans: {paid: {api: 2000/hour}}
 exceptions:
-  - {callers: partner, limits: {api: 30/hour}}
+  - {callers: partner, limits: {api: 3000/hour}}
   - {addresses: 198.51.100.0/24, plan: paid}`)
 	allocations := func(h http.Handler, r *http.Request) float64 {
 		w := httptest.NewRecorder()
-		return testing.AllocsPerRun(5, func() {
+		return testing.AllocsPerRun(100, func() {
 			clear(w.Header())
 			h.ServeHTTP(w, r)
 		})
 	}
 	limiter, _ := s.Limiter("api", "")
-	bare := ratelimit.Middleware(limiter)(s.handler)
+	bare := ratelimit.Middleware(limiter, ratelimit.WithHeaders(ratelimit.NoHeaders))(s.handler)
 	for i, headers := range [][]string{
 		{"Caller", "a"},
 		{"Caller", "b", "Plan", "Paid"},
@@ -126,7 +127,6 @@ exceptions:
 	} {
 		target := []string{"/api/items/7", "/api/items/a%40b", "/api/items/", strings.Repeat("/a", 20)}[i]
 		r := newRequest(http.MethodGet, target, headers...)
-		assert.NoError(t, limiter.Reset(t.Context(), strings.TrimSuffix(r.RemoteAddr, ":1234")))
 		assert.InDelta(t, allocations(bare, r), allocations(s.server, r), 0, headers)
 	}
 }
