@@ -16,9 +16,9 @@ import (
 )
 
 func init() {
-	register(40, "Policy file", policyTable)
-	register(41, "Policy file, loading", policyLoadTable)
-	register(42, "Metrics", metricsTable)
+	register(35, "Policy file", policyTable)
+	register(36, "Policy file, loading", policyLoadTable)
+	register(37, "Metrics", metricsTable)
 }
 
 // policyFile is the size of a policy.
