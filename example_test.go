@@ -214,7 +214,7 @@ func ExampleKeyByIP() {
 
 func ExampleKeyByRoute() {
 	endpoint := ratelimit.KeyByRoute("GET /users/{id}", "GET /search")
-	limit := ratelimit.PerIP(10, time.Hour, ratelimit.WithKey(ratelimit.JoinKeys(endpoint, nil)))
+	limit := ratelimit.PerIP(10, time.Hour, ratelimit.WithKey(ratelimit.JoinKeys(endpoint, ratelimit.KeyByIP())))
 
 	for _, path := range []string{"/users/1", "/users/2", "/search"} {
 		show(limit(helloHandler), path)

@@ -62,7 +62,7 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 	if set&(DefaultHeaders|ListHeaders) != 0 {
 		leads := !stacked || standardTrio.yieldsTo(h, op, resetSeconds(op))
 		if set&ListHeaders != 0 {
-			writeLists(h, req, shown, leads)
+			writeLists(h, values, req, shown, leads)
 		} else if leads {
 			standardTrio.set(h, values, op, reset)
 		}
@@ -73,7 +73,7 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 		}
 	}
 	if set&IETFHeaders != 0 {
-		writeStructured(h, req, shown)
+		writeStructured(h, values, req, shown)
 	}
 	if !op.Allowed && reset != noReset {
 		h["Retry-After"] = values.Number(reset)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/arena"
 	"github.com/ratelimit/ratelimit/internal/store"
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
@@ -54,7 +55,7 @@ func policyOf(l Limiter, op *store.Op) (quota, seconds int64) {
 }
 
 // writeLists puts req's limits before those that h lists already if it leads, and else after.
-func writeLists(h http.Header, req *request, shown int, leads bool) {
+func writeLists(h http.Header, values *arena.Arena, req *request, shown int, leads bool) {
 	limits, remainings, resets := make([]byte, 0, 128), make([]byte, 0, 64), make([]byte, 0, 64)
 	for _, i := range req.listed(make([]int, 0, 10), shown) {
 		op := &req.ops[i]
@@ -65,20 +66,18 @@ func writeLists(h http.Header, req *request, shown int, leads bool) {
 		remainings = appendInteger(nextItem(remainings), op.Remaining)
 		resets = appendInteger(nextItem(resets), resetSeconds(op))
 	}
-	text := string(limits) + string(remainings) + string(resets)
-	values := &[...]string{text[:len(limits)], text[len(limits):][:len(remainings)], text[len(text)-len(resets):]}
-	extend(h, standardTrio.limit, values[0:1:1], leads)
-	extend(h, standardTrio.remaining, values[1:2:2], leads)
+	extend(h, standardTrio.limit, values.Bytes(limits), leads)
+	extend(h, standardTrio.remaining, values.Bytes(remainings), leads)
 	if resetSeconds(&req.ops[shown]) == noReset {
 		delete(h, standardTrio.reset)
 	} else {
-		extend(h, standardTrio.reset, values[2:3:3], leads)
+		extend(h, standardTrio.reset, values.Bytes(resets), leads)
 	}
 }
 
 // writeStructured writes the fields of draft-ietf-httpapi-ratelimit-headers. Draft 12 calls a and w
 // what drafts 8 to 11 call r and t. Readers ignore unknown parameters, so an item has both pairs.
-func writeStructured(h http.Header, req *request, shown int) {
+func writeStructured(h http.Header, values *arena.Arena, req *request, shown int) {
 	const policyName, stateName = "Ratelimit-Policy", "Ratelimit"
 	outer := strings.Join(h[stateName], ", ")
 	policies, states := make([]byte, 0, 128), make([]byte, 0, 128)
@@ -100,10 +99,8 @@ func writeStructured(h http.Header, req *request, shown int) {
 			states = appendParameter(appendParameter(states, ";t=", reset), ";w=", reset)
 		}
 	}
-	text := string(policies) + string(states)
-	values := &[...]string{text[:len(policies)], text[len(policies):]}
-	extend(h, policyName, values[0:1:1], false)
-	extend(h, stateName, values[1:2:2], false)
+	extend(h, policyName, values.Bytes(policies), false)
+	extend(h, stateName, values.Bytes(states), false)
 }
 
 // namesItem reports whether field holds the quoted name. The draft compares names without case.

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,13 +23,26 @@ func needsAddress(key string) bool { return key == "" || strings.HasPrefix(key, 
 // withAddress completes a key that needs it. No address holds a NUL, so the parts stay apart.
 func withAddress(key, address string) string { return addressMark + key + "\x00" + address }
 
-// KeyByIP keys by the client's address, reading X-Forwarded-For only from trustedProxies.
-// It is shorthand for a [ClientIP] of its own, and so ignores [WithClientIP]: for the address as
-// the middleware finds it, use a nil or empty key. It panics on an invalid prefix.
+// KeyByIP keys by the client's address. With trustedProxies it is shorthand for a [ClientIP] of its
+// own, and panics on an invalid prefix. Without, it is the middleware's default key, and follows
+// [WithClientIP].
 func KeyByIP(trustedProxies ...netip.Prefix) KeyFunc {
+	if len(trustedProxies) == 0 {
+		return defaultKey
+	}
 	client := ClientIP{TrustedProxies: trustedProxies}.mustPrepare()
 	return func(r *http.Request) (string, error) { return client.keyOf(r), nil }
 }
+
+func defaultKey(r *http.Request) (string, error) { return new(ClientIP).keyOf(r), nil }
+
+// isDefault reports whether key stands for the address as the middleware finds it. A KeyFunc sees
+// only the request, so by itself defaultKey would count all of a trusted proxy's clients as one.
+func isDefault(key KeyFunc) bool {
+	return key == nil || reflect.ValueOf(key).Pointer() == defaultKeyCode
+}
+
+var defaultKeyCode = reflect.ValueOf(defaultKey).Pointer()
 
 // KeyByHeader keys by a request header. Anyone can invent a value, and each value gets a whole
 // quota, so use it only behind the middleware that authenticates that header.
@@ -88,15 +102,15 @@ func keyByPattern(r *http.Request) (string, error) {
 	return r.Pattern, nil
 }
 
-// JoinKeys gives each combination of keys a count of its own. A nil function, like an empty key,
-// stands for the client's address as the middleware finds it.
+// JoinKeys gives each combination of keys a count of its own. KeyByIP(), like a nil function or
+// an empty key, stands for the client's address as the middleware finds it.
 func JoinKeys(keys ...KeyFunc) KeyFunc {
 	keys = slices.Clone(keys)
 	return func(r *http.Request) (string, error) {
 		parts := make([]string, 0, 4)
 		for _, key := range keys {
 			part := ""
-			if key != nil {
+			if !isDefault(key) {
 				var err error
 				if part, err = key(r); err != nil {
 					return "", err

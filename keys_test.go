@@ -154,3 +154,23 @@ func TestHugeKeysAreLimitedAndNotKept(t *testing.T) {
 		runtime.KeepAlive(h)
 	})
 }
+
+func TestKeyByIPFollowsTheMiddlewaresProxies(t *testing.T) {
+	proxy := ratelimit.WithClientIP(ratelimit.ClientIP{TrustedProxies: tenSlashEight})
+	for name, c := range map[string]struct{ rule, middleware ratelimit.KeyFunc }{
+		"rule":       {ratelimit.KeyByIP(), ratelimit.KeyForAll},
+		"middleware": {nil, ratelimit.KeyByIP()},
+		"joined":     {ratelimit.JoinKeys(ratelimit.KeyForAll, ratelimit.KeyByIP()), nil},
+	} {
+		rules := []ratelimit.Rule{{Limiter: must(ratelimit.NewTokenBucket(1, time.Hour)), Key: c.rule}}
+		h := ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return rules }, ratelimit.WithKey(c.middleware), proxy)(silentHandler)
+		var statuses []int
+		for _, client := range []string{"203.0.113.1", "203.0.113.2", "203.0.113.1"} {
+			w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+			r.RemoteAddr, r.Header["X-Forwarded-For"] = "10.0.0.1:1", []string{client}
+			h.ServeHTTP(w, r)
+			statuses = append(statuses, w.Code)
+		}
+		assert.Equal(t, []int{200, 200, 429}, statuses, name)
+	}
+}

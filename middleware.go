@@ -98,7 +98,7 @@ func (m *middleware) enforce(w http.ResponseWriter, r *http.Request, next http.H
 	if shown >= 0 {
 		m.headers.write(w.Header(), req, shown)
 		if !req.ops[shown].Allowed {
-			m.hintAtProxy(r, &req.rules[shown])
+			m.hintAtProxy(r, &req.rules[shown], req.ops[shown].Key)
 			m.refuse(w, r, req, shown)
 			return
 		}
@@ -136,10 +136,7 @@ func (m *middleware) prepareOp(r *http.Request, rule *Rule, op *store.Op, addres
 	if rule.Headroom < 0 || rule.Headroom > 100 {
 		return errorf("headroom %d is not a percentage", rule.Headroom)
 	}
-	key, keyFunc := "", rule.Key
-	if keyFunc == nil {
-		keyFunc = m.key
-	}
+	key, keyFunc := "", m.keyOf(rule)
 	if keyFunc != nil {
 		var err error
 		if key, err = keyFunc(r); err != nil {
@@ -164,8 +161,21 @@ func (m *middleware) prepareOp(r *http.Request, rule *Rule, op *store.Op, addres
 	return checkCost(cost)
 }
 
-func (m *middleware) hintAtProxy(r *http.Request, refused *Rule) {
-	if refused.Key != nil || m.key != nil || m.proxyHinted.Load() || !m.client.hidesProxy(r) || m.proxyHinted.Swap(true) {
+// keyOf returns rule's key function, or nil for the client's address.
+func (m *middleware) keyOf(rule *Rule) KeyFunc {
+	switch {
+	case rule.Key == nil:
+		return m.key
+	case isDefault(rule.Key):
+		return nil
+	}
+	return rule.Key
+}
+
+// hintAtProxy logs once, if a refusal under key may be because of a proxy that is not trusted.
+func (m *middleware) hintAtProxy(r *http.Request, rule *Rule, key string) {
+	byAddress := m.keyOf(rule) == nil || needsAddress(key)
+	if !byAddress || m.proxyHinted.Load() || !m.client.hidesProxy(r) || m.proxyHinted.Swap(true) {
 		return
 	}
 	slog.WarnContext(r.Context(), "ratelimit: refused a private peer that sends a forwarding header. "+

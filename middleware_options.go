@@ -7,6 +7,9 @@ type MiddlewareOption func(*middleware)
 
 // WithKey sets the key of the rules that have none. The default is the client's address.
 func WithKey(key KeyFunc) MiddlewareOption {
+	if isDefault(key) {
+		key = nil
+	}
 	return func(m *middleware) { m.key = key }
 }
 

@@ -9,24 +9,27 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/arena"
 )
 
 const problemStart = `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded",` +
 	`"title":"Too Many Requests","status":429`
 
 func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, req *request, shown int) {
-	h := w.Header()
-	values := &[...]string{"no-store", "text/plain; charset=utf-8"}
-	h["Cache-Control"] = values[0:1:1]
+	h, values := w.Header(), arena.Get()
+	contentType := values.Line("text/plain; charset=utf-8")
+	h["Cache-Control"] = values.Line("no-store")
+	values.Release()
 	if m.onRefusal != nil {
 		m.onRefusal(w, r, Decision(req.ops[shown].Decision))
 		return
 	}
 	body := "Too Many Requests\n"
 	if acceptsJSON(r) {
-		values[1], body = "application/problem+json", m.problem(req)
+		contentType[0], body = "application/problem+json", m.problem(req)
 	}
-	h["Content-Type"] = values[1:2:2]
+	h["Content-Type"] = contentType
 	w.WriteHeader(http.StatusTooManyRequests)
 	_, _ = io.WriteString(w, body) // a client that has gone needs no refusal
 }

@@ -72,7 +72,7 @@ func writeOverlay(dir, file, text string) (path string) {
 }
 
 func passes(overlay string, tests []string) bool {
-	args := append([]string{"test", "-overlay=" + overlay, "-vet=off", "-ldflags=-s -w", "-failfast", "-timeout=2m"}, tests...)
+	args := append([]string{"test", "-overlay=" + overlay, "-vet=off", "-ldflags=-s -w", "-failfast", "-timeout=45s"}, tests...)
 	return exec.Command("go", args...).Run() == nil
 }
 
