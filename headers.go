@@ -49,7 +49,7 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 	if set == NoHeaders {
 		return
 	}
-	op, values := &req.ops[shown], arena.Get()
+	op, label, values := &req.ops[shown], labelOf(req.rules[shown].Limiter), arena.Get()
 	reset, stacked := resetSeconds(op), len(h) > 0
 	if stacked && !op.Allowed {
 		// Retrying is no use while an outer limit is still spent.
@@ -64,12 +64,12 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 		if set&ListHeaders != 0 {
 			writeLists(h, values, req, shown, leads)
 		} else if leads {
-			standardTrio.set(h, values, op, reset)
+			standardTrio.set(h, values, label, op, reset)
 		}
 	}
 	if set&LegacyHeaders != 0 {
 		if at := resetUnix(op); !stacked || legacyTrio.yieldsTo(h, op, at) {
-			legacyTrio.set(h, values, op, at)
+			legacyTrio.set(h, values, label, op, at)
 		}
 	}
 	if set&IETFHeaders != 0 {
@@ -81,8 +81,13 @@ func (set Headers) write(h http.Header, req *request, shown int) {
 	values.Release()
 }
 
-func (t *trio) set(h http.Header, values *arena.Arena, op *store.Op, reset int64) {
-	h[t.limit], h[t.remaining] = values.Number(op.Limit), values.Number(op.Remaining)
+func (t *trio) set(h http.Header, values *arena.Arena, l *label, op *store.Op, reset int64) {
+	if op.Limit == l.limit {
+		h[t.limit] = values.Line(l.limitText)
+	} else {
+		h[t.limit] = values.Number(op.Limit)
+	}
+	h[t.remaining] = values.Number(op.Remaining)
 	if reset == noReset {
 		delete(h, t.reset)
 	} else {

@@ -12,20 +12,6 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// label is a limit's name. Being printable ASCII, it is quoted alike in Go, JSON and RFC 9651.
-type label struct{ name, quoted string }
-
-func newLabel(name string) label { return label{name, strconv.Quote(name)} }
-
-var customLabel = newLabel("custom")
-
-func labelOf(l Limiter) *label {
-	if b := builtin(l); b != nil {
-		return &b.label
-	}
-	return &customLabel
-}
-
 // listed returns the indexes of the ops in force, with shown first.
 func (q *request) listed(indexes []int, shown int) []int {
 	indexes = append(indexes, shown)

@@ -47,7 +47,7 @@ func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 		spec:  store.Spec{Limit: limit.Derive(), ID: stateID(s.name, limit), Clock: s.clock},
 		store: s.store,
 		clock: systemClock{},
-		label: newLabel(cmp.Or(s.name, defaultName(limit))),
+		label: newLabel(cmp.Or(s.name, defaultName(limit)), limit.Burst),
 	}
 	if s.clock != nil {
 		l.clock = s.clock
@@ -71,16 +71,6 @@ func stateID(name string, l algo.Limit) string {
 		window = fmt.Sprintf("%s@%s", periodOf(l.Calendar), l.Calendar.Zone)
 	}
 	return fmt.Sprintf("%d %s %s", l.Kind, window, name)
-}
-
-func defaultName(l algo.Limit) string {
-	switch {
-	case l.Kind == algo.InFlight:
-		return fmt.Sprintf("%d-in-flight", l.Quota)
-	case l.Calendar != nil:
-		return fmt.Sprintf("%d-per-%s", l.Quota, periodOf(l.Calendar))
-	}
-	return fmt.Sprintf("%d-per-%ss", l.Quota, strconv.FormatFloat(time.Duration(l.Window).Seconds(), 'f', -1, 64))
 }
 
 func periodOf(c *algo.Calendar) Period {

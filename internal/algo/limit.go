@@ -62,6 +62,14 @@ func (l Limit) Derive() Limit {
 	return l
 }
 
+// Equal reports whether l and other decide alike.
+func (l *Limit) Equal(other Limit) bool {
+	if a, b := l.Calendar, other.Calendar; a != nil && b != nil && a.Monthly == b.Monthly && a.Zone == b.Zone {
+		other.Calendar = a
+	}
+	return *l == other
+}
+
 // NewBan returns the limit that times a ban: a bucket with one unit for each microsecond. A ban
 // spends all of it, and lasts while any is in use. Its state does not depend on the ban's length.
 func NewBan(length time.Duration) *Limit {

@@ -83,7 +83,7 @@ func Host(s string) string {
 		host, _, _ := strings.Cut(bracketed, "]")
 		return host
 	}
-	if i := strings.IndexByte(s, ':'); i >= 0 && i == strings.LastIndexByte(s, ':') {
+	if i := strings.LastIndexByte(s, ':'); i >= 0 && strings.IndexByte(s[:i], ':') < 0 {
 		return s[:i]
 	}
 	return s

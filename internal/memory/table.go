@@ -92,7 +92,7 @@ func (t *Table) planFor(l algo.Limit) *plan {
 	l.MaxEntries = min(l.MaxEntries, 1<<min(bits.Len64(uint64(t.maxBytes/4/algo.LogEntryBytes))-1, 30))
 	plans := *t.plans.Load()
 	for _, p := range plans[1:] {
-		if p.Limit == l {
+		if p.Equal(l) {
 			return p
 		}
 	}

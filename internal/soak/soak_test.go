@@ -204,9 +204,17 @@ func TestSoak(t *testing.T) {
 	s.load(books["Redis"], ratelimit.WithStore(shared))
 	s.reloads(books["policy"])
 
-	// Steps back allow nothing. Short ones are waited out, and long ones keep the usage.
+	// Steps back allow nothing: short ones are waited out, and long ones keep the usage. The step
+	// forwards to the real time restores every key.
+	steps := 0
 	s.every(1100*time.Millisecond, func(random *rand.Rand) {
-		clock.offset.Add(-int64([]time.Duration{window / 4, time.Hour}[random.IntN(2)]))
+		if steps++; steps%5 != 3 {
+			clock.offset.Add(-int64([]time.Duration{window / 4, time.Hour}[random.IntN(2)]))
+			return
+		}
+		defer books["memory"].allow(2)()
+		clock.offset.Store(0)
+		time.Sleep(window)
 	})
 	// A restart may allow what the docs say: a quota from the fallback, and one for the lost state.
 	restarts := 0
