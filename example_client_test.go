@@ -1,0 +1,137 @@
+package ratelimit_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/ratelimittest"
+)
+
+// newBusyAPI returns a server that refuses its first request.
+func newBusyAPI(retryAfter string) *httptest.Server {
+	var requests atomic.Int32
+	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) == 1 {
+			w.Header().Set("Retry-After", retryAfter)
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	}))
+}
+
+func printOutcome(resp *http.Response, err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer resp.Body.Close()
+	fmt.Println(resp.Status)
+}
+
+func ExampleTransport() {
+	api := newBusyAPI("0.01")
+	defer api.Close()
+
+	client := &http.Client{Transport: &ratelimit.Transport{}}
+
+	printOutcome(client.Get(api.URL)) //nolint:bodyclose // printOutcome does
+	// Output: 200 OK
+}
+
+// The hook shows each wait. Here it also moves a fake clock, so that the test does not sleep.
+func ExampleTransport_onWait() {
+	clock := ratelimittest.NewClock(time.Unix(0, 0))
+	limit, err := ratelimit.NewFixedWindow(2, time.Minute, ratelimit.WithClock(clock))
+	if err != nil {
+		log.Fatal(err)
+	}
+	api := httptest.NewServer(ratelimit.Middleware(limit)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	defer api.Close()
+
+	client := &http.Client{Transport: &ratelimit.Transport{
+		Clock: clock,
+		OnWait: func(_ context.Context, w ratelimit.Wait) {
+			fmt.Println("waiting", w.Duration, "for the", w.Reason)
+			clock.Advance(w.Duration + time.Second) // jitter adds up to a second
+		},
+	}}
+
+	for range 3 {
+		printOutcome(client.Get(api.URL)) //nolint:bodyclose // printOutcome does
+	}
+	// Output:
+	// 200 OK
+	// 200 OK
+	// waiting 1m0s for the quota
+	// 200 OK
+}
+
+// A search that uses POST is safe to repeat, and has a limit of its own.
+func ExampleTransport_search() {
+	api := newBusyAPI("0.01")
+	defer api.Close()
+
+	isSearch := func(r *http.Request) bool { return r.URL.Path == "/search" }
+	client := &http.Client{Transport: &ratelimit.Transport{
+		CanRepeat: isSearch,
+		Group: func(r *http.Request) string {
+			return fmt.Sprint(isSearch(r), r.Header.Get("Authorization"))
+		},
+	}}
+
+	printOutcome(client.Post(api.URL+"/search", "text/plain", nil)) //nolint:bodyclose // printOutcome does
+	// Output: 200 OK
+}
+
+// The API publishes its limit, and sends no headers.
+func ExampleTransport_limiter() {
+	api := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer api.Close()
+
+	budget, err := ratelimit.NewSlidingLog(2, time.Hour)
+	if err != nil {
+		log.Fatal(err)
+	}
+	client := &http.Client{Transport: &ratelimit.Transport{Limiter: budget}}
+
+	for range 3 {
+		resp, err := client.Get(api.URL)
+		if fmt.Println("sent:", err == nil); err == nil {
+			resp.Body.Close()
+		}
+	}
+	// Output:
+	// sent: true
+	// sent: true
+	// sent: false
+}
+
+func ExampleReadQuota() {
+	resp := &http.Response{StatusCode: http.StatusForbidden, Header: http.Header{}}
+	resp.Header.Set("Date", "Tue, 20 Aug 2013 15:40:06 GMT")
+	resp.Header.Set("X-RateLimit-Remaining", "0")
+	resp.Header.Set("X-RateLimit-Reset", "1377013266")
+
+	if quota := ratelimit.ReadQuota(resp, time.Now()); quota.Refused {
+		fmt.Println(quota.Remaining, "left, retry in", quota.RetryAfter)
+	}
+	// Output: 0 left, retry in 1m0s
+}
+
+func ExampleBackoff() {
+	backoff := ratelimit.Backoff{Base: time.Second, Cap: 5 * time.Second}
+	backoff.Rand = func() float64 { return 0.5 } // leave it nil outside tests
+	for attempt := range 5 {
+		fmt.Println(backoff.Delay(attempt))
+	}
+	// Output:
+	// 500ms
+	// 1s
+	// 2s
+	// 2.5s
+	// 2.5s
+}
