@@ -89,15 +89,14 @@ func ExampleTransport_search() {
 
 // The API publishes its limit, and sends no headers.
 func ExampleTransport_limiter() {
-	api := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	defer api.Close()
-
 	budget, err := ratelimit.NewSlidingLog(2, time.Hour)
 	if err != nil {
 		log.Fatal(err)
 	}
 	client := &http.Client{Transport: &ratelimit.Transport{Limiter: budget}}
 
+	api := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer api.Close()
 	for range 3 {
 		resp, err := client.Get(api.URL)
 		if fmt.Println("sent:", err == nil); err == nil {

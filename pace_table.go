@@ -22,7 +22,8 @@ var paceSeed = maphash.MakeSeed()
 func (c *call) identify() uint64 {
 	id := maphash.String(paceSeed, c.host)
 	add := func(part uint64, text string) {
-		id = maphash.Comparable(paceSeed, [...]uint64{id, part, maphash.String(paceSeed, text)})
+		const oddMultiplier = 0x9e3779b97f4a7c15 // makes the order count; the seed does the rest
+		id = (id+part)*oddMultiplier + maphash.String(paceSeed, text)
 	}
 	if c.Group != nil {
 		add(0, c.group)

@@ -16,7 +16,7 @@ type Quota struct {
 	Remaining  int64
 	ResetAfter time.Duration
 	// RetryAfter is how long to wait before the next request: Retry-After, or else the reset of a
-	// spent quota. It is 0 if the server names no wait, and at most [Never].
+	// spent quota. It is 0 if the server names no wait, or serves the request with quota to spare.
 	RetryAfter time.Duration
 	// Refused is set for a 429, a 503 with Retry-After, and a 403 with nothing remaining.
 	Refused bool

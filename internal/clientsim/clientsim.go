@@ -28,7 +28,7 @@ type Scenario struct {
 }
 
 func (s Scenario) String() string {
-	return fmt.Sprintf("%s, %d per %v, %d callers", s.Algorithm, s.Quota, s.Window, s.Callers)
+	return fmt.Sprintf("%s, %d per %.0f s, callers: %d", s.Algorithm, s.Quota, s.Window.Seconds(), s.Callers)
 }
 
 // Scenarios returns each algorithm at a small and a large quota, with one caller and with many.

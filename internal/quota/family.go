@@ -44,6 +44,12 @@ func (r *reader) readFamilies() {
 
 // readFamily pairs the lists by position. Where they differ in length, the longest reset holds.
 func (r *reader) readFamily(f *family, remainings string) {
+	if n, isLone := parseNumber(remainings); isLone {
+		if r.matters(f.counts, n.whole) {
+			r.consider(f.counts, n.whole, r.longestReset(r.resetsOf(f)))
+		}
+		return
+	}
 	resets := r.resetsOf(f)
 	paired := strings.Count(remainings, ",") == strings.Count(resets, ",")
 	var reset time.Duration
@@ -51,14 +57,14 @@ func (r *reader) readFamily(f *family, remainings string) {
 		reset = r.longestReset(resets)
 	}
 	for remainings != "" {
-		var text string
-		if paired {
-			text, resets = cutItem(resets)
-			reset = r.parseReset(text)
-		}
-		text, remainings = cutItem(remainings)
-		if remaining, ok := parseNumber(text); ok {
-			r.consider(f.counts, remaining.whole, reset)
+		var remainingText, resetText string
+		remainingText, remainings = cutItem(remainings)
+		resetText, resets = cutItem(resets)
+		if n, ok := parseNumber(remainingText); ok && r.matters(f.counts, n.whole) {
+			if paired {
+				reset = r.parseReset(resetText)
+			}
+			r.consider(f.counts, n.whole, reset)
 		}
 	}
 }
@@ -74,6 +80,9 @@ func (r *reader) resetsOf(f *family) string {
 }
 
 func (r *reader) longestReset(list string) (longest time.Duration) {
+	if n, isLone := parseNumber(list); isLone {
+		return r.untilReset(n)
+	}
 	if date, ok := r.parseDate(list); ok { // its comma does not make a list
 		return date
 	}
@@ -109,7 +118,14 @@ func joined(lines []string) string {
 // cutItem returns the first item of a list without its parameters, and the other items. These
 // lists hold durations and timestamps, so they are not structured fields.
 func cutItem(list string) (item, rest string) {
-	item, rest, _ = strings.Cut(list, ",")
-	item, _, _ = strings.Cut(item, ";")
-	return item, rest
+	for i := range len(list) { // items are short, so this beats two searches
+		switch list[i] {
+		case ',':
+			return list[:i], list[i+1:]
+		case ';':
+			_, rest, _ = strings.Cut(list[i:], ",")
+			return list[:i], rest
+		}
+	}
+	return list, ""
 }

@@ -19,12 +19,16 @@ type Report struct {
 // Read reports on resp. Absolute times count from its Date, or without one from now.
 func Read(resp *http.Response, now time.Time) Report {
 	r := reader{header: resp.Header, now: now}
-	if !r.isCached() {
-		r.readFamilies()
-		r.readStructured()
-	}
+	r.readFamilies()
+	r.readStructured()
 	report := r.tightest
+	if report.Known && r.isCached() {
+		report = Report{}
+	}
 	empty := report.Known && report.Remaining == 0
+	if resp.StatusCode < http.StatusBadRequest && !empty {
+		return report // a Retry-After here, as on a 202, is not about the limit
+	}
 	retryAfter, named := r.retryAfter()
 	switch resp.StatusCode {
 	case http.StatusTooManyRequests:
@@ -48,7 +52,6 @@ func Read(resp *http.Response, now time.Time) Report {
 type reader struct {
 	header   http.Header
 	now      time.Time
-	dated    bool // now has been replaced by the Date header, if there is one
 	tightest Report
 }
 
@@ -69,16 +72,18 @@ const (
 	concurrency
 )
 
+// matters reports whether a limit can be the tightest, and so whether its reset is worth parsing.
+func (r *reader) matters(counts unit, remaining int64) bool {
+	return (counts != volume || remaining == 0) && (!r.tightest.Known || remaining <= r.tightest.Remaining)
+}
+
 // consider keeps the limit with the least remaining, and among those the one that resets last.
 func (r *reader) consider(counts unit, remaining int64, reset time.Duration) {
-	if counts == volume && remaining > 0 {
-		return
-	}
 	if counts == concurrency {
 		reset = 0
 	}
 	t := &r.tightest
-	if !t.Known || remaining < t.Remaining || remaining == t.Remaining && reset > t.ResetAfter {
+	if r.matters(counts, remaining) && (!t.Known || remaining < t.Remaining || reset > t.ResetAfter) {
 		t.Known, t.Remaining, t.ResetAfter = true, remaining, reset
 	}
 }

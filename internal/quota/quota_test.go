@@ -32,7 +32,7 @@ func read(status int, headers string) Report {
 	return Read(response(status, headers), now) //nolint:bodyclose // it has none
 }
 
-func date(unix int64) string { return time.Unix(unix, 0).UTC().Format(http.TimeFormat) }
+func httpDate(unix int64) string { return time.Unix(unix, 0).UTC().Format(http.TimeFormat) }
 
 func left(remaining int64, reset time.Duration) Report {
 	return Report{Known: true, Remaining: remaining, ResetAfter: reset}
@@ -73,32 +73,34 @@ var (
 		{"concurrency", 200, "RateLimit: a;r=0;t=1\nRateLimit-Policy: a;q=1;qu=\"concurrent-requests\"", spent(0)},
 
 		// Vendors.
-		{"GitHub", 403, "Date: " + date(1377013206) + "\nx-ratelimit-remaining: 0\nx-ratelimit-reset: 1377013266", refused(spent(60*s), 60*s)},
-		{"GitLab", 200, "Date: " + date(1609844380) + "\nRateLimit-Remaining: 33\nRateLimit-Reset: 1609844400", left(33, 20*s)},
+		{"GitHub", 403, "Date: " + httpDate(1377013206) + "\nx-ratelimit-remaining: 0\nx-ratelimit-reset: 1377013266", refused(spent(60*s), 60*s)},
+		{"GitLab", 200, "Date: " + httpDate(1609844380) + "\nRateLimit-Remaining: 33\nRateLimit-Reset: 1609844400", left(33, 20*s)},
 		{"Discord", 429, "Retry-After: 65\nX-RateLimit-Remaining: 4\nX-RateLimit-Reset: 1470173023.123\nX-RateLimit-Reset-After: 64.57", refused(left(4, 64570*ms), 65*s)},
-		{"Discord, reset alone", 200, "Date: " + date(1470173020) + "\nX-RateLimit-Remaining: 4\nX-RateLimit-Reset: 1470173023.123", left(4, 3123*ms)},
+		{"Discord, reset alone", 200, "Date: " + httpDate(1470173020) + "\nX-RateLimit-Remaining: 4\nX-RateLimit-Reset: 1470173023.123", left(4, 3123*ms)},
 		{"OpenAI", 200, "x-ratelimit-remaining-requests: 59\nx-ratelimit-reset-requests: 1s\nx-ratelimit-remaining-tokens: 12\nx-ratelimit-reset-tokens: 6m0s", left(59, s)},
 		{"OpenAI, tokens spent", 200, "x-ratelimit-remaining-requests: 59\nx-ratelimit-reset-requests: 1s\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 6m0s", spent(360 * s)},
 		{"OpenAI, milliseconds", 429, "Retry-After: 2\nRetry-After-Ms: 1250.5", refused(nothing, 1250500*time.Microsecond)},
 		{"Anthropic", 429, "Date: Tue, 21 Apr 2026 14:37:25 GMT\nretry-after: 25\nanthropic-ratelimit-requests-remaining: 0\nanthropic-ratelimit-requests-reset: 2026-04-21T14:38:25Z", refused(spent(60*s), 25*s)},
-		{"X and Okta", 200, "Date: " + date(1705420000) + "\nx-rate-limit-remaining: 847\nx-rate-limit-reset: 1705420800", left(847, 800*s)},
+		{"X and Okta", 200, "Date: " + httpDate(1705420000) + "\nx-rate-limit-remaining: 847\nx-rate-limit-reset: 1705420800", left(847, 800*s)},
 		{"Shopify", 429, "Retry-After: 2.0", refused(nothing, 2*s)},
 		{"Docker Hub", 200, "ratelimit-limit: 100;w=21600\nratelimit-remaining: 76;w=21600", left(76, 0)},
 		{"Reddit", 200, "x-ratelimit-remaining: 599.0\nx-ratelimit-reset: 582", left(599, 582*s)},
 		{"Envoy", 200, "x-ratelimit-limit: 10, 10;w=1;name=\"per-ip\", 1000;w=3600\nx-ratelimit-remaining: 9\nx-ratelimit-reset: 1", left(9, s)},
 		{"Azure OpenAI", 200, "x-ratelimit-limit-requests: -1\nx-ratelimit-remaining-requests: -1", nothing},
 		{"Unix milliseconds", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1800000001500", spent(1500 * ms)},
-		{"a date for a reset", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: " + date(1800000009), spent(9 * s)},
+		{"a date for a reset", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: " + httpDate(1800000009), spent(9 * s)},
 
 		// Refusals and waits.
 		{"bare 429", 429, "", refused(nothing, 0)},
 		{"429 with only a reset", 429, "X-RateLimit-Reset: 8", refused(nothing, 8*s)},
 		{"429 from another limit", 429, "RateLimit-Remaining: 5\nRateLimit-Reset: 900", refused(left(5, 900*s), 0)},
+		{"202", 202, "Retry-After: 30", nothing},
+		{"403 with a wait", 403, "Retry-After: 30", Report{RetryAfter: 30 * s}},
 		{"bare 503", 503, "", nothing},
 		{"503 with a wait", 503, "Retry-After: 0", refused(nothing, 0)},
 		{"403 with quota left", 403, "X-RateLimit-Remaining: 1", left(1, 0)},
 		{"Retry-After wins", 429, "Retry-After: 3\nRateLimit: a;r=0;t=50", refused(spent(50*s), 3*s)},
-		{"skewed clock", 429, "Date: " + date(1e9) + "\nRetry-After: " + date(1e9+7), refused(nothing, 7*s)},
+		{"skewed clock", 429, "Date: " + httpDate(1e9) + "\nRetry-After: " + httpDate(1e9+7), refused(nothing, 7*s)},
 		{"RFC 850 date", 429, "Date: Sun, 06 Nov 1994 08:49:30 GMT\nRetry-After: Sunday, 06-Nov-94 08:49:37 GMT", refused(nothing, 7*s)},
 		{"asctime date", 429, "Date: Sun, 06 Nov 1994 08:49:30 GMT\nRetry-After: Sun Nov  6 08:49:37 1994", refused(nothing, 7*s)},
 		{"cached", 200, "Age: 3\nRateLimit-Remaining: 0\nRateLimit-Reset: 30\nRateLimit: a;r=0;t=9", nothing},
@@ -117,7 +119,7 @@ var (
 		{"a bad item", 200, "RateLimit-Remaining: x, 3\nRateLimit-Reset: 4, 9", left(3, 9*s)},
 		{"a reset in the past", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1700000000", spent(0)},
 		{"negative reset", 200, "x-ratelimit-remaining-requests: 0\nx-ratelimit-reset-requests: -5s", spent(0)},
-		{"bad Date", 429, "Date: today\nRetry-After: " + date(1800000004), refused(nothing, 4*s)},
+		{"bad Date", 429, "Date: today\nRetry-After: " + httpDate(1800000004), refused(nothing, 4*s)},
 		{"bad exact reset", 200, "X-RateLimit-Remaining: 1\nX-RateLimit-Reset: 5\nX-RateLimit-Reset-After: x", left(1, 5*s)},
 		{"malformed list", 200, `RateLimit: "a";r=5, "b;r=1`, nothing},
 		{"malformed dictionary", 200, "RateLimit: remaining=5,,", nothing},
@@ -155,7 +157,7 @@ func FuzzRead(f *testing.F) {
 		if r.Refused {
 			require.Contains(t, []int{403, 429, 503}, status)
 		}
-		require.GreaterOrEqual(t, read(status, headers+"\nRetry-After: 7").RetryAfter, 6*s)
+		require.Greater(t, read(429, headers+"\nRetry-After: 7").RetryAfter, 6*s)
 	})
 }
 

@@ -3,8 +3,8 @@ package quota
 import (
 	"math"
 	"net/http"
-	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/wide"
@@ -13,27 +13,32 @@ import (
 // number is a decimal that is not negative.
 type number struct{ whole, billionths int64 }
 
-// parseNumber accepts digits with an optional fraction, and no sign or exponent.
+// parseNumber accepts digits with an optional fraction, and no sign or exponent. What is too large
+// becomes the maximum. It makes one pass, as it runs for every response.
 func parseNumber(text string) (n number, ok bool) {
-	whole, fraction, _ := strings.Cut(strings.TrimSpace(text), ".")
-	if whole == "" || !allDigits(whole) || !allDigits(fraction) {
-		return n, false
+	text = strings.TrimSpace(text)
+	i := 0
+	for ; i < len(text) && isDigit(text[i]); i++ {
+		if n.whole < math.MaxInt64/10 {
+			n.whole = n.whole*10 + int64(text[i]-'0')
+		} else {
+			n.whole = math.MaxInt64
+		}
 	}
-	n.whole, _ = strconv.ParseInt(whole, 10, 64) // the only error is of range, and gives the maximum
-	for i, place := 0, int64(1e8); i < len(fraction) && place > 0; i, place = i+1, place/10 {
-		n.billionths += int64(fraction[i]-'0') * place
+	if i > 0 && i < len(text) && text[i] == '.' {
+		place := int64(1e8)
+		for i++; i < len(text) && isDigit(text[i]); i++ {
+			n.billionths += int64(text[i]-'0') * place
+			place /= 10
+		}
+	}
+	if i == 0 || i < len(text) {
+		return number{}, false
 	}
 	return n, true
 }
 
-func allDigits(text string) bool {
-	for i := range len(text) {
-		if text[i] < '0' || text[i] > '9' {
-			return false
-		}
-	}
-	return true
-}
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 func (n number) times(unit time.Duration) time.Duration {
 	return time.Duration(wide.Add(wide.MulDiv(n.whole, int64(unit), 1), n.billionths*int64(unit)/1e9))
@@ -76,10 +81,10 @@ func (r *reader) parseReset(text string) time.Duration {
 }
 
 func (r *reader) parseDate(text string) (time.Duration, bool) {
-	if !strings.Contains(text, ":") {
+	if text = strings.TrimSpace(text); text == "" || isDigit(text[0]) { // a date starts with its weekday
 		return 0, false
 	}
-	at, err := http.ParseTime(strings.TrimSpace(text))
+	at, err := http.ParseTime(text)
 	return r.until(at), err == nil
 }
 
@@ -88,13 +93,33 @@ func (r *reader) until(at time.Time) time.Duration {
 	if at.IsZero() {
 		return 0
 	}
-	if lines := r.header["Date"]; !r.dated && len(lines) > 0 {
-		if date, err := http.ParseTime(lines[0]); err == nil {
-			r.now = date
-		}
+	return max(at.Sub(r.serverTime()), 0)
+}
+
+type parsedDate struct {
+	text string
+	at   time.Time
+}
+
+const maxDateBytes = 64
+
+// lastDate saves parsing the Date of all but the first response in each second.
+var lastDate atomic.Pointer[parsedDate]
+
+func (r *reader) serverTime() time.Time {
+	text := first(r.header["Date"])
+	if last := lastDate.Load(); last != nil && last.text == text {
+		return last.at
 	}
-	r.dated = true
-	return max(at.Sub(r.now), 0)
+	if text == "" || len(text) > maxDateBytes {
+		return r.now
+	}
+	at, err := http.ParseTime(text)
+	if err != nil {
+		return r.now
+	}
+	lastDate.Store(&parsedDate{strings.Clone(text), at}) // a clone does not pin the other headers
+	return at
 }
 
 // retryAfter returns the wait that the server names. Retry-After-Ms is the same wait more exactly,
