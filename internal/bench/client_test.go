@@ -1,0 +1,78 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-chi/httprate"
+	"github.com/stretchr/testify/assert"
+	"github.com/throttled/throttled/v2"
+	"github.com/throttled/throttled/v2/store/memstore"
+	ulule "github.com/ulule/limiter/v3"
+	ululehttp "github.com/ulule/limiter/v3/drivers/middleware/stdlib"
+	ululememory "github.com/ulule/limiter/v3/drivers/store/memory"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/clientsim"
+)
+
+// With -v it prints the table of docs/client.md.
+func TestClientBesideRetryablehttp(t *testing.T) {
+	header := []string{"Limit", "ours: failed", "refused", "quota used", "retryablehttp: failed", "refused", "quota used"}
+	for _, s := range clientsim.Scenarios() {
+		ours := s.Run(t, func(base http.RoundTripper) http.RoundTripper { return &ratelimit.Transport{Base: base} })
+		peer := s.Run(t, newRetryable)
+		cells := []string{s.String()}
+		for _, r := range []clientsim.Result{ours, peer} {
+			cells = append(cells, fmt.Sprintf("%d of %d", r.Failed, r.Requests),
+				fmt.Sprintf("%.1f%%", 100*r.Refused), fmt.Sprintf("%.0f%%", 100*r.Used))
+		}
+		printRow(header, cells)
+		assert.Zero(t, ours.Failed, s.String())
+		assert.LessOrEqual(t, ours.Refused, min(peer.Refused, 0.01), s.String())
+		assert.GreaterOrEqual(t, ours.Used, 0.85, s.String())
+	}
+}
+
+func TestClientAgainstPeersServers(t *testing.T) {
+	const quota, window, callers, each = 10, time.Second, 8, 5
+	gcra := must(throttled.NewGCRARateLimiterCtx(must(memstore.NewCtx(0)),
+		throttled.RateQuota{MaxRate: throttled.PerDuration(quota, window), MaxBurst: quota - 1}))
+	for name, limit := range map[string]wrapper{
+		"httprate":  httprate.LimitByIP(quota, window), //nolint:staticcheck // what most of its users run
+		"throttled": (&throttled.HTTPRateLimiterCtx{RateLimiter: gcra}).RateLimit,
+		"ulule":     ululehttp.NewMiddleware(ulule.New(ululememory.NewStore(), ulule.Rate{Period: window, Limit: quota})).Handler,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var attempts atomic.Int64
+			limited := limit(nothing)
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				attempts.Add(1)
+				limited.ServeHTTP(w, r)
+			}))
+			defer server.Close()
+			client := &http.Client{Transport: &ratelimit.Transport{Base: server.Client().Transport}}
+			start := time.Now()
+			var wg sync.WaitGroup
+			for range callers {
+				wg.Go(func() {
+					for range each {
+						if resp, err := client.Get(server.URL); assert.NoError(t, err) {
+							assert.Equal(t, http.StatusOK, resp.StatusCode)
+							assert.NoError(t, resp.Body.Close())
+						}
+					}
+				})
+			}
+			wg.Wait()
+			assert.Greater(t, time.Since(start), window, "the server did not limit")
+			t.Logf("%d requests took %d attempts and %.1f s", callers*each, attempts.Load(), time.Since(start).Seconds())
+		})
+	}
+}
