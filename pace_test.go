@@ -53,6 +53,31 @@ func TestPaceIsNotMisledByALateResponse(t *testing.T) {
 	})
 }
 
+func TestPaceTakesTheBestBoundFromOverlappingResponses(t *testing.T) {
+	for _, reported := range [][3]string{{"3", "3", "3"}, {"1", "1", "50"}} { // a refill; a reset
+		var script []clientReply
+		for i, remaining := range reported {
+			script = append(script, clientLeft(remaining, "60").after(time.Duration(i+1)*time.Second))
+		}
+		withClientRig(t, script, func(_ *testing.T, g *clientRig) {
+			g.beginMany(3)
+			g.callers.Wait()
+			g.beginMany(3)
+			g.wantSent(0, 0, 0, 3, 3, 3)
+		})
+	}
+}
+
+func TestPaceCountsAResponseThatTellsNothing(t *testing.T) {
+	script := []clientReply{clientLeft("2", "60"), {status: 502}, clientLeft("0", "60").after(time.Second)}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.get()
+		g.beginMany(2)
+		g.wantSent(0, 0, 0, 61)
+	})
+}
+
 func TestPaceIsSharedByHostAndCredentials(t *testing.T) {
 	credentials := []string{"Authorization: a", "Cookie: b", "X-API-Key: c"}
 	for _, c := range []struct {
@@ -71,7 +96,8 @@ func TestPaceIsSharedByHostAndCredentials(t *testing.T) {
 		{"https://api.test/", []string{"Authorization: ab", "X-API-Key: c"}, 0},
 		{"https://api.test/", []string{"Authorization: a", "Cookie: b", "Cookie: c"}, 0},
 	} {
-		withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+		script := []clientReply{client429("Retry-After: 5"), clientOK()}
+		withClientRig(t, script, func(t *testing.T, g *clientRig) {
 			g.do(clientRequest(t.Context(), http.MethodPost, "https://api.test/", nil, credentials...))
 			g.do(clientRequest(t.Context(), http.MethodGet, c.url, nil, c.headers...))
 			assert.Equal(t, []float64{0, c.sentAt}, g.sentAt, "%+v", c)
@@ -80,7 +106,8 @@ func TestPaceIsSharedByHostAndCredentials(t *testing.T) {
 }
 
 func TestPaceFollowsTheUsersGrouping(t *testing.T) {
-	withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+	script := []clientReply{client429("Retry-After: 5"), clientOK()}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
 		g.Group = func(r *http.Request) string { return r.Header.Get("Tenant") }
 		g.do(clientPost(t.Context(), "Tenant: a", "Authorization: 1"))
 		g.get("Tenant: b", "Authorization: 1")
@@ -91,18 +118,18 @@ func TestPaceFollowsTheUsersGrouping(t *testing.T) {
 }
 
 func TestPaceResumesInOrderAndSpreadOut(t *testing.T) {
-	withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
-		g.Backoff = ratelimit.Backoff{}
+	script := []clientReply{client429("Retry-After: 5"), clientOK()}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
+		g.Backoff = backoffDrawing(1)
 		g.do(clientPost(t.Context()))
 		for i := range 20 {
 			g.begin(clientRequest(t.Context(), http.MethodGet, fmt.Sprintf("http://api.test/%02d", i), nil))
 		}
-		g.callers.Wait()
-		resumed := g.sentAt[1:]
-		assert.GreaterOrEqual(t, resumed[0], 5.0)
-		assert.LessOrEqual(t, resumed[19], 5.25)
-		assert.Greater(t, resumed[19]-resumed[0], 0.05)
-		assert.Len(t, slices.Compact(resumed), 20)
+		want := []float64{0}
+		for i := range 20 {
+			want = append(want, 5+0.25*float64(i+1)/20)
+		}
+		g.wantSent(want...)
 		assert.IsIncreasing(t, g.paths)
 		assert.Equal(t, slices.Repeat([]ratelimit.Wait{clientWait("pause", 5*time.Second, 1)}, 20), g.waits)
 	})
@@ -134,7 +161,8 @@ func TestPaceKeepsTheLongestPause(t *testing.T) {
 
 func TestPaceHoldsNoOneForALongPause(t *testing.T) {
 	for _, reply := range []clientReply{client429("Retry-After: 121"), clientLeft("0", "3600")} {
-		withClientRig(t, []clientReply{clientLeft("1", "9"), reply.after(time.Second)}, func(_ *testing.T, g *clientRig) {
+		script := []clientReply{clientLeft("1", "9"), reply.after(time.Second)}
+		withClientRig(t, script, func(_ *testing.T, g *clientRig) {
 			g.get()
 			g.beginMany(4)
 			g.wantSent(0, 0, 1, 1, 1)
@@ -143,12 +171,14 @@ func TestPaceHoldsNoOneForALongPause(t *testing.T) {
 }
 
 func TestPaceHoldsNoOneLongerThanMaxWait(t *testing.T) {
-	withClientRig(t, []clientReply{clientLeft("0", "50").after(time.Second)}, func(_ *testing.T, g *clientRig) {
+	script := []clientReply{clientLeft("0", "50").after(time.Second)}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
 		g.get()
 		g.beginMany(4)
 		g.wantSent(0, 51, 102, 103, 103)
 	})
-	withClientRig(t, []clientReply{clientLeft("1", "3600"), clientOK().after(time.Hour)}, func(_ *testing.T, g *clientRig) {
+	script = []clientReply{clientLeft("1", "3600"), clientOK().after(time.Hour)}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
 		g.get()
 		g.beginMany(3)
 		g.wantSent(0, 0, 120, 120)
@@ -156,7 +186,8 @@ func TestPaceHoldsNoOneLongerThanMaxWait(t *testing.T) {
 }
 
 func TestPaceSendsMoreScoutsWhileNoAnswerComes(t *testing.T) {
-	withClientRig(t, []clientReply{clientLeft("0", "10"), clientOK().after(time.Minute)}, func(_ *testing.T, g *clientRig) {
+	script := []clientReply{clientLeft("0", "10"), clientOK().after(time.Minute)}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
 		g.get()
 		g.beginMany(4)
 		g.wantSent(0, 10, 11, 13, 17)
@@ -174,7 +205,8 @@ func TestPaceForgetsALimitThatIsNoLongerReported(t *testing.T) {
 }
 
 func TestPaceIgnoresRetryAfterOnASuccess(t *testing.T) {
-	withClientRig(t, []clientReply{{status: 202, headers: []string{"Retry-After: 30"}}}, func(_ *testing.T, g *clientRig) {
+	script := []clientReply{{status: 202, headers: []string{"Retry-After: 30"}}}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
 		g.get()
 		g.get()
 		g.wantSent(0, 0)
@@ -196,7 +228,8 @@ func TestPaceWithADeadlineBeforeThePauseEnds(t *testing.T) {
 }
 
 func TestPaceCancelledWaiterGivesWay(t *testing.T) {
-	withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+	script := []clientReply{client429("Retry-After: 5"), clientOK()}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
 		g.do(clientPost(t.Context()))
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, func() {
@@ -264,7 +297,7 @@ func TestPaceUsesTheQuotaOfOurMiddleware(t *testing.T) {
 		if check(s.String(), s); s.Quota > 20 || s.Callers == 1 {
 			continue
 		}
-		for _, s.Headers = range []ratelimit.Headers{ratelimit.ListHeaders, ratelimit.LegacyHeaders, ratelimit.IETFHeaders} {
+		for s.Headers = ratelimit.ListHeaders; s.Headers <= ratelimit.IETFHeaders; s.Headers <<= 1 {
 			check(fmt.Sprintf("%v, dialect %d", s, s.Headers), s)
 		}
 		s.Headers, s.Window, s.Callers = ratelimit.DefaultHeaders, time.Minute, 8
@@ -284,8 +317,9 @@ func TestPaceIsNeverRefusedOnceItKnows(t *testing.T) {
 				mu.Unlock()
 				time.Sleep(d)
 			}
-			build := []func(int64, time.Duration, ...ratelimit.Option) (ratelimit.Limiter, error){
-				ratelimit.NewTokenBucket, ratelimit.NewFixedWindow, ratelimit.NewSlidingLog, ratelimit.NewSlidingCounter,
+			build := []limiterFunc{
+				ratelimit.NewTokenBucket, ratelimit.NewFixedWindow,
+				ratelimit.NewSlidingLog, ratelimit.NewSlidingCounter,
 			}[seed%4]
 			l := clientLimiter(t)(build(2+random.Int64N(40), time.Duration(1+random.IntN(10))*time.Second))
 			server := ratelimit.Middleware(l)(http.NotFoundHandler())

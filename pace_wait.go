@@ -68,18 +68,20 @@ func (w *paceWaiter) nextLook(now time.Time, first bool) (time.Time, error) {
 	case pause.until.After(w.giveUp):
 		return now, nil
 	case left > 0 && left >= timeLeft && pause.refusal:
-		return now, noTimeError{errorf("%s asked for a pause of %v more: %w", w.host, left, context.DeadlineExceeded)}
+		err := errorf("%s asked for a pause of %v more: %w", w.host, left, context.DeadlineExceeded)
+		return now, noTimeError{err}
 	case left > 0 && left >= timeLeft:
 		return now, nil // no one was refused yet, and some of the quota may be back before its reset
 	case !first:
 		return w.giveUp, nil
+	case left > 0:
+		return pause.until, nil // only then is it known how many share the spread
 	}
 	if pause.until.After(w.arrived) && !pause.until.Equal(w.spreadPause) {
 		// Each takes a random part of its share of the time that is left for spreading.
-		from := later(now, pause.until)
-		span := min(pause.until.Add(pause.spread).Sub(from), (timeLeft-max(left, 0))/2)
+		span := min(pause.until.Add(pause.spread).Sub(now), timeLeft/2)
 		w.spreadPause = pause.until
-		w.resumeAt = from.Add(w.Backoff.upTo(max(span, 0) / time.Duration(w.pace.waiting)))
+		w.resumeAt = now.Add(w.Backoff.upTo(max(span, 0) / time.Duration(w.pace.waiting)))
 	}
 	if at := later(w.resumeAt, w.pace.opensAt()); at.Before(w.giveUp) {
 		return at, nil
