@@ -13,6 +13,8 @@ import (
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
+var emptyAPI = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+
 // newBusyAPI returns a server that refuses its first request.
 func newBusyAPI(retryAfter string) *httptest.Server {
 	var requests atomic.Int32
@@ -49,7 +51,7 @@ func ExampleTransport_onWait() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	api := httptest.NewServer(ratelimit.Middleware(limit)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	api := httptest.NewServer(ratelimit.Middleware(limit)(emptyAPI))
 	defer api.Close()
 
 	client := &http.Client{Transport: &ratelimit.Transport{
@@ -95,7 +97,7 @@ func ExampleTransport_limiter() {
 	}
 	client := &http.Client{Transport: &ratelimit.Transport{Limiter: budget}}
 
-	api := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	api := httptest.NewServer(emptyAPI)
 	defer api.Close()
 	for range 3 {
 		resp, err := client.Get(api.URL)

@@ -17,10 +17,10 @@ func TestReadQuotaReadsEveryDialectOfTheMiddleware(t *testing.T) {
 	every := ratelimit.DefaultHeaders | ratelimit.ListHeaders | ratelimit.LegacyHeaders | ratelimit.IETFHeaders
 	for headers := ratelimit.Headers(1); headers <= every; headers++ {
 		clock := ratelimittest.NewClock(time.Unix(1_800_000_015, 0))
-		onClock := ratelimit.WithClock(clock)
+		onClock, oddName := ratelimit.WithClock(clock), ratelimit.WithName(`a "b", c=d;`)
 		rules := []ratelimit.Rule{
 			{Limiter: clientLimiter(t)(ratelimit.NewFixedWindow(100, time.Hour, onClock))},
-			{Limiter: clientLimiter(t)(ratelimit.NewFixedWindow(2, time.Minute, onClock, ratelimit.WithName(`a "b", c=d;`)))},
+			{Limiter: clientLimiter(t)(ratelimit.NewFixedWindow(2, time.Minute, onClock, oddName))},
 		}
 		choose := func(*http.Request) []ratelimit.Rule { return rules }
 		server := ratelimit.Enforce(choose, ratelimit.WithHeaders(headers))(http.NotFoundHandler())

@@ -46,7 +46,8 @@ func (c *call) awaitBudget() (*Reservation, error) {
 	case d.Allowed:
 		return &Reservation{Decision: d, limiter: c.budget, key: key, estimate: 1}, nil
 	case d.RetryAfter != Never && c.timeLeft() <= c.budget.maxWait:
-		return nil, noTimeError{errorf("the limiter has no room for %s in time: %w", c.host, context.DeadlineExceeded)}
+		err = errorf("the limiter has no room for %s in time: %w", c.host, context.DeadlineExceeded)
+		return nil, noTimeError{err}
 	}
 	return nil, noTimeError{errorf("the limiter has no room for %s within %v", c.host, c.budget.maxWait)}
 }

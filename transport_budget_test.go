@@ -83,7 +83,8 @@ func TestBudgetIsNeverOverspent(t *testing.T) {
 		g.budgetOnePer(time.Hour)
 		g.get()
 		body := newClientBody("")
-		assert.ErrorContains(t, g.fail(clientRequest(t.Context(), http.MethodPut, "http://api.test/", body)), "within 2m0s")
+		req := clientRequest(t.Context(), http.MethodPut, "http://api.test/", body)
+		assert.ErrorContains(t, g.fail(req), "within 2m0s")
 		assert.EqualValues(t, 1, body.closed.Load())
 		assert.ErrorIs(t, g.fail(clientGet(g.within(time.Minute))), context.DeadlineExceeded)
 		g.wantSent(0)
@@ -137,7 +138,8 @@ func TestBudgetInFlightIsHeldUntilTheResponseIsConsumed(t *testing.T) {
 }
 
 func TestBudgetInFlightComesBackAfterAnErrorOrARefusal(t *testing.T) {
-	withClientRig(t, []clientReply{{err: net.ErrClosed}, client429(), clientOK()}, func(t *testing.T, g *clientRig) {
+	script := []clientReply{{err: net.ErrClosed}, client429(), clientOK()}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
 		g.Limiter = clientLimiter(t)(ratelimit.NewInFlight(1))
 		assert.ErrorIs(t, g.fail(clientGet(t.Context())), net.ErrClosed)
 		assert.Equal(t, 200, g.get())

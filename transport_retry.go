@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -71,7 +72,7 @@ func detach(ctx context.Context, body io.ReadCloser) io.ReadCloser {
 	read := make(chan io.Reader, 1)
 	go func() {
 		var start bytes.Buffer
-		if _, err := io.CopyN(&start, body, maxRefusalBytes); err == io.EOF { //nolint:errorlint // never wrapped
+		if _, err := io.CopyN(&start, body, maxRefusalBytes); errors.Is(err, io.EOF) {
 			read <- &start
 		} else {
 			read <- io.MultiReader(&start, cutShort{})

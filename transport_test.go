@@ -84,7 +84,8 @@ func TestTransportDoesNotStartAHopelessWait(t *testing.T) {
 }
 
 func TestTransportKeepsItsJitterInsideTheDeadline(t *testing.T) {
-	withClientRig(t, []clientReply{client429("Retry-After: 60"), clientOK()}, func(t *testing.T, g *clientRig) {
+	script := []clientReply{client429("Retry-After: 60"), clientOK()}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
 		g.Backoff = backoffDrawing(1)
 		assert.Equal(t, 200, g.do(clientGet(g.within(60200*time.Millisecond))))
 		g.wantSent(0, 60.1)
@@ -267,7 +268,8 @@ func TestTransportReusesAndClosesConnections(t *testing.T) {
 func TestTransportAllocatesNothingUnthrottled(t *testing.T) {
 	for _, reply := range []clientReply{clientOK(), clientLeft("99", "60")} {
 		resp := &http.Response{StatusCode: http.StatusOK, Header: reply.header(), Body: http.NoBody}
-		transport := &ratelimit.Transport{Base: clientBase(func(*http.Request) (*http.Response, error) { return resp, nil })}
+		base := clientBase(func(*http.Request) (*http.Response, error) { return resp, nil })
+		transport := &ratelimit.Transport{Base: base}
 		req := clientGet(t.Context(), "Authorization: Bearer secret")
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			_, _ = transport.RoundTrip(req) //nolint:bodyclose // it has none

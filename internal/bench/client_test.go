@@ -23,7 +23,8 @@ import (
 
 // With -v it prints the table of docs/client.md.
 func TestClientBesideRetryablehttp(t *testing.T) {
-	header := []string{"Limit", "ours: failed", "refused", "quota used", "retryablehttp: failed", "refused", "quota used"}
+	header := []string{"Limit", "ours: failed", "refused", "quota used",
+		"retryablehttp: failed", "refused", "quota used"}
 	for _, s := range clientsim.Scenarios() {
 		ours := s.Run(t, func(base http.RoundTripper) http.RoundTripper { return &ratelimit.Transport{Base: base} })
 		peer := s.Run(t, newRetryable)
@@ -43,10 +44,11 @@ func TestClientAgainstPeersServers(t *testing.T) {
 	const quota, window, callers, each = 10, time.Second, 8, 5
 	gcra := must(throttled.NewGCRARateLimiterCtx(must(memstore.NewCtx(0)),
 		throttled.RateQuota{MaxRate: throttled.PerDuration(quota, window), MaxBurst: quota - 1}))
+	counter := ulule.New(ululememory.NewStore(), ulule.Rate{Period: window, Limit: quota})
 	for name, limit := range map[string]wrapper{
 		"httprate":  httprate.LimitByIP(quota, window), //nolint:staticcheck // what most of its users run
 		"throttled": (&throttled.HTTPRateLimiterCtx{RateLimiter: gcra}).RateLimit,
-		"ulule":     ululehttp.NewMiddleware(ulule.New(ululememory.NewStore(), ulule.Rate{Period: window, Limit: quota})).Handler,
+		"ulule":     ululehttp.NewMiddleware(counter).Handler,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -72,7 +74,7 @@ func TestClientAgainstPeersServers(t *testing.T) {
 			}
 			wg.Wait()
 			assert.Greater(t, time.Since(start), window, "the server did not limit")
-			t.Logf("%d requests took %d attempts and %.1f s", callers*each, attempts.Load(), time.Since(start).Seconds())
+			t.Logf("%d requests took %d attempts and %v", callers*each, attempts.Load(), time.Since(start))
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +28,7 @@ func answering(headers ...string) cannedServer {
 		"Date", "Fri, 15 Jan 2027 08:00:00 GMT", "Content-Type", "application/json", "Content-Length", "0",
 		"Cache-Control", "private", "Etag", `"1"`, "Server", "api", "Vary", "Accept", "X-Request-Id", "1",
 	}
-	for pairs := append(usual, headers...); len(pairs) > 0; pairs = pairs[2:] {
+	for pairs := slices.Concat(usual, headers); len(pairs) > 0; pairs = pairs[2:] {
 		h.Set(pairs[0], pairs[1])
 	}
 	return cannedServer{&http.Response{StatusCode: http.StatusOK, Header: h, Body: http.NoBody}}
@@ -124,8 +125,10 @@ func transportTable() {
 		{"OpenAI", answering("X-RateLimit-Remaining-Requests", "59", "X-RateLimit-Reset-Requests", "1s",
 			"X-RateLimit-Remaining-Tokens", "149984", "X-RateLimit-Reset-Tokens", "6m0s")},
 		{"Anthropic", answering(
-			"Anthropic-RateLimit-Requests-Remaining", "59", "Anthropic-RateLimit-Requests-Reset", "2027-01-15T08:00:01Z",
-			"Anthropic-RateLimit-Tokens-Remaining", "9000", "Anthropic-RateLimit-Tokens-Reset", "2027-01-15T08:00:09Z")},
+			"Anthropic-RateLimit-Requests-Remaining", "59",
+			"Anthropic-RateLimit-Requests-Reset", "2027-01-15T08:00:01Z",
+			"Anthropic-RateLimit-Tokens-Remaining", "9000",
+			"Anthropic-RateLimit-Tokens-Reset", "2027-01-15T08:00:09Z")},
 	} {
 		row{name: dialect.name}.roundTrips(dialect.server, one, nil)
 	}
