@@ -104,17 +104,12 @@ func (c ClientIP) Key(addr netip.Addr, parts ...string) string {
 }
 
 func (c *ClientIP) keyOf(r *http.Request) string {
-	host := forwarded.Host(r.RemoteAddr)
-	peer := forwarded.ParseHost(host)
-	addr := peer
-	if len(c.TrustedProxies) > 0 || c.TrustUnixSocket {
-		addr = c.behind(peer, r)
+	if len(c.TrustedProxies) == 0 {
+		if host, ok := forwarded.CanonicalIPv4(r.RemoteAddr); ok {
+			return host
+		}
 	}
-	// netip accepts only the canonical form of an IPv4 address, so the text can serve as it is.
-	if addr == peer && addr.Is4() && strings.IndexByte(host, ':') < 0 {
-		return host
-	}
-	return c.addressKey(addr)
+	return c.addressKey(c.behind(forwarded.ParseAddr(r.RemoteAddr), r))
 }
 
 func (c *ClientIP) addressKey(addr netip.Addr) string {

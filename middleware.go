@@ -124,7 +124,9 @@ func (m *middleware) prepare(r *http.Request, req *request) error {
 			m.logError(r, err)
 		}
 	}
-	req.sumNeeds()
+	if len(req.ops) > 1 {
+		req.sumNeeds()
+	}
 	return nil
 }
 

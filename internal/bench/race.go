@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -101,6 +102,7 @@ func round(calls []func(), n int) (nanos, allocs float64) {
 		})
 	}
 	wg.Wait()
+	debug.SetGCPercent(debug.SetGCPercent(-1)) // ends any collection here, not in the next contender's round
 	elapsed, total := time.Since(start), float64(n*len(calls))
 	runtime.ReadMemStats(&after)
 	return float64(elapsed) / total, float64(after.Mallocs-before.Mallocs) / total

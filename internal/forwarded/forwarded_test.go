@@ -84,7 +84,7 @@ func FuzzHops(f *testing.F) {
 // FuzzParseAddr checks ParseAddr against netip, and that each address has only one form.
 func FuzzParseAddr(f *testing.F) {
 	for _, seed := range []string{"192.0.2.1", "192.0.2.1:80", "[::1]:80", "::ffff:192.0.2.1",
-		"[fe80::1%a]:1", "[]", "@"} {
+		"[fe80::1%a]:1", "[]", "@", "1.2.3.256:1", "1.2.3.04:1", "1..3.4:1", "1.2.3.4.5:1", "1.2.3:1", "1.2.3.1000:1"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -96,8 +96,10 @@ func FuzzParseAddr(f *testing.F) {
 		} else if want, err := netip.ParseAddrPort(text); err == nil {
 			require.Equal(t, want.Addr().Unmap().WithZone(""), got)
 		}
-		if host := forwarded.Host(text); got.Is4() && !strings.Contains(host, ":") {
-			require.Equal(t, got.String(), host, "the middleware uses this text as the key")
+		if host, ok := forwarded.CanonicalIPv4(text); ok {
+			require.Equal(t, netip.MustParseAddr(host).String(), host, "the middleware uses this text as the key")
+		} else if want, err := netip.ParseAddrPort(text); err == nil {
+			require.False(t, want.Addr().Is4())
 		}
 	})
 }
