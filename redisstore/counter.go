@@ -51,7 +51,7 @@ func takeCall(ops []store.Op, commit bool, calendarAt int64) *call {
 	if commit {
 		v = take
 	}
-	call := newCall(v, len(ops), len(ops) == 1 && ops[0].Counter.(*counter).spec.Ban == nil)
+	call := newCall(v)
 	for i := range ops {
 		op, c := &ops[i], ops[i].Counter.(*counter)
 		r := c.request(calendarAt)
@@ -83,7 +83,7 @@ func (c *counter) Adjust(ctx context.Context, key string, receipt, delta int64) 
 	}
 	var calendarAt int64
 	for attempt := 0; ; attempt++ {
-		call, r := newCall(adjust, 1, true), c.request(calendarAt)
+		call, r := newCall(adjust), c.request(calendarAt)
 		r.capacity, r.need, r.cost = c.spec.MaxUsed, receipt/micro, delta
 		call.addOp(c, key, r)
 		if err := c.store.router.do(ctx, call); err != nil {
@@ -97,7 +97,9 @@ func (c *counter) Adjust(ctx context.Context, key string, receipt, delta int64) 
 }
 
 func (c *counter) Reset(ctx context.Context, key string) error {
-	call, who := newCall(reset, 0, true), callerOf(key)
-	call.tag, call.keys = who.tag(), []string{c.keyOf(&who), c.keyOf(&who) + banSuffix}
+	call, who := newCall(reset), callerOf(key)
+	call.tag = who.tag()
+	call.addKey(c.keyOf(&who), algo.TokenBucket) // its record is blank whatever the kind
+	call.addKey(c.keyOf(&who)+banSuffix, algo.TokenBucket)
 	return errors.Join(c.local.Reset(ctx, key), c.store.router.do(ctx, call))
 }

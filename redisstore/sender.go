@@ -87,8 +87,12 @@ func (s *sender) command(b *batch, calls []*call) *redis.Cmd {
 		keys, size = keys+len(c.keys), size+len(c.input)
 	}
 	args := append(make([]any, 0, keys+4), "evalsha", scriptHash, keys, s.store.replyKey(calls[0].tag, s.id))
-	input := appendNumbers(make([]byte, 0, size), s.sequence, (s.store.timeout + replyOutlivesTimeout).Milliseconds())
-	input = appendBool(input, b.trial) // a full or read-only server can still refuse, so a trial must write
+	input := appendNumbers(make([]byte, 0, size), s.sequence, (s.store.timeout + replyOutlivesTimeout).Microseconds())
+	var mustWrite byte
+	if b.trial { // a full or read-only server can still answer a refusal
+		mustWrite = 1
+	}
+	input = append(input, mustWrite)
 	for _, c := range calls {
 		for i := range c.keys {
 			args = append(args, c.keys[i])
@@ -120,14 +124,14 @@ func (r *run) deliver(sequence int64) error {
 	}
 	size := replyHeaderBytes
 	for _, c := range r.calls {
-		size += c.records * recordBytes
+		size += c.replyBytes
 	}
 	if len(reply) != size || numberAt(reply, 0) != sequence {
 		return errors.New("the script's reply does not match the request")
 	}
 	serverNow, records := numberAt(reply, 8)*micro, reply[replyHeaderBytes:]
 	for _, c := range r.calls {
-		c.serverNow, c.reply, records = serverNow, records[:c.records*recordBytes], records[c.records*recordBytes:]
+		c.serverNow, c.reply, records = serverNow, records[:c.replyBytes], records[c.replyBytes:]
 	}
 	return nil
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// The script's one argument is a header and then calls, each a verb and its ops. Its reply is the
-// sequence number, the server's time and then records of fixed size. Numbers are little-endian
-// doubles and times are microseconds. None of this is stored, beyond the last reply.
+// The script's one argument is a header and then calls, each a verb, its number of keys and its ops.
+// The reply is the sequence number, the server's time and then a record for each key. Numbers are
+// little-endian doubles and times are microseconds.
 
 type verb byte
 
@@ -30,15 +30,12 @@ const (
 	flagCalendar
 )
 
-// A record starts with one of these. A fault's index in faults follows charged.
-const (
-	uncharged = iota
-	charged
-)
-
+// A record is laid out as a stored state. If its version is 0, the next byte is 0 for a key with no
+// state, or the number of a fault. A log's has two stamps more. A last byte says if it was charged.
 const (
 	replyHeaderBytes = 16
-	recordBytes      = 33
+	stateBytes       = 34
+	stampsBytes      = 16
 	micro            = 1000 // nanoseconds
 )
 
@@ -54,10 +51,10 @@ var (
 
 // call is one atomic step on keys with one tag, or on one server.
 type call struct {
-	tag     int
-	keys    []string
-	input   []byte
-	records int
+	tag        int
+	keys       []string
+	input      []byte
+	replyBytes int
 
 	reply     string
 	serverNow int64
@@ -67,12 +64,23 @@ type call struct {
 	inputBuffer [64]byte
 }
 
-// newCall starts a call of count ops. With alone, the script charges without looking at all first.
-func newCall(v verb, count int, alone bool) *call {
+func newCall(v verb) *call {
 	c := new(call)
 	c.keys = c.keyBuffer[:0]
-	c.input = appendBool(binary.LittleEndian.AppendUint32(append(c.inputBuffer[:0], byte(v)), uint32(count)), alone)
+	c.input = append(c.inputBuffer[:0], byte(v), 0, 0, 0, 0)
 	return c
+}
+
+func (c *call) addKey(key string, kind algo.Kind) {
+	c.keys, c.replyBytes = append(c.keys, key), c.replyBytes+recordBytes(kind)
+	binary.LittleEndian.PutUint32(c.input[1:], uint32(len(c.keys)))
+}
+
+func recordBytes(kind algo.Kind) int {
+	if kind == algo.SlidingLog {
+		return stateBytes + stampsBytes + 1
+	}
+	return stateBytes + 1
 }
 
 // request is what an op asks, beside its limit's own parameters.
@@ -85,10 +93,8 @@ type request struct {
 
 func (c *call) addOp(limit *counter, key string, r request) {
 	who, spec := callerOf(key), limit.spec
-	c.tag, c.keys = who.tag(), append(c.keys, limit.keyOf(&who))
-	if c.records++; spec.Kind == algo.SlidingLog {
-		c.records++
-	}
+	c.tag = who.tag()
+	c.addKey(limit.keyOf(&who), spec.Kind)
 	if spec.Clock != nil {
 		r.flags |= flagClock
 	}
@@ -101,7 +107,7 @@ func (c *call) addOp(limit *counter, key string, r request) {
 		c.input = appendNumbers(c.input, floorMicro(r.now)/micro)
 	}
 	if r.flags&flagBan != 0 {
-		c.keys, c.records = append(c.keys, c.keys[len(c.keys)-1]+banSuffix), c.records+1
+		c.addKey(c.keys[len(c.keys)-1]+banSuffix, spec.Ban.Kind)
 		c.input = appendNumbers(c.input, spec.Burst, spec.Ban.Burst)
 	}
 	if spec.Calendar != nil { // the script has no time zones
@@ -120,33 +126,25 @@ func appendNumbers(input []byte, numbers ...int64) []byte {
 	return input
 }
 
-func appendBool(input []byte, b bool) []byte {
-	if b {
-		return append(input, 1)
-	}
-	return append(input, 0)
-}
-
 func numberAt(reply string, offset int) int64 {
 	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(reply[offset : offset+8]))))
 }
 
 // nextRecord takes a record off the reply. The state is the key's just before any charge.
 func (c *call) nextRecord(kind algo.Kind) (s algo.State, wasCharged bool, fault error) {
-	record := c.reply[:recordBytes]
-	c.reply = c.reply[recordBytes:]
-	s = algo.State{At: numberAt(record, 1) * micro, Used: numberAt(record, 9), Part: numberAt(record, 17), Rate: numberAt(record, 25)}
+	record := c.reply[:recordBytes(kind)]
+	c.reply = c.reply[len(record):]
+	s = algo.State{At: numberAt(record, 2) * micro, Used: numberAt(record, 10), Part: numberAt(record, 18), Rate: numberAt(record, 26)}
+	if record[0] == 0 && record[1] > 0 {
+		return s, false, faults[record[1]-1]
+	}
 	if kind != algo.SlidingCounter {
 		s.Part *= micro
 	}
 	if kind == algo.SlidingLog {
-		s.Log = algo.Excerpt(s.Used, numberAt(c.reply, 1)*micro, numberAt(c.reply, 9)*micro)
-		c.reply = c.reply[recordBytes:]
+		s.Log = algo.Excerpt(s.Used, numberAt(record, stateBytes)*micro, numberAt(record, stateBytes+8)*micro)
 	}
-	if status := int(record[0]); status > charged {
-		return s, false, faults[status-charged-1]
-	}
-	return s, record[0] == charged, nil
+	return s, record[len(record)-1] == 1, nil
 }
 
 // replay decides op from its records, as the script did. On errCalendar it returns the time that

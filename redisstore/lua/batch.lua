@@ -1,98 +1,46 @@
 -- Runs a batch of calls; wire.go describes the input and the reply. KEYS[1] remembers the sender's
 -- last reply, so that a batch that is sent again is not charged again.
 
-local LOOK, TAKE, ADJUST, RESET = 0, 1, 2, 3
 local OPTIONAL, CLOCK, BAN, CALENDAR = 1, 2, 4, 8
-local RECORD, UNCHARGED, CHARGED = '<Bdddd', 0, 1
+local ABSENT = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
+local keys, input = KEYS, ARGV[1]
 
-local input = ARGV[1]
-local sequence, keepMillis, mustWrite, pos = unpack('<ddB', input)
-local last = redis.pcall('GET', KEYS[1])
-local lastSequence = type(last) == 'string' and #last >= 16 and unpack('<d', last) or 0
+local sequence, keepReply, mustWrite, pos = unpack('<ddB', input)
+local last = redis.pcall('GET', keys[1])
+local lastSequence = last and #last >= 16 and unpack('<d', last) or 0
 if lastSequence >= sequence and lastSequence < EXACT then
   return last
 end
 
 local time = call('TIME')
 local serverNow = time[1] * 1e6 + time[2]
-local records, nextRecord, nextKey = { pack('<dd', sequence, serverNow) }, 2, 2
-local capacity, need, cost, log
+local stepLog, closeLog
 
-local function load(key)
-  if kind ~= LOG then return loadCounts(key) end
-  log = log or newLog()
-  return log.load(key)
-end
+-- Key k's record is at 2k - 2, and is followed by whether it was charged.
+local reply, k = { pack('<dd', sequence, serverNow) }, 2
 
-local function save(key)
-  if kind == LOG then log.save() else saveCounts(key) end
-end
-
--- Records the state before the charge, and returns whether need fits and the units in use.
-local function decide(key, record, charge)
-  local changed = load(key)
-  local units = inUse()
-  local fits = capacity > 0 and need <= capacity - units
-  charge = charge and fits
-  records[record] = pack(RECORD, charge and CHARGED or UNCHARGED, at, used, part, rate)
-  if kind == LOG then
-    local spent = units + (charge and cost or 0) == capacity
-    local awaited, newest = log.stamps(not fits and capacity - need or spent and units - 1 or 0)
-    records[record + 1] = pack(RECORD, 0, awaited, newest, 0, 0)
+-- A call of several keys is gone through twice: first to look, and if all pass again to charge.
+local verb, first, firstPos, left, passed, refused, charging = nil, nil, nil, 0, nil, nil, nil
+while pos <= #input do
+  local kind, flags, quota, window, recovery, capacity, need, cost
+  if left == 0 then
+    verb, left, pos = unpack('<BI', input, pos)
+    first, firstPos, passed, charging = k, pos, true, false
+    refused = verb == TAKE and left > 1 and {}
   end
-  if charge and cost > 0 then
-    if kind == LOG then log.charge(cost) else used = used + cost end
-    rate, changed = quota, true
-  end
-  if changed then save(key) end
-  return fits, units
-end
-
--- In an adjustment, need is the receipt, cost the change, and capacity the cap on debt.
-local function adjust(key, record)
-  load(key)
-  if inUse() == 0 then rate = quota end
-  local more = math.min(cost, capacity - used)
-  if cost < 0 then
-    (kind == LOG and log.refund or refundCounts)(need, -cost)
-  elseif more > 0 and kind == LOG then
-    log.overrun(more)
-  elseif more > 0 then
-    used = used + more
-  end
-  if inUse() == 0 then
-    call('DEL', key)
-    longestTTL = EXACT
-  else
-    save(key)
-  end
-  records[record] = pack(RECORD, CHARGED, 0, 0, 0, 0)
-  return true
-end
-
--- Records what is wrong with one key. Any other error is the server's, and ends the batch.
-local function recordFault(record, err)
-  local text = type(err) == 'table' and err.err or err
-  for i, fault in ipairs({ 'CALENDAR', 'WRONGTYPE', 'DAMAGED', 'NEWER' }) do
-    if string.find(text, fault, 1, true) then
-      records[record] = pack(RECORD, CHARGED + i, at or 0, 0, 0, 0)
-      return fault
+  if verb == RESET then
+    if closeLog then closeLog() end
+    for i = k, k + left - 1 do
+      states[keys[i]], reply[2 * i - 2], reply[2 * i - 1] = false, ABSENT, '\0'
     end
-  end
-  error(err)
-end
-
--- Runs the next count ops, and returns whether all that are not optional passed. With refused, it
--- lists there the records of those that did not, or if it is to charge leaves those out.
-local function run(step, count, charge, refused)
-  local passed = true
-  for _ = 1, count do
-    local flags, burst, ban
+    k, left = k + left, 0
+  else
     kind, flags, quota, window, recovery, capacity, need, cost, pos = unpack('<BBdddddd', input, pos)
-    now, minTTL, calendar = serverNow, 1, nil
+    local now, minTTL, burst, ban, calendar = serverNow, 1, nil, nil, nil
     if flags > OPTIONAL then
       if flags % (2 * CLOCK) >= CLOCK then
-        minTTL, now, pos = 3600000, unpack('<d', input, pos) -- the server cannot tell when it ends
+        minTTL, now, pos = 3600e6, unpack('<d', input, pos) -- the server cannot tell when it ends
+        keepReply = math.max(keepReply, minTTL)
       end
       if flags % (2 * BAN) >= BAN then
         burst, ban, pos = unpack('<dd', input, pos)
@@ -102,58 +50,49 @@ local function run(step, count, charge, refused)
         pos = calendar[7]
       end
     end
-    local key, record = KEYS[nextKey], nextRecord
-    nextKey, nextRecord = nextKey + (ban and 2 or 1), record + (kind == LOG and 2 or 1) + (ban and 1 or 0)
-    if kind == LOG and not records[record] then
-      records[record + 1] = pack(RECORD, 0, 0, 0, 0, 0)
+    if kind == LOG and not stepLog then
+      stepLog, closeLog = newLog()
     end
 
-    if not refused or not charge then
-      local ok, fits, units = pcall(step, key, record, charge)
-      local fault = not ok and recordFault(record, fits)
-      if ban and fault then
-        records[nextRecord - 1] = records[record]
-      elseif ban then
-        local offends, free = need > 0 and need <= burst and need > burst - units, nil
-        kind, quota, window, recovery, capacity, need, cost, calendar = 1, 1, 1, ban, ban, ban, ban, nil
-        ok, free = pcall(decide, KEYS[nextKey - 1], nextRecord - 1, offends)
-        fault, fits = not ok and recordFault(nextRecord - 1, free), fits and free
+    if not (charging and refused[k]) then
+      local does = refused and not charging and LOOK or verb
+      if charging then need = cost end -- what the earlier ops charge is in the state by now
+      local record, fits, units = (kind == LOG and stepLog or stepCounts)(
+        keys[k], kind, quota, window, recovery, calendar, now, minTTL, does, capacity, need, cost)
+      reply[2 * k - 2], reply[2 * k - 1] = record or ABSENT, fits and does == TAKE and '\1' or '\0'
+      if ban and not charging then
+        local offends = units and need > 0 and need <= burst and need > burst - units
+        local banRecord, free = stepCounts(keys[k + 1], 1, 1, 1, ban, nil, now, minTTL, offends and TAKE or LOOK, ban, ban, ban)
+        reply[2 * k], reply[2 * k + 1], fits = banRecord or ABSENT, free and offends and '\1' or '\0', fits and free
       end
-      if fault or not fits then
-        passed = passed and flags % 2 == OPTIONAL and fault ~= 'CALENDAR'
-        if refused then refused[record] = true end
+      if refused and not fits then
+        -- Even an optional op stops a call whose calendar missed, as the client sends that again.
+        refused[k], passed = true, passed and flags % 2 == OPTIONAL and not (record and string.find(record, '^%z\1'))
       end
-    elseif not refused[record] then
-      need = cost -- what the earlier ops charge is in the state by now
-      step(key, record, true)
+    end
+    k, left = k + (ban and 2 or 1), left - (ban and 2 or 1)
+    if left == 0 and refused and passed and not charging then
+      k, pos, left, charging = first, firstPos, k - first, true
     end
   end
-  return passed
 end
 
-while pos <= #input do
-  local verb, count, alone
-  verb, count, alone, pos = unpack('<BIB', input, pos)
-  if verb == RESET then
-    call('DEL', KEYS[nextKey], KEYS[nextKey + 1])
-    nextKey, longestTTL = nextKey + 2, EXACT
-  elseif verb == ADJUST then
-    run(adjust, 1)
-  elseif verb == LOOK or alone == 1 then
-    run(decide, count, verb == TAKE)
+if closeLog then closeLog() end
+for key, state in pairs(states) do
+  if state then
+    local ttl = ttls[key] + 999
+    call('PSETEX', key, string.format('%d', (ttl - ttl % 1000) / 1000), state)
+    if ttl > longestTTL then longestTTL = ttl end
   else
-    local startPos, startKey, startRecord, refused = pos, nextKey, nextRecord, {}
-    if run(decide, count, false, refused) then
-      pos, nextKey, nextRecord = startPos, startKey, startRecord
-      run(decide, count, true, refused)
-    end
+    call('DEL', key)
+    longestTTL = keepReply
   end
 end
 
 -- Once all that the batch wrote has expired, running it again does no harm.
-local reply = table.concat(records)
+reply = table.concat(reply)
 if longestTTL > 0 or mustWrite == 1 then
-  local ttl = mustWrite == 1 and keepMillis or math.min(longestTTL, math.max(keepMillis, minTTL or 0))
-  call('SET', KEYS[1], reply, 'PX', string.format('%d', ttl))
+  local ttl = mustWrite == 1 and keepReply or math.min(longestTTL, keepReply)
+  call('PSETEX', keys[1], string.format('%d', math.max(ttl / 1000, 1)), reply)
 end
 return reply

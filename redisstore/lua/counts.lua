@@ -1,129 +1,104 @@
--- The buckets, the fixed window and the sliding counter.
-
--- Returns the number of the window that holds t. A calendar is the number of its first period,
--- and then the starts of five.
-local function windowIndex(t)
-  if not calendar then
-    return (t - t % window) / window
+-- The step of the buckets, the fixed window and the sliding counter. Its record is the stored value.
+-- A calendar is the number of its first period, and then the starts of five.
+local function stepCounts(key, kind, quota, window, recovery, calendar, now, minTTL, verb, capacity, need, cost)
+  local value = states[key]
+  if value == nil then
+    value = redis.pcall('GET', key)
   end
-  for i = 2, 5 do
-    if calendar[i] <= t and t < calendar[i + 1] then
-      return calendar[1] + i - 2
-    end
-  end
-  at = t
-  error('CALENDAR')
-end
-
-local function windowStart(index)
-  if not calendar then
-    return index * window
-  end
-  local i = index - calendar[1] + 2
-  if i <= 6 then
-    return calendar[i]
-  end
-  return calendar[6] + (i - 6) * window + 86400e6 -- only for a TTL, so late is safe
-end
-
-local function lowerBucket(units, fraction)
-  used, part = used - units, part - fraction
-  if part < 0 then
-    used, part = used - 1, part + window
-  end
-  if used < 0 then
-    used, part = 0, 0
-  end
-end
-
--- Returns the units in use, rounded up.
-local function inUse()
-  if part == 0 or kind == FIXED or kind == LOG then
-    return used
-  elseif kind == COUNTER then
-    return used + muladddiv(part, window - at % window, window - 1, window)
-  end
-  return used + 1
-end
-
--- Returns the time at which nothing is in use.
-local function restoredAt()
-  if kind <= LEAKY then
-    return at + muladddiv(used, window, part + rate - 1, rate)
-  end
-  local windows = muladddiv(used, 1, rate - 1, rate)
-  return windowStart(windowIndex(at) + windows + (kind == COUNTER and 1 or 0))
-end
-
--- Sets the state to that of key at now, and returns whether it has to be saved.
-local function loadCounts(key)
-  local value = call('GET', key)
-  if not value then
-    at, used, part, rate = now, 0, calendar and windowIndex(now) or 0, quota
-    return false
-  end
-  local version, storedKind
-  if #value == STATE_BYTES then
+  local version, storedKind, at, used, part, rate = VERSION, kind, now, 0, 0, quota
+  if value then
+    if #value ~= 34 then return faultOf(value) end
     version, storedKind, at, used, part, rate = unpack(STATE, value)
-  end
-  if version ~= VERSION or storedKind ~= kind or not (at % 1 == 0 and used % 1 == 0 and part % 1 == 0 and rate % 1 == 0
-      and at < EXACT and at > -EXACT and used >= 0 and used <= 1e15 and rate >= 1 and rate <= 1e12
-      and used / rate * window <= 2 * MAX_RECOVERY and (calendar or part >= 0 and part < (kind == COUNTER and 1e15 or window))) then
-    checkHeader(value, false)
-  end
-  if quota > rate then rate = quota end
-  if at - now > recovery then
-    if kind == COUNTER then
-      used, part = inUse(), 0
-    elseif calendar then
-      part = windowIndex(now)
+    if not (version == VERSION and storedKind == kind and at % 1 + used % 1 + part % 1 + rate % 1 == 0
+        and at * at < EXACT * EXACT and used >= 0 and used <= 1e15 and rate >= 1 and rate <= 1e12
+        and used / rate * window <= 2 * MAX_RECOVERY
+        and (calendar or part >= 0 and part < (kind == COUNTER and 1e15 or window))) then
+      return faultOf(value)
     end
-    at = now
-    return true
-  elseif now <= at then
-    if calendar then windowIndex(at) end -- fails now, before anything is written
-    return false
+    if quota > rate then rate = quota end
   end
+
+  -- Bring the state to now. A short step back is waited out, and a long one keeps the usage.
+  local changed, before = at - now > recovery, at
+  if changed then
+    if kind == COUNTER then
+      used, part = used + muladddiv(part, window - at % window, window - 1, window), 0
+    end
+    at, before = now, now
+  elseif now > at then
+    at = now
+  end
+  local units, start, finish, period = used, nil, nil, nil
   if kind <= LEAKY then
-    lowerBucket(muladddiv(now - at, rate, 0, window))
+    local whole, fraction = muladddiv(at - before, rate, 0, window)
+    used, part = used - whole, part - fraction
+    if part < 0 then used, part = used - 1, part + window end
+    if used < 0 then used, part = 0, 0 end
+    units = part > 0 and used + 1 or used
   else
-    local index = windowIndex(now)
-    local windows = index - (calendar and part or windowIndex(at))
+    local windows
+    if calendar then
+      if at < calendar[2] or at >= calendar[6] then return faultOf(at) end
+      period = 2
+      while at >= calendar[period + 1] do period = period + 1 end
+      start, finish = calendar[period], calendar[period + 1]
+      local index = calendar[1] + period - 2
+      windows, part = value and not changed and index - part or 0, index
+    else
+      start = at - at % window
+      finish, windows = start + window, (start - before + before % window) / window
+    end
     if windows > 0 and kind == COUNTER then
       used = math.max(used - (windows - 1) * rate, 0)
       part = math.min(used, rate)
       used = used - part
     elseif windows > 0 then
-      used, part = math.max(used - windows * rate, 0), calendar and index or 0
+      used = math.max(used - windows * rate, 0)
     end
+    units = kind == COUNTER and used + muladddiv(part, finish - at, window - 1, window) or used
   end
-  at = now
-  return false
-end
 
-local function saveCounts(key)
-  call('SET', key, pack(STATE, VERSION, kind, at, used, part, rate), 'PX', ttlUntil(restoredAt()))
-end
+  local fits = capacity > 0 and need <= capacity - units
+  if verb == TAKE and fits and cost > 0 then
+    used, rate, changed = used + cost, quota, true
+  elseif verb == ADJUST then
+    local receipt = need
+    if units == 0 then rate = quota end
+    if cost > 0 then
+      used = math.max(used, math.min(used + cost, capacity))
+    elseif kind <= LEAKY then
+      local ahead = receipt - at
+      local othersQueued = kind == LEAKY and muladddiv(used, window, part + rate - 1, rate) > ahead
+      if ahead > 0 and ahead <= recovery + 2 and not othersQueued then
+        local whole, fraction = muladddiv(ahead, quota, 0, window)
+        if whole >= -cost then whole, fraction = -cost, 0 end
+        used, part = used - whole, part - fraction
+        if part < 0 then used, part = used - 1, part + window end
+        if used < 0 then used, part = 0, 0 end
+      end
+    elseif receipt >= start and receipt < finish then
+      used = math.max(used + cost, 0)
+    elseif kind == COUNTER and receipt >= start - window and receipt < start then
+      part = math.max(part + cost, 0)
+    end
+    changed = true
+  end
 
-local function refundCounts(receipt, units)
-  if kind <= LEAKY then
-    local ahead = receipt - at
-    if ahead <= 0 or ahead > recovery + 2 or kind == LEAKY and restoredAt() > receipt then
-      return
+  if changed and used == 0 and (part == 0 or kind == FIXED) then
+    states[key] = false
+  elseif changed then
+    local restored
+    if kind <= LEAKY then
+      restored = at + muladddiv(used, window, part + rate - 1, rate)
+    else
+      local windows = muladddiv(used, 1, rate - 1, rate) + (kind == COUNTER and 1 or 0)
+      restored = start + windows * window
+      if calendar then -- past the periods that were sent, late is safe
+        restored = period + windows <= 6 and calendar[period + windows] or restored + 86400e6
+      end
     end
-    local most, fraction = muladddiv(ahead, quota, 0, window)
-    if most >= units then
-      most, fraction = units, 0
-    end
-    lowerBucket(most, fraction)
-    return
+    states[key], ttls[key] = pack(STATE, VERSION, kind, at, used, part, rate), restored - now
+    if ttls[key] < minTTL then ttls[key] = minTTL end
   end
-  local index = windowIndex(at)
-  if receipt >= windowStart(index + 1) then
-    return
-  elseif receipt >= windowStart(index) then
-    used = math.max(used - units, 0)
-  elseif kind == COUNTER and receipt >= windowStart(index - 1) then
-    part = math.max(part - units, 0)
-  end
+  return value, fits, units
 end

@@ -1,59 +1,45 @@
 -- The sliding log: one string with a header, and then entries of a stamp and a running total.
 -- It is read and written in pieces, so a long log costs no more than a short one.
--- Its functions are only made for a call that needs them.
+-- newLog returns its step, and a function that writes out the log that was last used.
 local function newLog()
   local HEADER, HEADER_BYTES, ENTRY, ENTRY_BYTES = '<BBdddddd', 50, '<dd', 16
-  local PAGE_BYTES, WRAP, MAX_ENTRIES = 1024, 2 ^ 52, 2 ^ 20
-  local log = {}
+  local PAGE_BYTES, WRAP, MAX_ENTRIES = 256, 2 ^ 52, 2 ^ 20
 
-  -- The entries from head to count - 1 are live. Those from kept on are in tail, and not yet stored.
-  local key, head, count, kept, tail, dropped, newestStamp, newestTotal
-  local page, pageStart
-
-  -- Returns the stored bytes from first to before last.
-  local function stored(first, last)
-    if first >= pageStart and last <= pageStart + #page then
-      return string.sub(page, first - pageStart + 1, last - pageStart)
-    end
-    return first < last and call('GETRANGE', key, first, last - 1) or ''
-  end
+  -- The open log. Its entries from head to count - 1 count. Those from kept on are in tail, and not
+  -- yet stored. The ttl is set once it has changed.
+  local key, at, offset, rate, head, count, dropped, newestStamp, newestTotal
+  local kept, tail, ttl, page, pageStart
 
   local function entry(i)
     if i >= kept then
       return unpack(ENTRY, tail[i - kept + 1])
     end
-    local offset = HEADER_BYTES + i * ENTRY_BYTES
-    if offset < pageStart or offset + ENTRY_BYTES > pageStart + #page then
-      page, pageStart = call('GETRANGE', key, offset, offset + 255), offset
+    local start = HEADER_BYTES + i * ENTRY_BYTES
+    if start < pageStart or start + ENTRY_BYTES > pageStart + #page then
+      page, pageStart = call('GETRANGE', key, string.format('%d', start), string.format('%d', start + PAGE_BYTES - 1)), start
       if #page < ENTRY_BYTES then error('DAMAGED') end
     end
-    local stamp, total = unpack(ENTRY, page, offset - pageStart + 1)
-    if not (stamp % 1 == 0 and stamp < EXACT and stamp > -EXACT and total % 1 == 0 and total >= 0 and total < WRAP) then
+    local stamp, total = unpack(ENTRY, page, start - pageStart + 1)
+    if not (stamp % 1 + total % 1 == 0 and stamp * stamp < EXACT * EXACT and total >= 0 and total < WRAP) then
       error('DAMAGED')
     end
     return stamp, total
   end
 
-  -- Returns the first live entry that is stamped after the given time and followed by at most
-  -- level units, or count. It gallops, as that is usually near the head.
+  -- Returns the first entry that is stamped after the given time and followed by at most level
+  -- units, or count, and the total before it. It gallops, as the answer is usually near the head.
   local function search(after, level)
-    local low, high, step = head, count, 1
+    local low, high, stride, before = head, count, 1, dropped
     while low < high do
-      local middle = math.min(low + step - 1, math.floor((low + high) / 2))
+      local middle = math.min(low + stride - 1, (low + high - (low + high) % 2) / 2)
       local stamp, total = entry(middle)
       if stamp > after and (newestTotal - total) % WRAP <= level then
         high = middle
       else
-        low, step = middle + 1, step * 2
+        low, stride, before = middle + 1, stride * 2, total
       end
     end
-    return low
-  end
-
-  local function totalBefore(i)
-    if i == head then return dropped end
-    local _, total = entry(i - 1)
-    return total
+    return low, before
   end
 
   local function add(stamp, units)
@@ -61,93 +47,116 @@ local function newLog()
       stamp, count = math.max(stamp, newestStamp), count - 1
       kept = math.min(kept, count)
     end
-    newestStamp, newestTotal, count, used = stamp, (newestTotal + units) % WRAP, count + 1, used + units
+    newestStamp, newestTotal, count = stamp, (newestTotal + units) % WRAP, count + 1
     tail[count - kept] = pack(ENTRY, newestStamp, newestTotal)
   end
 
-  function log.load(name)
-    key, tail, pageStart, page = name, {}, 0, call('GETRANGE', name, '0', '1023')
-    if page == '' then
-      at, used, part, rate = now, 0, 0, quota
-      head, count, kept, dropped, newestStamp, newestTotal = 0, 0, 0, 0, 0, 0
-      return false
-    end
-    checkHeader(page, #page >= HEADER_BYTES)
-    local _
-    _, _, at, part, rate, head, count, dropped = unpack(HEADER, page)
-    checkHeader(page, at % 1 == 0 and part % 1 == 0 and rate % 1 == 0 and head % 1 == 0 and count % 1 == 0
-      and dropped % 1 == 0 and at < EXACT and at > -EXACT and part >= 0 and part < EXACT
-      and rate >= 1 and rate <= 1e12 and head >= 0 and head < count and count <= 4 * MAX_ENTRIES)
-    rate, kept = math.max(rate, quota), count
-    local moved = at - now > recovery
-    if moved then
-      part = part + at - now
-    end
-    at = moved and now or math.max(at, now)
-
-    local firstPage = page
-    newestStamp, newestTotal = entry(count - 1)
-    page, pageStart = firstPage, 0
-    local first = search(at + part - window, WRAP)
-    dropped, head = totalBefore(first), first
-    used = (newestTotal - dropped) % WRAP
-    return moved
-  end
-
-  -- Returns the stamp of the entry whose leaving brings the log down to level, and the newest.
-  function log.stamps(level)
-    if used == 0 or level <= 0 or level >= used then
-      return newestStamp, newestStamp
-    end
-    return entry(search(-EXACT, level)), newestStamp
-  end
-
-  function log.charge(units)
-    add(at + part, units)
-  end
-
-  function log.overrun(units)
-    local stamp, windows = at + part, muladddiv(units - 1, 1, 0, rate)
-    if windows > 0 then
-      local latest = stamp + MAX_RECOVERY
-      if used > 0 then
-        stamp = math.max(stamp, newestStamp)
-      end
-      stamp = math.min(stamp + windows * window, latest)
-      add(stamp - window, rate)
-      units = units - windows * rate
-    end
-    add(stamp, units)
-  end
-
-  function log.refund(receipt, units)
-    local first = search(receipt - 1, WRAP)
+  local function refund(receipt, units)
+    local first, before = search(receipt - 1, WRAP)
     if first == count then return end
     local stamp, total = entry(first)
     if stamp ~= receipt then return end
-    local held, rewritten = (total - totalBefore(first)) % WRAP, {}
+    local held, rewritten = (total - before) % WRAP, {}
     units = math.min(units, held)
     for i = units == held and first + 1 or first, count - 1 do
       stamp, total = entry(i)
       rewritten[#rewritten + 1] = pack(ENTRY, stamp, (total - units) % WRAP)
     end
-    tail, kept, count, used = rewritten, first, first + #rewritten, used - units
+    tail, kept, count = rewritten, first, first + #rewritten
     if count > head then
       newestStamp, newestTotal = entry(count - 1)
     end
   end
 
-  function log.save()
-    local ttl, keptEnd = ttlUntil(newestStamp - part + window), HEADER_BYTES + kept * ENTRY_BYTES
-    if keptEnd <= PAGE_BYTES or head > count / 2 then -- the copy is paid for by the entries that left
-      local header = pack(HEADER, VERSION, LOG, at, part, rate, 0, count - head, dropped)
-      call('SET', key, header .. stored(HEADER_BYTES + head * ENTRY_BYTES, keptEnd) .. table.concat(tail), 'PX', ttl)
-      return
+  local function close()
+    if ttl and head == count then
+      states[key] = false
+    elseif ttl then
+      local first, last = HEADER_BYTES + head * ENTRY_BYTES, HEADER_BYTES + kept * ENTRY_BYTES
+      local millis = string.format('%d', muladddiv(ttl, 1, 999, 1000))
+      local whole = pageStart == 0 and last <= #page
+      if whole or head > count / 2 then -- the copy is paid for by the entries that left
+        local stored = whole and string.sub(page, first + 1, last) or first < last and call('GETRANGE', key, first, last - 1) or ''
+        local added = table.concat(tail, '', math.max(head - kept, 0) + 1)
+        call('PSETEX', key, millis, pack(HEADER, VERSION, LOG, at, offset, rate, 0, count - head, dropped) .. stored .. added)
+      else
+        call('SETRANGE', key, string.format('%d', last), table.concat(tail))
+        call('SETRANGE', key, '0', pack(HEADER, VERSION, LOG, at, offset, rate, head, count, dropped))
+        call('PEXPIRE', key, millis)
+      end
+      states[key], longestTTL = nil, math.max(longestTTL, ttl)
     end
-    call('SETRANGE', key, string.format('%d', keptEnd), table.concat(tail))
-    call('SETRANGE', key, '0', pack(HEADER, VERSION, LOG, at, part, rate, head, count, dropped))
-    call('PEXPIRE', key, ttl)
+    key, ttl = nil, nil
   end
 
-  return log
+  -- Returns the fault of a value that is no log.
+  local function open(name)
+    close()
+    local value = states[name] == false and '' or redis.pcall('GETRANGE', name, '0', '255')
+    key, tail, page, pageStart = name, {}, value, 0
+    at, offset, rate, head, count, kept, dropped, newestStamp, newestTotal = nil, 0, 0, 0, 0, 0, 0, 0, 0
+    if value == '' then return end
+    if #value < HEADER_BYTES then return faultOf(value) end
+    local version, kind
+    version, kind, at, offset, rate, head, count, dropped = unpack(HEADER, value)
+    if not (version == VERSION and kind == LOG and at % 1 + offset % 1 + rate % 1 + head % 1 + count % 1 + dropped % 1 == 0
+        and at * at < EXACT * EXACT and offset >= 0 and offset < EXACT and rate >= 1 and rate <= 1e12
+        and head >= 0 and head < count and count <= 4 * MAX_ENTRIES) then
+      return faultOf(value)
+    end
+    kept = count
+    newestStamp, newestTotal = entry(count - 1)
+    page, pageStart = value, 0
+  end
+
+  local function step(name, _, quota, window, recovery, _, now, minTTL, verb, capacity, need, cost)
+    local fault = (name ~= key or verb == ADJUST) and open(name)
+    if fault then return fault end
+
+    -- The open log stays as it is unless it is charged, or the clock has taken a long step back.
+    local changed = at ~= nil and at - now > recovery
+    local newAt = at and at > now and not changed and at or now
+    local newOffset, newRate = changed and offset + at - now or offset, quota > rate and quota or rate
+    local stamp = newAt + newOffset
+    local first, before = search(stamp - window, WRAP)
+    local used = (newestTotal - before) % WRAP
+    local fits = capacity > 0 and need <= capacity - used
+    local charges = verb == TAKE and fits and cost > 0
+
+    -- The record ends with the stamp of the entry that the caller is to wait for, and the newest.
+    local level = not fits and capacity - need or used + (charges and cost or 0) == capacity and used - 1 or 0
+    local awaited = verb ~= ADJUST and level > 0 and entry((search(-EXACT, level))) or newestStamp
+    local record = pack('<BBdddddd', VERSION, LOG, newAt, used, newOffset, newRate, awaited, newestStamp)
+    if not (changed or charges or verb == ADJUST) then
+      return record, fits, used
+    end
+
+    at, offset, rate, head, dropped = newAt, newOffset, (charges or used == 0) and quota or newRate, first, before
+    local more = charges and cost or verb == ADJUST and math.min(cost, capacity - used) or 0
+    if more > rate then -- whole quotas of an overrun block the key for a window each
+      local windows = muladddiv(more - 1, 1, 0, rate)
+      stamp = math.min((used > 0 and math.max(stamp, newestStamp) or stamp) + windows * window, stamp + MAX_RECOVERY)
+      add(stamp - window, rate)
+      more = more - windows * rate
+    end
+    if more > 0 then
+      add(stamp, more)
+    elseif cost < 0 then
+      refund(need, -cost)
+    end
+    ttl = math.max(newestStamp - offset + window - now, minTTL)
+    if head == count then close() end
+    return record, fits, used
+  end
+
+  return function(...)
+    local ok, record, fits, used = pcall(step, ...)
+    if not ok and not string.find(tostring(record), 'DAMAGED') then
+      error(record)
+    elseif fits == nil then
+      key, ttl = nil, nil
+      return (ok and record or faultOf('')) .. string.rep('\0', 16)
+    end
+    return record, fits, used
+  end, close
 end
