@@ -97,9 +97,14 @@ func (c *counter) Adjust(ctx context.Context, key string, receipt, delta int64) 
 }
 
 func (c *counter) Reset(ctx context.Context, key string) error {
+	return errors.Join(c.local.Reset(ctx, key), c.store.router.do(ctx, c.resetCall(key)))
+}
+
+func (c *counter) resetCall(key string) *call {
 	call, who := newCall(reset), callerOf(key)
 	call.tag = who.tag()
-	call.addKey(c.keyOf(&who), algo.TokenBucket) // its record is blank whatever the kind
-	call.addKey(c.keyOf(&who)+banSuffix, algo.TokenBucket)
-	return errors.Join(c.local.Reset(ctx, key), c.store.router.do(ctx, call))
+	for _, suffix := range []string{"", banSuffix} {
+		call.addKey(c.keyOf(&who)+suffix, algo.TokenBucket) // its record is blank, whatever the kind
+	}
+	return call
 }

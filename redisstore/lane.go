@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 const (
 	// maxSenders batches are under way at once, so that the server works while we prepare the next.
 	maxSenders = 2
+	// Fewer calls than worthOwnSender wait for the batch ahead: a script's start costs as much as
+	// a dozen decisions.
+	worthOwnSender = 24
 	// maxBatchKeys bounds how long one script keeps the server to itself.
 	maxBatchKeys = 128
 	// retryEvery is how often one call tries a server that is down.
@@ -80,10 +84,12 @@ func (l *lane) join(c *call) (*batch, error) {
 	}
 	b := l.waiting[len(l.waiting)-1]
 	b.calls, b.keys = append(b.calls, c), b.keys+len(c.keys)
+	if l.busy == 0 || l.busy < maxSenders && len(b.calls) == worthOwnSender {
+		l.startSender()
+	}
 	return b, nil
 }
 
-// open starts a batch, and a sender if there is room for one.
 func (l *lane) open() {
 	b := &batch{trial: l.outage != nil, epoch: l.epoch}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
@@ -93,9 +99,9 @@ func (l *lane) open() {
 		l.end(b, err, err)
 	})
 	l.waiting = append(l.waiting, b)
-	if l.busy == maxSenders {
-		return
-	}
+}
+
+func (l *lane) startSender() {
 	l.busy++
 	var s *sender
 	if n := len(l.idle); n > 0 {
@@ -121,6 +127,9 @@ func (l *lane) work(s *sender, epoch int) {
 		failure := s.send(b)
 		l.end(b, nil, failure)
 		l.store.router.learn(failure != nil)
+		if len(b.calls) > 1 {
+			runtime.Gosched() // the callers just answered may be back at once, and a fuller batch is cheaper
+		}
 	}
 }
 

@@ -117,6 +117,12 @@ var cases = map[string]func(*fixture){
 		f.at(day + 2*time.Microsecond)
 		assert.Equal(f, int64(33_333_333_334), f.take(large, 0).Remaining)
 	},
+	"a ban is never shorter than asked": func(f *fixture) {
+		l := f.limiter(fixed, 1, time.Microsecond, withBan(second+1))
+		f.passes(l, 2)
+		f.at(second)
+		assert.Zero(f, f.passes(l, 1))
+	},
 	"a bucket may take a century to refill": func(f *fixture) {
 		l := f.limiter(token, 1, 365*day, burst(100))
 		f.take(l, 100)

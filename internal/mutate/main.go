@@ -23,10 +23,10 @@ var swaps = map[string]string{
 
 var (
 	breakable = regexp.MustCompile(` [<>]=? | [-+] 1\b|[-+]1\b|\+ 999|MulDiv(Up)?\(|(ceil|floor)Div\(|\b(min|max)\(`)
-	noCode    = regexp.MustCompile(`^\s*(//|--|func )`)
+	comment   = regexp.MustCompile(`(//|--) .*|^func .*[^}]$`)
 
 	memoryTests = []string{".", "-run", "MemoryStore|Models|TestQueue|InFlight|ALog|Flood|Constructors"}
-	redisTests  = []string{"./redisstore", "-run", "Standalone|Agree|Format|EveryKey|ALog|BadValue|Resent|Calendar"}
+	redisTests  = []string{"./redisstore", "-run", "Standalone|Agree|Format|EveryKey|ALog|BadValue|Resent|Waiting|Batch"}
 )
 
 func main() {
@@ -46,10 +46,7 @@ func main() {
 		}
 		lines := strings.Split(string(must(os.ReadFile(file))), "\n")
 		for i, line := range lines {
-			if noCode.MatchString(line) {
-				continue
-			}
-			for _, at := range breakable.FindAllStringIndex(line, -1) {
+			for _, at := range breakable.FindAllStringIndex(comment.ReplaceAllString(line, ""), -1) {
 				lines[i] = line[:at[0]] + swaps[line[at[0]:at[1]]] + line[at[1]:]
 				overlay := writeOverlay(dir, file, strings.Join(lines, "\n"))
 				if tried++; (filepath.Ext(file) == ".lua" || passes(overlay, memoryTests)) && passes(overlay, redisTests) {

@@ -6,7 +6,7 @@ local ABSENT = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0
 local keys, input = KEYS, ARGV[1]
 
 local sequence, keepReply, mustWrite, pos = unpack('<ddB', input)
-local last = redis.pcall('GET', keys[1])
+local last = pcallRedis('GET', keys[1])
 local lastSequence = last and #last >= 16 and unpack('<d', last) or 0
 if lastSequence >= sequence and lastSequence < EXACT then
   return last
@@ -80,8 +80,8 @@ end
 if closeLog then closeLog() end
 for key, state in pairs(states) do
   if state then
-    local ttl = ttls[key] + 999
-    call('PSETEX', key, string.format('%d', (ttl - ttl % 1000) / 1000), state)
+    local ttl = ttls[key]
+    call('PSETEX', key, format('%d', (ttl + 999) / 1000), state) -- whole milliseconds, rounded up
     if ttl > longestTTL then longestTTL = ttl end
   else
     call('DEL', key)
@@ -93,6 +93,6 @@ end
 reply = table.concat(reply)
 if longestTTL > 0 or mustWrite == 1 then
   local ttl = mustWrite == 1 and keepReply or math.min(longestTTL, keepReply)
-  call('PSETEX', keys[1], string.format('%d', math.max(ttl / 1000, 1)), reply)
+  call('PSETEX', keys[1], format('%d', math.max(ttl / 1000, 1)), reply)
 end
 return reply

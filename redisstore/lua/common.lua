@@ -10,7 +10,7 @@
 -- It returns a record of the state before any charge, whether need fits, and the units in use.
 -- For a key that it cannot read, it returns a fault's record alone.
 
-local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local call, pcallRedis, pack, unpack, format = redis.call, redis.pcall, struct.pack, struct.unpack, string.format
 local STATE, VERSION = '<BBdddd', 1
 local LEAKY, FIXED, LOG, COUNTER = 2, 3, 4, 5 -- 1 is the token bucket
 local LOOK, TAKE, ADJUST, RESET = 0, 1, 2, 3

@@ -1,22 +1,24 @@
 -- The step of the buckets, the fixed window and the sliding counter. Its record is the stored value.
 -- A calendar is the number of its first period, and then the starts of five.
 local function stepCounts(key, kind, quota, window, recovery, calendar, now, minTTL, verb, capacity, need, cost)
-  local value = states[key]
-  if value == nil then
-    value = redis.pcall('GET', key)
-  end
-  local version, storedKind, at, used, part, rate = VERSION, kind, now, 0, 0, quota
+  local value, at, used, part, rate = states[key], now, 0, 0, quota
   if value then
-    if #value ~= 34 then return faultOf(value) end
-    version, storedKind, at, used, part, rate = unpack(STATE, value)
-    if not (version == VERSION and storedKind == kind and at % 1 + used % 1 + part % 1 + rate % 1 == 0
-        and at * at < EXACT * EXACT and used >= 0 and used <= 1e15 and rate >= 1 and rate <= 1e12
-        and used / rate * window <= 2 * MAX_RECOVERY
-        and (calendar or part >= 0 and part < (kind == COUNTER and 1e15 or window))) then
-      return faultOf(value)
+    at, used, part, rate = unpack('<dddd', value, 3)
+  elseif value == nil then
+    value = pcallRedis('GET', key)
+    if value then
+      if #value ~= 34 then return faultOf(value) end
+      local version, storedKind
+      version, storedKind, at, used, part, rate = unpack(STATE, value)
+      if not (version == VERSION and storedKind == kind and at % 1 + used % 1 + part % 1 + rate % 1 == 0
+          and at * at < 2 ^ 106 and used >= 0 and used <= 1e15 and rate >= 1 and rate <= 1e12
+          and used / rate * window <= 2 * MAX_RECOVERY
+          and (calendar or part >= 0 and part < (kind == COUNTER and 1e15 or window))) then
+        return faultOf(value)
+      end
     end
-    if quota > rate then rate = quota end
   end
+  if quota > rate then rate = quota end
 
   -- Bring the state to now. A short step back is waited out, and a long one keeps the usage.
   local changed, before = at - now > recovery, at
@@ -89,7 +91,7 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
   elseif changed then
     local restored
     if kind <= LEAKY then
-      restored = at + muladddiv(used, window, part + rate - 1, rate)
+      restored = at + (used * window + part) / rate -- only for the TTL, so a double will do
     else
       local windows = muladddiv(used, 1, rate - 1, rate) + (kind == COUNTER and 1 or 0)
       restored = start + windows * window
@@ -97,8 +99,8 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
         restored = period + windows <= 6 and calendar[period + windows] or restored + 86400e6
       end
     end
-    states[key], ttls[key] = pack(STATE, VERSION, kind, at, used, part, rate), restored - now
-    if ttls[key] < minTTL then ttls[key] = minTTL end
+    states[key] = pack(STATE, VERSION, kind, at, used, part, rate)
+    ttls[key] = restored - now > minTTL and restored - now or minTTL
   end
   return value, fits, units
 end

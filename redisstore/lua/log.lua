@@ -16,11 +16,11 @@ local function newLog()
     end
     local start = HEADER_BYTES + i * ENTRY_BYTES
     if start < pageStart or start + ENTRY_BYTES > pageStart + #page then
-      page, pageStart = call('GETRANGE', key, string.format('%d', start), string.format('%d', start + PAGE_BYTES - 1)), start
+      page, pageStart = call('GETRANGE', key, format('%d', start), format('%d', start + PAGE_BYTES - 1)), start
       if #page < ENTRY_BYTES then error('DAMAGED') end
     end
     local stamp, total = unpack(ENTRY, page, start - pageStart + 1)
-    if not (stamp % 1 + total % 1 == 0 and stamp * stamp < EXACT * EXACT and total >= 0 and total < WRAP) then
+    if not (stamp % 1 + total % 1 == 0 and stamp * stamp < 2 ^ 106 and total >= 0 and total < WRAP) then
       error('DAMAGED')
     end
     return stamp, total
@@ -73,14 +73,14 @@ local function newLog()
       states[key] = false
     elseif ttl then
       local first, last = HEADER_BYTES + head * ENTRY_BYTES, HEADER_BYTES + kept * ENTRY_BYTES
-      local millis = string.format('%d', muladddiv(ttl, 1, 999, 1000))
-      local whole = pageStart == 0 and last <= #page
+      local millis = format('%d', (ttl + 999) / 1000)
+      local whole = kept == 0 or pageStart == 0 and last <= #page
       if whole or head > count / 2 then -- the copy is paid for by the entries that left
         local stored = whole and string.sub(page, first + 1, last) or first < last and call('GETRANGE', key, first, last - 1) or ''
         local added = table.concat(tail, '', math.max(head - kept, 0) + 1)
         call('PSETEX', key, millis, pack(HEADER, VERSION, LOG, at, offset, rate, 0, count - head, dropped) .. stored .. added)
       else
-        call('SETRANGE', key, string.format('%d', last), table.concat(tail))
+        call('SETRANGE', key, format('%d', last), table.concat(tail))
         call('SETRANGE', key, '0', pack(HEADER, VERSION, LOG, at, offset, rate, head, count, dropped))
         call('PEXPIRE', key, millis)
       end
@@ -92,7 +92,7 @@ local function newLog()
   -- Returns the fault of a value that is no log.
   local function open(name)
     close()
-    local value = states[name] == false and '' or redis.pcall('GETRANGE', name, '0', '255')
+    local value = states[name] == false and '' or pcallRedis('GETRANGE', name, '0', '255')
     key, tail, page, pageStart = name, {}, value, 0
     at, offset, rate, head, count, kept, dropped, newestStamp, newestTotal = nil, 0, 0, 0, 0, 0, 0, 0, 0
     if value == '' then return end
@@ -100,7 +100,7 @@ local function newLog()
     local version, kind
     version, kind, at, offset, rate, head, count, dropped = unpack(HEADER, value)
     if not (version == VERSION and kind == LOG and at % 1 + offset % 1 + rate % 1 + head % 1 + count % 1 + dropped % 1 == 0
-        and at * at < EXACT * EXACT and offset >= 0 and offset < EXACT and rate >= 1 and rate <= 1e12
+        and at * at < 2 ^ 106 and offset >= 0 and offset < EXACT and rate >= 1 and rate <= 1e12
         and head >= 0 and head < count and count <= 4 * MAX_ENTRIES) then
       return faultOf(value)
     end

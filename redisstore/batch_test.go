@@ -1,0 +1,65 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/ratelimittest"
+)
+
+// The script holds writes back until its batch ends. Callers must not be able to tell.
+func TestABatchAnswersAsItsCallsWouldOneByOne(t *testing.T) {
+	client := redistest.Start(t).Client()
+	replies := func(kind algo.Kind, seed uint64, batchSize int) (all []string) {
+		s, random := New(client, WithPrefix(fmt.Sprint(seed, "/", batchSize))), rand.New(rand.NewPCG(seed, 3))
+		clock, sender := ratelimittest.NewClock(time.Unix(1e9, 0)), newSender(s)
+		limit := algo.Limit{Kind: kind, Quota: 40, Burst: 40, Window: int64(time.Minute)}
+		bound, err := s.Bind(&store.Spec{Limit: limit, ID: fmt.Sprint(kind), Clock: clock})
+		require.NoError(t, err)
+		c, b := bound.(*counter), &batch{ctx: context.Background()}
+		var recent [4]int64
+		for i := range 600 {
+			clock.Advance([]time.Duration{0, time.Second, time.Second, 2 * time.Second}[random.IntN(4)])
+			recent[i%len(recent)] = clock.Now().UnixMicro()
+			key, next := string(rune('a'+random.IntN(12)/11)), newCall(adjust)
+			switch action := random.IntN(100); {
+			case action == 0:
+				clock.Advance([]time.Duration{-time.Hour, -time.Second, time.Hour}[random.IntN(3)])
+				fallthrough
+			case action < 85:
+				cost := random.Int64N(3)
+				next = takeCall([]store.Op{{Counter: c, Key: key, Cost: cost, Need: cost}}, true, 0)
+			case action == 85:
+				next = c.resetCall(key)
+			default:
+				r := c.request(0)
+				r.capacity, r.need, r.cost = c.spec.MaxUsed, recent[random.IntN(len(recent))], []int64{-50, -1, 1}[random.IntN(3)]
+				next.addOp(c, key, r)
+			}
+			if next.tag, b.calls = 0, append(b.calls, next); len(b.calls) == batchSize {
+				require.NoError(t, sender.send(b))
+				for _, sent := range b.calls {
+					all = append(all, sent.reply)
+				}
+				b.calls = nil
+			}
+		}
+		return all
+	}
+	for kind := algo.TokenBucket; kind <= algo.SlidingCounter; kind++ {
+		for seed := range uint64(2) {
+			want := replies(kind, seed, 1)
+			for _, size := range []int{5, 120} {
+				require.Equal(t, want, replies(kind, seed, size), "kind %d, seed %d, batches of %d", kind, seed, size)
+			}
+		}
+	}
+}
