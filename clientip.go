@@ -49,13 +49,15 @@ func (c ClientIP) mustPrepare() *ClientIP {
 // Addr returns the address of r's client, which is invalid if there is none. Where a trusted
 // proxy's header is malformed, it is that proxy's address.
 func (c ClientIP) Addr(r *http.Request) netip.Addr {
-	return c.behind(forwarded.ParseAddr(r.RemoteAddr), r)
+	addr, _ := c.find(r)
+	return addr
 }
 
-// behind returns the client that peer speaks for.
-func (c *ClientIP) behind(peer netip.Addr, r *http.Request) netip.Addr {
+// find returns the client's address, and the text that it was read from.
+func (c *ClientIP) find(r *http.Request) (peer netip.Addr, text string) {
+	peer, text = forwarded.ParseAddr(r.RemoteAddr), r.RemoteAddr
 	if !c.trusts(peer) && (peer.IsValid() || !c.TrustUnixSocket || !onUnixSocket(r)) {
-		return peer
+		return peer, text
 	}
 	lines := r.Header["X-Forwarded-For"]
 	if c.Header != "" {
@@ -63,15 +65,16 @@ func (c *ClientIP) behind(peer netip.Addr, r *http.Request) netip.Addr {
 	}
 	hops := forwarded.Hops{Lines: lines, RFC7239: strings.EqualFold(c.Header, "Forwarded")}
 	for range maxProxies {
-		next := hops.Next()
+		hop := hops.Next()
+		next := forwarded.ParseAddr(hop)
 		if !next.IsValid() {
 			break
 		}
-		if peer = next; !c.trusts(peer) {
+		if peer, text = next, hop; !c.trusts(peer) {
 			break
 		}
 	}
-	return peer
+	return peer, text
 }
 
 func (c *ClientIP) trusts(addr netip.Addr) bool {
@@ -109,7 +112,11 @@ func (c *ClientIP) keyOf(r *http.Request) string {
 			return host
 		}
 	}
-	return c.addressKey(c.behind(forwarded.ParseAddr(r.RemoteAddr), r))
+	addr, text := c.find(r)
+	if host, ok := forwarded.CanonicalIPv4(text); ok && addr.IsValid() {
+		return host
+	}
+	return c.addressKey(addr)
 }
 
 func (c *ClientIP) addressKey(addr netip.Addr) string {

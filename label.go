@@ -14,10 +14,12 @@ type label struct {
 	name, quoted string
 	limit        int64
 	limitText    string
+	problem      string // the body for a refusal by this limit alone
 }
 
 func newLabel(name string, limit int64) label {
-	return label{name, strconv.Quote(name), limit, strconv.FormatInt(limit, 10)}
+	quoted := strconv.Quote(name)
+	return label{name, quoted, limit, strconv.FormatInt(limit, 10), problemNaming(quoted)}
 }
 
 var customLabel = newLabel("custom", 0)

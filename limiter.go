@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/maphash"
 	"strconv"
 	"time"
 
@@ -14,14 +15,20 @@ import (
 
 // limiter is every built-in Limiter: an algorithm bound to a store.
 type limiter struct {
-	direct  *memory.Counter // set when Take can skip the general path
-	spec    store.Spec
-	counter store.Counter
-	store   Store
-	clock   Clock
-	label   label
-	lines   lines // shared by all its queues, so that its refunds can wake them
+	direct   memory.Counter // a copy of counter, if Take can skip the general path
+	isDirect bool
+	spec     store.Spec
+	counter  store.Counter
+	store    Store
+	clock    Clock
+	label    label
+	idBit    uint16 // a hash of spec.ID
+	lines    lines  // shared by all its queues, so that its refunds can wake them
 }
+
+const idBits = 2048
+
+var idSeed = maphash.MakeSeed()
 
 func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 	if limit.Quota < 0 || limit.Quota > algo.MaxQuota {
@@ -49,6 +56,7 @@ func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 		clock: systemClock{},
 		label: newLabel(cmp.Or(s.name, defaultName(limit)), limit.Burst),
 	}
+	l.idBit = uint16(maphash.String(idSeed, l.spec.ID) % idBits)
 	if s.clock != nil {
 		l.clock = s.clock
 	}
@@ -59,7 +67,7 @@ func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 		return nil, errorf("limit %q: %w", l.label.name, err)
 	}
 	if c, ok := l.counter.(*memory.Counter); ok && !c.Bans() {
-		l.direct = c
+		l.direct, l.isDirect = *c, true
 	}
 	return l, nil
 }
@@ -81,7 +89,7 @@ func periodOf(c *algo.Calendar) Period {
 }
 
 func (l *limiter) Take(ctx context.Context, key string, cost int64) (d Decision, err error) {
-	if l.direct == nil || cost < 0 {
+	if !l.isDirect || cost < 0 {
 		return l.takeFromStore(ctx, key, cost)
 	}
 	l.direct.TakeOne((*algo.Decision)(&d), key, cost, l.spec.Burst)

@@ -39,13 +39,23 @@ func (m *middleware) problem(req *request) string {
 	if m.headers == NoHeaders {
 		return problemStart + "}\n"
 	}
-	body := append(make([]byte, 0, 256), problemStart+`,"violated-policies":[`...)
+	var first *label
+	others := ""
 	for i := range req.ops {
-		if req.ops[i].Blocks() {
-			body = append(append(body, labelOf(req.rules[i].Limiter).quoted...), ',')
+		if l := labelOf(req.rules[i].Limiter); req.ops[i].Blocks() && first == nil {
+			first = l
+		} else if req.ops[i].Blocks() {
+			others += "," + l.quoted
 		}
 	}
-	return string(append(body[:len(body)-1], "]}\n"...))
+	if others == "" {
+		return first.problem
+	}
+	return problemNaming(first.quoted + others)
+}
+
+func problemNaming(quoted string) string {
+	return problemStart + `,"violated-policies":[` + quoted + "]}\n"
 }
 
 // acceptsJSON reports whether r names JSON. A bare */*, as curl sends, does not.

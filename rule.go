@@ -38,10 +38,19 @@ type request struct {
 // sumNeeds makes each op allow for the earlier ones that charge the same state. A dry run that
 // shares its state with a rule in force only looks.
 func (q *request) sumNeeds() {
+	var seen [idBits / 64]uint64 // spares nearly every op the search
 	for i := range q.ops {
+		l := builtin(q.rules[i].Limiter)
+		if l == nil {
+			continue
+		}
+		if word, bit := &seen[l.idBit/64], uint64(1)<<(l.idBit%64); *word&bit == 0 {
+			*word |= bit
+			continue
+		}
 		for j := range i {
 			earlier, later := &q.ops[j], &q.ops[i]
-			if earlier.Key != later.Key || !sameState(q.rules[j].Limiter, q.rules[i].Limiter) {
+			if earlier.Key != later.Key || !sameState(q.rules[j].Limiter, l) {
 				continue
 			}
 			switch {

@@ -18,8 +18,6 @@ import (
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
-func TestMemoryStoreKeepsTheLaws(t *testing.T) { limittest.Memory.Run(t) }
-
 // boundedStore is a memory store with a fake clock.
 type boundedStore struct {
 	*testing.T

@@ -29,8 +29,6 @@ func backend(client redis.UniversalClient) limittest.Backend {
 	return limittest.Backend{Tick: time.Microsecond, NewStore: func(*testing.T) ratelimit.Store { return store }}
 }
 
-func TestStandaloneKeepsTheLaws(t *testing.T) { backend(redistest.Start(t).Client()).Run(t) }
-
 func TestStoresAgree(t *testing.T) {
 	shared, constructors := backend(redistest.Start(t).Client()), maps.Clone(limittest.Algorithms)
 	constructors["day"] = limittest.Calendar(t, ratelimit.Day, "Europe/Berlin")
@@ -47,3 +45,5 @@ func TestStoresAgree(t *testing.T) {
 		}
 	}
 }
+
+func TestStandaloneKeepsTheLaws(t *testing.T) { backend(redistest.Start(t).Client()).Run(t) }

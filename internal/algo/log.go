@@ -15,6 +15,8 @@ type Log struct {
 	ring       []logEntry // its length is 0 or a power of two
 	head, size int32
 	dropped    int64 // the running total before the first entry
+	// Copies of the ends, so that most calls need not wait for the ring's memory.
+	oldest, newest logEntry
 }
 
 // Totals may wrap around: only their differences count.
@@ -23,7 +25,9 @@ type logEntry struct{ stamp, total int64 }
 // Excerpt stands in for a log that is kept elsewhere, and answers one decision's questions as that
 // would: the units that the caller waits for were stamped awaited, and the newest entry newest.
 func Excerpt(units, awaited, newest int64) *Log {
-	return &Log{ring: []logEntry{{awaited, units}, {newest, units}, {}, {}}, size: 2 * int32(min(units, 1))}
+	g := &Log{ring: []logEntry{{awaited, units}, {newest, units}, {}, {}}, size: 2 * int32(min(units, 1))}
+	g.copyEnds()
+	return g
 }
 
 // ShortLog spares a store the memory of a Log for each key that has at most one entry.
@@ -36,12 +40,13 @@ type ShortLog struct {
 func (b *ShortLog) Holding(stamp, units int64) *Log {
 	b.ring[0] = logEntry{stamp, units}
 	b.log.ring, b.log.head, b.log.size, b.log.dropped = b.ring[:], 0, int32(min(units, 1)), 0
+	b.log.oldest, b.log.newest = b.ring[0], b.ring[0]
 	return &b.log
 }
 
 // Holds reports whether g is what [ShortLog.Holding] would return.
 func (g *Log) Holds(stamp, units int64) bool {
-	return g.size == 1 && *g.entry(0) == logEntry{stamp, g.dropped + units}
+	return g.size == 1 && g.newest == logEntry{stamp, g.dropped + units}
 }
 
 // Clone returns a copy of g with entries of its own.
@@ -56,7 +61,12 @@ func (g *Log) Bytes() int64 { return int64(len(g.ring)) * LogEntryBytes }
 
 func (g *Log) entry(i int) *logEntry { return &g.ring[(int(g.head)+i)&(len(g.ring)-1)] }
 
-func (g *Log) newest() *logEntry { return g.entry(int(g.size) - 1) }
+// copyEnds leaves an empty log's newest with the total that has been dropped.
+func (g *Log) copyEnds() {
+	if g.newest = (logEntry{total: g.dropped}); g.size > 0 {
+		g.oldest, g.newest = *g.entry(0), *g.entry(int(g.size) - 1)
+	}
+}
 
 func (g *Log) totalBefore(i int) int64 {
 	if i == 0 {
@@ -79,23 +89,25 @@ func (g *Log) search(found func(*logEntry) bool) int {
 }
 
 func (g *Log) firstAfter(stamp int64) int {
-	if g.size == 0 || g.entry(0).stamp > stamp {
+	if g.size == 0 || g.oldest.stamp > stamp {
 		return 0
 	}
 	return g.search(func(e *logEntry) bool { return e.stamp > stamp })
 }
 
 func (g *Log) unitsAfter(stamp int64) int64 {
-	return g.totalBefore(int(g.size)) - g.totalBefore(g.firstAfter(stamp))
+	return g.newest.total - g.totalBefore(g.firstAfter(stamp))
 }
 
 // lastToLeave returns the stamp of the entry whose leaving brings the log down to level.
 func (g *Log) lastToLeave(level int64) int64 {
-	newest := g.newest()
-	if level == 0 {
-		return newest.stamp
+	switch {
+	case level == 0:
+		return g.newest.stamp
+	case g.newest.total-g.oldest.total <= level:
+		return g.oldest.stamp
 	}
-	return g.entry(g.search(func(e *logEntry) bool { return newest.total-e.total <= level })).stamp
+	return g.entry(g.search(func(e *logEntry) bool { return g.newest.total-e.total <= level })).stamp
 }
 
 // logAdd drops the entries that have left, and logs units at stamp or at the newest entry's stamp
@@ -105,21 +117,21 @@ func (l *Limit) logAdd(s *State, stamp, units int64) {
 	if gone := g.firstAfter(s.At + s.Part - l.Window); gone > 0 {
 		g.dropped = g.totalBefore(gone)
 		g.head, g.size = (g.head+int32(gone))&int32(len(g.ring)-1), g.size-int32(gone)
+		g.copyEnds()
 	}
-	size := int(g.size)
-	total := g.totalBefore(size) + units
-	if size > 0 && (stamp <= g.newest().stamp || size >= l.MaxEntries) {
-		*g.newest() = logEntry{max(stamp, g.newest().stamp), total}
-		return
-	}
-	switch {
+	switch size := int(g.size); {
+	case size > 0 && (stamp <= g.newest.stamp || size >= l.MaxEntries):
+		stamp, g.size = max(stamp, g.newest.stamp), g.size-1
 	case size == len(g.ring):
 		g.resize(max(2*size, 2))
 	case size < len(g.ring)/8 && len(g.ring) > 64:
 		g.resize(len(g.ring) / 4)
 	}
+	added := logEntry{stamp, g.newest.total + units}
+	if *g.entry(int(g.size)), g.newest = added, added; g.size == 0 {
+		g.oldest = added
+	}
 	g.size++
-	*g.newest() = logEntry{stamp, total}
 }
 
 func (g *Log) resize(capacity int) {
@@ -135,7 +147,7 @@ func (l *Limit) logOverrun(s *State, units int64) {
 	if windows := (units - 1) / s.Rate; windows > 0 {
 		latest := stamp + int64(MaxRecovery)
 		if s.Used > 0 {
-			stamp = max(stamp, s.Log.newest().stamp)
+			stamp = max(stamp, s.Log.newest.stamp)
 		}
 		stamp = min(stamp+windows*l.Window, latest)
 		l.logAdd(s, stamp-l.Window, s.Rate)
@@ -161,5 +173,6 @@ func (g *Log) refund(stamp, units int64) int64 {
 		next := g.entry(i + skip)
 		*g.entry(i) = logEntry{next.stamp, next.total - units}
 	}
+	g.copyEnds()
 	return units
 }

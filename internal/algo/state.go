@@ -96,7 +96,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 			then = l.windowStart(l.windowIndex(at) + windowsUntil(s, level))
 		}
 	case SlidingLog:
-		then, d.Receipt = s.Log.lastToLeave(level)-s.Part+l.Window, s.Log.newest().stamp
+		then, d.Receipt = s.Log.lastToLeave(level)-s.Part+l.Window, s.Log.newest.stamp
 	case SlidingCounter:
 		then = l.counterThen(s, level, window)
 	case InFlight:

@@ -18,11 +18,11 @@ type Hops struct {
 	rest string // what is unread of the current line
 }
 
-// Next returns the next address. It is invalid at the end, and at a hop that names none.
-func (h *Hops) Next() netip.Addr {
+// Next returns the next hop's address as it is written. It is empty at the end.
+func (h *Hops) Next() string {
 	for h.rest == "" {
 		if len(h.Lines) == 0 {
-			return netip.Addr{}
+			return ""
 		}
 		last := len(h.Lines) - 1
 		h.rest, h.Lines = h.Lines[last], h.Lines[:last]
@@ -31,7 +31,7 @@ func (h *Hops) Next() netip.Addr {
 	if h.rest, hop = cutLast(h.rest, ','); h.RFC7239 {
 		hop = forParameter(hop)
 	}
-	return ParseAddr(hop)
+	return hop
 }
 
 // cutLast cuts s at its last separator outside quotes. An overlong last item gives nothing.
@@ -79,22 +79,25 @@ func ParseAddr(s string) netip.Addr {
 	return addr
 }
 
-// CanonicalIPv4 returns the host of "a.b.c.d:port" if netip would print that address the same. The
+// CanonicalIPv4 returns the host of "a.b.c.d", with any port, if netip would print that address the same. The
 // text then serves as a key as it is, which saves a request a seventh of its time.
 func CanonicalIPv4(s string) (host string, ok bool) {
 	dots, start, octet := 0, 0, uint(0)
-	for i := range len(s) {
-		if digit := s[i] - '0'; digit <= 9 && i-start < 3 {
+	for i := 0; ; i++ {
+		c := byte(':')
+		if i < len(s) {
+			c = s[i]
+		}
+		if digit := c - '0'; digit <= 9 && i-start < 3 {
 			octet = 10*octet + uint(digit)
 			continue
 		}
 		if i == start || octet > 255 || s[start] == '0' && i-start > 1 {
-			break
+			return "", false
 		}
-		if s[i] != '.' || dots == 3 {
-			return s[:i], s[i] == ':' && dots == 3
+		if c != '.' || dots == 3 {
+			return s[:i], c == ':' && dots == 3
 		}
 		dots, start, octet = dots+1, i+1, 0
 	}
-	return "", false
 }

@@ -15,7 +15,7 @@ import (
 func walk(header string, rfc7239 bool) string {
 	hops := forwarded.Hops{Lines: strings.Split(header, "\n"), RFC7239: rfc7239}
 	var addrs []string
-	for addr := hops.Next(); addr.IsValid(); addr = hops.Next() {
+	for addr := forwarded.ParseAddr(hops.Next()); addr.IsValid(); addr = forwarded.ParseAddr(hops.Next()) {
 		addrs = append(addrs, addr.String())
 	}
 	return strings.Join(addrs, " ")

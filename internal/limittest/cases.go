@@ -213,10 +213,10 @@ var cases = map[string]func(*fixture){
 		assert.Equal(f, hour-second, f.take(l, 600).RetryAfter)
 	},
 	"a log's running total may wrap": func(f *fixture) {
-		l := f.limiter(log, 1e12, 2*second)
-		for i := range 10_000 {
+		l := f.limiter(log, 1e12, second)
+		for i := range 4600 { // Redis keeps it modulo 2^52
 			f.at(time.Duration(i) * second)
-			require.Equal(f, int64(max(1-i, 0))*5e11, f.take(l, 5e11).Remaining, i)
+			require.EqualValues(f, 1, f.take(l, 1e12-1).Remaining, i)
 		}
 	},
 	"the longest wait of several limits counts": func(f *fixture) {

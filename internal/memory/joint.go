@@ -1,6 +1,9 @@
 package memory
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
@@ -10,15 +13,19 @@ type target struct {
 	counter *Counter
 	segment *segment
 	hash    uint64
-	op      int
+	op      int32
 	locks   bool // it is the first op in its segment
 }
 
-func (a *target) before(b *target) bool {
-	if a.counter.table != b.counter.table {
-		return a.counter.table.order < b.counter.table.order
+// inLockOrder is an order that all callers share. Ops on one state keep theirs.
+func inLockOrder(a, b target) int {
+	switch {
+	case a.counter.table != b.counter.table:
+		return cmp.Compare(a.counter.table.order, b.counter.table.order)
+	case a.hash != b.hash:
+		return cmp.Compare(a.hash, b.hash)
 	}
-	return a.hash < b.hash
+	return int(a.op - b.op)
 }
 
 // Take is store.Counter's Take for ops on any tables. Being no method of an interface, it lets ops
@@ -36,7 +43,7 @@ func Take(ops []store.Op, commit bool) {
 
 func takeAll(ops []store.Op, commit bool) {
 	var buffer [10]target
-	targets := lockAll(buffer[:0], ops)
+	targets := lockAll(slices.Grow(buffer[:0], len(ops)), ops)
 
 	var systemNow int64
 	for i := range targets {
@@ -65,16 +72,13 @@ func takeAll(ops []store.Op, commit bool) {
 	unlockAll(targets, ops)
 }
 
-// lockAll appends the targets of ops, and locks their segments in an order that all callers share.
-// Ops on one state keep their order.
+// lockAll appends the targets of ops, and locks their segments.
 func lockAll(targets []target, ops []store.Op) []target {
 	for i := range ops {
 		c := ops[i].Counter.(*Counter)
-		targets = append(targets, target{counter: c, hash: c.hash(ops[i].Key), op: i})
-		for j := i; j > 0 && targets[j].before(&targets[j-1]); j-- {
-			targets[j], targets[j-1] = targets[j-1], targets[j]
-		}
+		targets = append(targets, target{counter: c, hash: c.hash(ops[i].Key), op: int32(i)})
 	}
+	slices.SortFunc(targets, inLockOrder)
 	var g *segment
 	for i := range targets {
 		t := &targets[i]

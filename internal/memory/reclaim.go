@@ -14,6 +14,8 @@ const (
 	spreadDepth, spreadKeys = 6, 32
 	// sweepEvery spaces the sweeps of a table in which little expires.
 	sweepEvery = 10 * time.Millisecond
+	// A segment that had to grow does so for a while without looking for expired keys again.
+	lookAgainAfter = 2 * time.Second
 	// A table smaller than this is not worth sweeping.
 	sweepAboveBytes = 16 << 10
 )
@@ -104,15 +106,16 @@ func (g *segment) makeRoom() {
 	// Too few keys are no sample of the table: such a segment grows, and others give way.
 	if g.count >= 256 && t.bytes.Load()+g.bytes/2 > t.maxBytes {
 		g.crowded = len(g.slots) * 85 / 100
-		g.prune(len(g.slots)*70/100, lossLevels-1)
+		g.prune(len(g.slots)*62/100, lossLevels-1)
 		return
 	}
-	if t.bytes.Load() > sweepAboveBytes {
-		g.prune(g.count, 0)
+	if since := time.Duration(g.latest - g.outgrown); t.bytes.Load() > sweepAboveBytes && since.Abs() >= lookAgainAfter {
+		if g.prune(g.count, 0); g.count < g.crowded*7/8 {
+			return
+		}
+		g.outgrown = g.latest
 	}
-	if g.count >= g.crowded*7/8 {
-		g.resize()
-	}
+	g.resize()
 }
 
 // unlock ends a call on the locked segment g, and tidies the table if that is due.

@@ -9,9 +9,9 @@ import (
 
 // Sizes for the table's account of its memory.
 const (
-	segmentBytes = 240
+	segmentBytes = 256
 	slotBytes    = 24
-	recordBytes  = 88
+	recordBytes  = 120
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.
@@ -25,6 +25,7 @@ type segment struct {
 	records        []record
 	count, crowded int // keys held, and the count at which it needs more room
 	bytes          int64
+	outgrown       int64         // when it last had too few expired keys to make room
 	depth          uint8         // the number of bits in mask
 	grew           bool          // since the table last tidied up after it
 	shortLog       algo.ShortLog // lent to a key whose log fits in its slot

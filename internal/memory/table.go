@@ -34,11 +34,17 @@ type Table struct {
 	order     uint64 // tables are locked in this order
 	maxBytes  int64
 
+	// What a small table needs lies together, for programs with more limiters than fit in a cache.
+	firstDirectory directory
+	firstEntry     [1]atomic.Pointer[segment]
+
 	mu sync.Mutex // for changes to the directory, the plans and the clock
 
 	cursor    atomic.Uint64 // a hash in the next segment to sweep
 	bytes     atomic.Int64
 	evictions atomic.Int64
+
+	first segment
 }
 
 // directory maps the first bits of a hash to its segment.
@@ -54,11 +60,10 @@ func New(maxBytes int64) *Table {
 		order:    tablesMade.Add(1),
 		maxBytes: maxBytes - maxBytes/32, // the rest is for the directory and the allocator's rounding
 	}
-	first := &segment{table: t}
-	first.refill(nil, nil, 0)
-	dir := &directory{segments: make([]atomic.Pointer[segment], 1)}
-	dir.segments[0].Store(first)
-	t.directory.Store(dir)
+	t.first.table, t.firstDirectory.segments = t, t.firstEntry[:]
+	t.first.refill(nil, nil, 0)
+	t.firstEntry[0].Store(&t.first)
+	t.directory.Store(&t.firstDirectory)
 	t.plans.Store(&[]*plan{nil})
 	return t
 }
@@ -123,7 +128,7 @@ func (t *Table) lock(hash uint64) *segment {
 
 // split moves the upper half of the locked segment g into a new one.
 func (t *Table) split(g *segment) {
-	upper := &segment{table: t, latest: g.latest}
+	upper := &segment{table: t, latest: g.latest, outgrown: g.outgrown}
 	upper.mu.Lock()
 	defer upper.mu.Unlock()
 	g.depth++

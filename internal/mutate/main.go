@@ -25,8 +25,8 @@ var (
 	breakable = regexp.MustCompile(` [<>]=? | [-+] 1\b|[-+]1\b|\+ 999|MulDiv(Up)?\(|(ceil|floor)Div\(|\b(min|max)\(`)
 	comment   = regexp.MustCompile(`(//|--) .*|^func .*[^}]$`)
 
-	memoryTests = []string{".", "-run", "MemoryStore|Models|TestQueue|InFlight|ALog|Flood|Constructors"}
-	redisTests  = []string{"./redisstore", "-run", "Standalone|Agree|Format|EveryKey|ALog|BadValue|Resent|Waiting|Batch"}
+	memoryTests = []string{"./internal/algo"}
+	redisTests  = []string{"./redisstore", "-run", "Standalone|Agree|Format|EveryKey|ALog|BadValue|Resent|Batch|RoundTrip"}
 )
 
 func main() {

@@ -1,4 +1,4 @@
-package ratelimit_test
+package algo_test
 
 import (
 	"fmt"
@@ -111,6 +111,8 @@ func (m *model) take(now, cost int64) (d ratelimit.Decision, charge *modelCharge
 	}
 	return d, charge
 }
+
+func TestLawsAndCasesInMemory(t *testing.T) { limittest.Memory.Run(t) }
 
 func TestAlgorithmsAgreeWithTheirModels(t *testing.T) {
 	for name, construct := range limittest.Algorithms {
