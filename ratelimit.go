@@ -14,6 +14,7 @@ package ratelimit
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -52,7 +53,7 @@ type Decision struct {
 }
 
 // Never is the RetryAfter of a cost that cannot ever fit.
-const Never time.Duration = algo.Never
+const Never time.Duration = math.MaxInt64
 
 // Option configures a Limiter.
 type Option func(*settings) error

@@ -20,19 +20,19 @@ func init() {
 	register(23, "Settling and waiting", waitingTable)
 }
 
-func enforcing(rules func(quota int64) []ratelimit.Rule, opts ...ratelimit.MiddlewareOption) server {
+func enforcing(rules func(quota int64) []ratelimit.Rule) server {
 	return server{"ours", false, func(quota int64) wrapper {
 		chosen := rules(quota)
-		return ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return chosen }, opts...)
+		return ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return chosen })
 	}}
 }
 
 // mixedRules returns n rules that go through the algorithms which keep no queue or log.
-func mixedRules(n int) func(int64) []ratelimit.Rule {
+func mixedRules(n int, opts ...ratelimit.Option) func(int64) []ratelimit.Rule {
 	return func(quota int64) (rules []ratelimit.Rule) {
 		for i := range n {
 			construct := []constructor{ratelimit.NewTokenBucket, ratelimit.NewFixedWindow, ratelimit.NewSlidingCounter}[i%3]
-			rules = append(rules, ratelimit.Rule{Limiter: must(construct(quota, day+time.Duration(i)*time.Hour))})
+			rules = append(rules, ratelimit.Rule{Limiter: must(construct(quota, day+time.Duration(i)*time.Hour, opts...))})
 		}
 		return rules
 	}

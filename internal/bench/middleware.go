@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"time"
@@ -59,6 +60,8 @@ type writer struct {
 	status int
 	_      [128]byte // keeps two workers' writers off one cache line
 }
+
+var _ io.StringWriter = (*writer)(nil) // as net/http's is
 
 func newWriter() *writer { return &writer{header: make(http.Header)} }
 

@@ -39,9 +39,9 @@ func (r row) wanted() bool { return regexp.MustCompile(*onlyRows).MatchString(r.
 
 // race times the contenders and prints the row: nanoseconds of wall time for each call, with the
 // allocations, and for ours how many times as fast as the fastest peer they are.
-func (r row) race(contenders ...contender) []result {
+func (r row) race(contenders ...contender) {
 	if !r.wanted() {
-		return nil
+		return
 	}
 	if *profilePath != "" {
 		contenders = slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return c.peer })
@@ -75,7 +75,6 @@ func (r row) race(contenders ...contender) []result {
 		results[i] = result{c, median(nanos[i]), median(allocs[i])}
 	}
 	r.print(results)
-	return results
 }
 
 // calibrate warms the calls up, and returns how many of each fill a round.

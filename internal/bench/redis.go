@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -60,7 +61,7 @@ func sharedStore(client redis.UniversalClient) []ratelimit.Option {
 	return []ratelimit.Option{ratelimit.WithName("api"), ratelimit.WithStore(store)}
 }
 
-func redisDeciders(client *redis.Client) []decider {
+func redisDeciders(client redis.UniversalClient) []decider {
 	return append(ourDeciders(sharedStore(client)...),
 		decider{"redis_rate", true, func(quota int64) func(string) bool {
 			l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: int(quota), Burst: int(quota), Period: day}
@@ -84,15 +85,7 @@ func redisTables() {
 				// A connection for each caller is the peers' best case.
 				client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: callers + 2, ReadTimeout: time.Minute})
 				check(server.Admin.FlushAll(ctx).Err())
-				keys := texts(n, ipv4)
-				var all []contender
-				for _, d := range redisDeciders(client) {
-					all = append(all, contender{d.name, d.peer, func() func(int) func() {
-						admit := d.new(int64(1e9 / n))
-						return func(worker int) func() { return cycle(keys, worker, func(key string) { admit(key) }) }
-					}})
-				}
-				row{fmt.Sprintf("%s keys, %d callers", count(n), callers), callers, 2}.race(all...)
+				row{fmt.Sprintf("%s keys, %d callers", count(n), callers), callers, 2}.race(sharedContenders(client, n)...)
 				check(client.Close())
 			}
 		}
@@ -100,7 +93,54 @@ func redisTables() {
 		if (row{name: "server cost"}).wanted() {
 			serverCosts(server)
 		}
+		sharedFeatures(s, server)
 	})
+}
+
+// sharedFeatures times the other ways in, with 64 callers on 1,000 keys.
+func sharedFeatures(s *scope, node *redistest.Server) {
+	keys := texts(1000, socket4)
+	race := func(name string, newCall func() func(key string)) {
+		row{name, 64, 2}.race(contender{"ours", false, func() func(int) func() {
+			check(node.Admin.FlushAll(ctx).Err())
+			return func(worker int) func() { return cycle(keys, worker, newCall()) }
+		}})
+	}
+	opts := sharedStore(node.Client())
+	for _, n := range []int{1, 3, 10, 100} {
+		rules := mixedRules(n, opts...)(1e6)
+		h := ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return rules })(nothing)
+		race(fmt.Sprintf("middleware, %d rules", n), func() func(string) {
+			call := caller(h, fromSocket)
+			return func(key string) { call(key) }
+		})
+	}
+	taking := func(l ratelimit.Limiter, suffix string) func() func(string) {
+		return func() func(string) { return func(key string) { must(l.Take(ctx, key+suffix, 1)) } }
+	}
+	plain := must(ratelimit.NewTokenBucket(1e6, day, opts...))
+	race("200-byte keys", taking(plain, strings.Repeat("k", 180)))
+	race("refused", taking(must(ratelimit.NewTokenBucket(1, day, opts...)), ""))
+	race("with a ban", taking(must(ratelimit.NewTokenBucket(1e6, day, append(opts, ratelimit.WithBan(time.Hour))...)), ""))
+	race("calendar month", taking(must(ratelimit.NewCalendarWindow(1e6, ratelimit.Month, time.UTC, opts...)), ""))
+	race("Reserve and Settle", func() func(string) {
+		return func(key string) { check(must(ratelimit.Reserve(ctx, plain, key, 4)).Settle(ctx, 1)) }
+	})
+	if r := (row{"cluster of 3, 20k keys, 64 callers", 64, 2}); r.wanted() {
+		_, cluster := redistest.StartCluster(s)
+		r.race(sharedContenders(cluster, 20_000)...)
+	}
+}
+
+func sharedContenders(client redis.UniversalClient, keyCount int) (all []contender) {
+	keys := texts(keyCount, ipv4)
+	for _, d := range redisDeciders(client) {
+		all = append(all, contender{d.name, d.peer, func() func(int) func() {
+			admit := d.new(int64(1e9 / keyCount))
+			return func(worker int) func() { return cycle(keys, worker, func(key string) { admit(key) }) }
+		}})
+	}
+	return all
 }
 
 // stepClock moves on by a second with each reading.

@@ -81,7 +81,7 @@ func takeWideTable() {
 			r.race(load{keys: keys, calls: calls}.contenders(allDeciders())...)
 		}
 	}
-	row{name: "ever-new keys"}.race(newKeys(func(d decider) int { return 0 })...)
+	row{name: "ever-new keys"}.race(newKeys(func(decider) int { return 0 })...)
 	// The peers have no bound, so theirs stay as they are in the row above.
 	row{name: "ever-new keys, our table full"}.race(newKeys(func(d decider) int {
 		if d.peer {

@@ -309,6 +309,14 @@ var casesForEachAlgorithm = map[string]func(*fixture, Constructor){
 		f.at(wait)
 		assert.True(f, f.take(l, 333_333_333_333).Allowed)
 	},
+	"debt stops at its cap": func(f *fixture, construct Constructor) {
+		for window, want := range map[time.Duration]time.Duration{second: 1000 * second, 365 * day: 100 * 365 * day} {
+			l := f.limiter(construct, 1e12, window)
+			settle := f.reserve(l, 1)
+			settle(math.MaxInt64)
+			assert.InDelta(f, want, f.take(l, 1).RetryAfter, float64(window))
+		}
+	},
 	"an hour back keeps the usage": func(f *fixture, construct Constructor) {
 		l := f.limiter(construct, 5, minute)
 		f.take(l, 2)
