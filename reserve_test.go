@@ -52,6 +52,12 @@ func TestUnitsInFlightStayUntilSettled(t *testing.T) {
 	s := newBoundedStore(t, 0)
 	l, err := ratelimit.NewInFlight(3, ratelimit.WithClock(s.clock))
 	require.NoError(t, err)
+	other, err := ratelimit.Reserve(t.Context(), l, "shared", 2)
+	require.NoError(t, err)
+	s.take(l, "shared", 1)
+	require.NoError(t, other.Settle(t.Context(), 0))
+	assert.EqualValues(t, 2, s.take(l, "shared", 0).Remaining, "each gives back only its own")
+
 	for _, units := range []int64{3, 0} {
 		r, err := ratelimit.Reserve(t.Context(), l, "k", units)
 		require.NoError(t, err)

@@ -26,6 +26,7 @@ var (
 	comment   = regexp.MustCompile(`(//|--) .*|^func .*[^}]$`)
 
 	memoryTests = []string{"./internal/algo"}
+	rootTests   = []string{".", "-short", "-run", "InFlight|Queue|Header|ALog|Flood|Constructors|Allocate"}
 	redisTests  = []string{"./redisstore", "-run", "Standalone|Agree|Format|EveryKey|ALog|BadValue|Resent|Batch|RoundTrip"}
 )
 
@@ -36,7 +37,7 @@ func main() {
 	}
 	dir := must(os.MkdirTemp("", "mutate"))
 	defer os.RemoveAll(dir)
-	if !passes("", memoryTests) || !passes("", redisTests) {
+	if !survives("", "") {
 		log.Panic("the tests fail without any change")
 	}
 	tried, survived := 0, 0
@@ -49,7 +50,7 @@ func main() {
 			for _, at := range breakable.FindAllStringIndex(comment.ReplaceAllString(line, ""), -1) {
 				lines[i] = line[:at[0]] + swaps[line[at[0]:at[1]]] + line[at[1]:]
 				overlay := writeOverlay(dir, file, strings.Join(lines, "\n"))
-				if tried++; (filepath.Ext(file) == ".lua" || passes(overlay, memoryTests)) && passes(overlay, redisTests) {
+				if tried++; survives(overlay, file) {
 					survived++
 					fmt.Printf("%s:%d:%d: %s\n", file, i+1, at[0]+1, strings.TrimSpace(lines[i]))
 				}
@@ -58,6 +59,13 @@ func main() {
 		}
 	}
 	fmt.Printf("%d of %d changes went unnoticed\n", survived, tried)
+}
+
+func survives(overlay, file string) bool {
+	if filepath.Ext(file) == ".lua" {
+		return passes(overlay, redisTests)
+	}
+	return passes(overlay, memoryTests) && passes(overlay, redisTests) && passes(overlay, rootTests)
 }
 
 func writeOverlay(dir, file, text string) (path string) {

@@ -1,40 +1,35 @@
-package ratelimit_test
+package redisstore_test
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
-	"github.com/ratelimit/ratelimit/redisstore"
 )
 
-func TestBudgetIsSharedThroughRedis(t *testing.T) {
-	addr := redistest.Start(t).Addr
+func TestWorkersShareAnOutboundBudget(t *testing.T) {
+	server := redistest.Start(t)
 	// sendFromWorkers has three workers, who share only Redis, send eight requests each.
 	sendFromWorkers := func(quota int64, window time.Duration) (sent, failed int32) {
 		var arrivals, failures atomic.Int32
-		base := clientBase(func(*http.Request) (*http.Response, error) {
-			arrivals.Add(1)
-			return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
-		})
+		api := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { arrivals.Add(1) }))
+		defer api.Close()
 		var wg sync.WaitGroup
 		for range 3 {
-			rdb := redis.NewClient(&redis.Options{Addr: addr})
-			defer rdb.Close()
-			store := redisstore.New(rdb, redisstore.WithTimeout(10*time.Second))
-			budget := clientLimiter(t)(ratelimit.NewSlidingLog(quota, window,
-				ratelimit.WithName("partner"), ratelimit.WithStore(store)))
-			worker := &ratelimit.Transport{Base: base, Limiter: budget}
+			budget := limiter(t, strict(server.Client()), ratelimit.NewSlidingLog, quota, window)
+			worker := &http.Client{Transport: &ratelimit.Transport{Limiter: budget}}
 			for range 8 {
 				wg.Go(func() {
-					if _, _, err := clientFetch(worker, clientGet(t.Context())); err != nil {
+					if resp, err := worker.Get(api.URL); err == nil {
+						resp.Body.Close()
+					} else {
 						assert.ErrorContains(t, err, "no room")
 						failures.Add(1)
 					}
