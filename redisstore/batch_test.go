@@ -63,3 +63,24 @@ func TestABatchAnswersAsItsCallsWouldOneByOne(t *testing.T) {
 		}
 	}
 }
+
+func TestABatchIsSentAgainForAServerInAnotherPeriod(t *testing.T) {
+	const day = 24 * time.Hour
+	s, now := New(redistest.Start(t).Client(), WithTimeout(time.Minute)), time.Unix(0, 0).Add(20_000*day)
+	bind := func(id string, calendar *algo.Calendar) *counter {
+		limit := algo.Limit{Kind: algo.FixedWindow, Quota: 100, Burst: 100, Window: int64(day), Calendar: calendar}
+		bound, err := s.Bind(&store.Spec{Limit: limit, ID: id, Clock: ratelimittest.NewClock(now)})
+		require.NoError(t, err)
+		return bound.(*counter)
+	}
+	plain, daily := bind("plain", nil), bind("daily", &algo.Calendar{Zone: time.UTC})
+	for i, skew := range []time.Duration{-400 * day, -3 * day, -2 * day, day, 2 * day} {
+		ops := []store.Op{{Counter: plain, Cost: 1, Need: 1}, {Counter: daily, Cost: 1, Need: 1, Optional: i%2 == 0}}
+		require.NoError(t, plain.take(t.Context(), ops, true, now.Add(skew).UnixNano()))
+		for _, op := range ops {
+			require.NoError(t, op.Err)
+			require.NoError(t, op.Outage)
+			require.EqualValues(t, 99-i, op.Remaining, skew)
+		}
+	}
+}

@@ -21,7 +21,11 @@ type counter struct {
 func (c *counter) Group(key string) any { return c.store.router.groupOf(key) }
 
 func (c *counter) Take(ctx context.Context, ops []store.Op, commit bool) error {
-	var calendarAt int64
+	return c.take(ctx, ops, commit, 0)
+}
+
+// take asks once more if the server's time is not within the periods sent around calendarAt.
+func (c *counter) take(ctx context.Context, ops []store.Op, commit bool, calendarAt int64) error {
 	for attempt := 0; ; attempt++ {
 		call := takeCall(ops, commit, calendarAt)
 		if err := c.store.router.do(ctx, call); errors.Is(err, ratelimit.ErrUnavailable) {

@@ -141,9 +141,10 @@ func TestEveryKeyIsHashedAndExpiresWithItsState(t *testing.T) {
 		}
 		passes(t, l, "secret", 100) // long enough for a log to be written in pieces
 		checkTTL()
-		r, err := ratelimit.Reserve(ctx, l, "secret", 10)
+		r, err := ratelimit.Reserve(ctx, l, "secret", 900)
 		require.NoError(t, err)
-		require.NoError(t, r.Settle(ctx, 1500))
+		checkTTL()
+		require.NoError(t, r.Settle(ctx, 2400))
 		checkTTL()
 		for _, key := range server.Admin.Keys(ctx, "*").Val() {
 			assert.True(t, strings.HasPrefix(key, "shop:{"), key)

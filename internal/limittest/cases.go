@@ -160,6 +160,22 @@ var cases = map[string]func(*fixture){
 		settle(0)
 		assert.Equal(f, 1, f.passes(l, 3))
 	},
+	"a counter refunds the previous window, and no later one": func(f *fixture) {
+		l := f.limiter(counter, 4, minute)
+		settle := f.reserve(l, 4)
+		f.at(minute)
+		settle(1)
+		assert.EqualValues(f, 3, f.take(l, 0).Remaining)
+
+		f.at(10 * minute)
+		settle = f.reserve(l, 4)
+		f.at(0)
+		f.take(l, 0) // the usage moves back, to the window before the receipt's
+		f.at(9 * minute)
+		f.take(l, 4)
+		settle(0)
+		assert.Zero(f, f.passes(l, 1))
+	},
 	"a bucket does not refund what has refilled": func(f *fixture) {
 		l := f.limiter(token, 1000, minute)
 		settle := f.reserve(l, 400)
@@ -297,7 +313,10 @@ var casesForEachAlgorithm = map[string]func(*fixture, Constructor){
 	},
 	"quota 0 refuses all": func(f *fixture, construct Constructor) {
 		for _, cost := range []int64{0, 1} {
-			assert.Equal(f, ratelimit.Never, f.take(f.limiter(construct, 0, minute), cost).RetryAfter)
+			none, other := f.limiter(construct, 0, minute), f.limiter(token, 5, hour)
+			assert.Equal(f, ratelimit.Never, f.take(none, cost).RetryAfter)
+			f.serve(Rule(none, "k", cost), Rule(other, "k", 1))
+			assert.EqualValues(f, 5, f.take(other, 0).Remaining)
 		}
 	},
 	"the largest limit is exact": func(f *fixture, construct Constructor) {
