@@ -150,7 +150,11 @@ func TestEveryKeyIsHashedAndExpiresWithItsState(t *testing.T) {
 			assert.True(t, strings.HasPrefix(key, "shop:{"), key)
 			assert.NotContains(t, key+server.Admin.Get(ctx, key).Val(), "secret")
 			assert.Positive(t, server.Admin.PTTL(ctx, key).Val(), key)
+			if strings.Contains(key, "}reply:") {
+				assert.Less(t, server.Admin.PTTL(ctx, key).Val(), time.Minute)
+			}
 		}
+		assert.True(t, take(t, limiter(t, store, construct, 1, time.Microsecond), "brief", 1).Allowed, "%s: no TTL is 0", name)
 	}
 
 	require.NoError(t, server.Admin.FlushAll(ctx).Err())
@@ -170,6 +174,26 @@ func TestALogDropsTheEntriesThatHaveLeft(t *testing.T) {
 		require.True(t, take(t, l, "k", 1).Allowed)
 	}
 	assert.LessOrEqual(t, server.Admin.StrLen(ctx, stateKeys(server)[0]).Val(), int64(50+2*101*16))
+}
+
+func TestALogAtItsLongestStopsGrowing(t *testing.T) {
+	const entries = 1 << 20
+	server, clock := redistest.Start(t), ratelimittest.NewClock(limittest.Start)
+	l := limiter(t, strict(server.Client()), ratelimit.NewSlidingLog, 2*entries, time.Hour, ratelimit.WithClock(clock))
+	take(t, l, "k", 1)
+	key, now := stateKeys(server)[0], float64(clock.Now().UnixMicro())
+
+	// One unit each microsecond up to now, with a running total that has just wrapped to 0.
+	numbers := []float64{now, 0, 2 * entries, 0, entries, 1<<52 - entries}
+	for ago := float64(entries - 1); ago >= 0; ago-- {
+		numbers = append(numbers, now-ago, math.Mod(1<<52-ago, 1<<52))
+	}
+	value, err := binary.Append([]byte{1, 4}, binary.LittleEndian, numbers)
+	require.NoError(t, err)
+	require.NoError(t, server.Admin.Set(ctx, key, value, time.Hour).Err())
+	clock.Advance(time.Second)
+	assert.EqualValues(t, entries-1, take(t, l, "k", 1).Remaining)
+	assert.EqualValues(t, len(value), server.Admin.StrLen(ctx, key).Val())
 }
 
 func TestARequestIsOneRoundTrip(t *testing.T) {

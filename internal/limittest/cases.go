@@ -117,6 +117,13 @@ var cases = map[string]func(*fixture){
 		f.at(day + 2*time.Microsecond)
 		assert.Equal(f, int64(33_333_333_334), f.take(large, 0).Remaining)
 	},
+	"a quota that is a power of two is exact": func(f *fixture) {
+		l := f.limiter(token, 1<<35, day)
+		f.take(l, 1<<35)
+		f.at(day / 2)
+		assert.True(f, f.take(l, 1<<34).Allowed)
+		assert.Zero(f, f.passes(l, 1))
+	},
 	"a ban is never shorter than asked": func(f *fixture) {
 		l := f.limiter(fixed, 1, time.Microsecond, withBan(second+1))
 		f.passes(l, 2)
@@ -170,7 +177,7 @@ var cases = map[string]func(*fixture){
 		f.at(10 * minute)
 		settle = f.reserve(l, 4)
 		f.at(0)
-		f.take(l, 0) // the usage moves back, to the window before the receipt's
+		f.take(l, 0) // a long step back leaves the receipt in the future
 		f.at(9 * minute)
 		f.take(l, 4)
 		settle(0)
