@@ -209,6 +209,15 @@ var cases = map[string]func(*fixture){
 			assert.Zero(f, f.passes(l, 1))
 		}
 	},
+	"a look after a long step back adds nothing to a log": func(f *fixture) {
+		l := f.limiter(log, 5, minute)
+		f.take(l, 1)
+		f.at(10 * second)
+		f.reserve(l, 1)(0)
+		f.at(-hour)
+		f.take(l, 0)
+		assert.Equal(f, 50*second, f.take(l, 0).ResetAfter)
+	},
 	"a long log answers for any cost": func(f *fixture) {
 		l := f.limiter(log, 300, 300*second)
 		for i := range 1000 {
@@ -334,6 +343,16 @@ var casesForEachAlgorithm = map[string]func(*fixture, Constructor){
 		assert.False(f, f.take(l, 333_333_333_333).Allowed)
 		f.at(wait)
 		assert.True(f, f.take(l, 333_333_333_333).Allowed)
+	},
+	"a step back of a whole window is waited out, and a longer one moves the reset": func(f *fixture, construct Constructor) {
+		l := f.limiter(construct, 5, minute)
+		f.take(l, 2)
+		f.at(10 * second)
+		reset := f.take(l, 0).ResetAfter + 10*second
+		f.at(-minute)
+		assert.Equal(f, reset+minute, f.take(l, 0).ResetAfter)
+		f.at(-hour)
+		assert.Equal(f, reset, f.take(l, 0).ResetAfter)
 	},
 	"debt stops at its cap": func(f *fixture, construct Constructor) {
 		for window, want := range map[time.Duration]time.Duration{second: 1000 * second, 365 * day: 100 * 365 * day} {
