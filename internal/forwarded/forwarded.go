@@ -67,8 +67,10 @@ func forParameter(element string) string {
 // of IPv4 into IPv6. It is invalid if s is no address.
 func ParseAddr(s string) netip.Addr {
 	// net.SplitHostPort would allocate an error for each address that has no port.
-	if bracketed, ok := strings.CutPrefix(s, "["); ok {
-		s, _, _ = strings.Cut(bracketed, "]")
+	if strings.HasPrefix(s, "[") {
+		if s = s[1:]; strings.Contains(s, "]") { // a zone may hold one too
+			s = s[:strings.LastIndexByte(s, ']')]
+		}
 	} else if host, port, _ := strings.Cut(s, ":"); !strings.Contains(port, ":") {
 		s = host
 	}
