@@ -14,6 +14,7 @@ const textBlockBytes, lineBlockSize = 512, 32
 type Arena struct {
 	text  strings.Builder
 	lines []string
+	_     [64]byte // keeps two cores' arenas off one cache line
 }
 
 var pool = sync.Pool{New: func() any { return new(Arena) }}

@@ -34,11 +34,15 @@ func reshuffled(keys []string) []string {
 
 // cycle returns the call of a worker that goes round keys, starting at a place of its own.
 func cycle(keys []string, worker int, use func(key string)) func() {
-	i := worker * 7919 * (len(keys)/16 + 1) % len(keys)
+	at := new(struct {
+		i int
+		_ [120]byte // keeps two workers' places off one cache line
+	})
+	at.i = worker * 7919 * (len(keys)/16 + 1) % len(keys)
 	return func() {
-		use(keys[i])
-		if i++; i == len(keys) {
-			i = 0
+		use(keys[at.i])
+		if at.i++; at.i == len(keys) {
+			at.i = 0
 		}
 	}
 }

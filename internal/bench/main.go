@@ -20,7 +20,7 @@ import (
 var (
 	onlySections = flag.String("run", "", "run only the sections that match this `regexp`")
 	onlyRows     = flag.String("rows", "", "run only the rows that match this `regexp`")
-	rounds       = flag.Int("rounds", 7, "rounds for each contender")
+	rounds       = flag.Int("rounds", 5, "rounds for each contender")
 	roundTime    = flag.Duration("time", 40*time.Millisecond, "length of a round")
 	rawPath      = flag.String("raw", "", "also write every round to this `file`, for benchstat")
 	profilePath  = flag.String("cpuprofile", "", "profile our own contenders, leaving out the peers, to this `file`")

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/ratelimit/ratelimit"
 )
 
 func init() {
@@ -66,7 +68,13 @@ func eachLoad(key func(int) string, run func(row, load)) {
 }
 
 func takeTable() {
-	eachLoad(ipv4, func(r row, l load) { r.race(l.contenders(append(allDeciders(), l.floor()))...) })
+	deciders := allDeciders()
+	// A million logs of several entries do not fit in the default 128 MiB.
+	deciders[slices.IndexFunc(deciders, func(d decider) bool { return d.name == "log" })].new = func(quota int64) func(string) bool {
+		store := ratelimit.WithStore(must(ratelimit.NewMemoryStore(1 << 30)))
+		return verdict(must(ratelimit.NewSlidingLog(quota, day, store, ratelimit.WithName("log"))))
+	}
+	eachLoad(ipv4, func(r row, l load) { r.race(l.contenders(append(slices.Clip(deciders), l.floor()))...) })
 }
 
 func takeWideTable() {
