@@ -12,7 +12,7 @@ test:
 
 lint: $(TOOLS)/golangci-lint
 	@set -ex; for m in $(MODULES); do \
-		(cd $$m; go build ./...; go vet ./...; go mod tidy -diff; $(TOOLS)/golangci-lint run); \
+		(cd $$m; go build -o /dev/null ./...; go vet ./...; go mod tidy -diff; $(TOOLS)/golangci-lint run); \
 	done
 
 $(TOOLS)/golangci-lint:
