@@ -51,7 +51,7 @@ func (a *Arena) Number(n int64) []string {
 	if n < 100 {
 		return a.Line(strconv.FormatInt(n, 10)) // strconv has 0 to 99 ready
 	}
-	var digits [19]byte // filled here, as strconv.AppendInt takes three times as long
+	var digits [19]byte // filled here, which spares strconv.AppendInt its calls and a copy
 	start := len(digits)
 	for rest := uint64(n); rest > 0; rest /= 10 {
 		start--

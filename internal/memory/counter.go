@@ -33,7 +33,7 @@ func (c *Counter) Bans() bool { return c.ban != nil }
 // TakeOne is Take for a lone limit without a ban. It returns the time of the decision.
 func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) int64 {
 	// The clock is read outside the lock, to keep that short. The common case of each step is spelled
-	// out here, as calls to enter, load, save and unlock would add a quarter to the time.
+	// out here, as calls to enter, load, save and unlock show in the time.
 	t, p := c.table, c.plan
 	var now int64
 	if t.clock == nil {
