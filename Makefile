@@ -1,10 +1,10 @@
-MODULES := . examples internal/bench
+MODULES := . examples tools
 TOOLS := $(CURDIR)/.tools/bin
 LINTER := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 FUZZTIME ?= 3m
 SOAKTIME ?= 10m
 
-.PHONY: test lint cross bench fuzz soak mutate
+.PHONY: test lint cross bench compare fuzz soak mutate
 
 # Every module with the race detector, on real Redis, Valkey and Prometheus.
 test:
@@ -27,7 +27,11 @@ cross:
 
 # Pass flags with BENCH, as in: make bench BENCH='-run Redis'
 bench:
-	PATH="$$PATH:$(TOOLS)" go run -C internal/bench . $(BENCH)
+	PATH="$$PATH:$(TOOLS)" go run -C tools ./bench $(BENCH)
+
+# Times this tree against a commit, as in: make compare BASE=4365e28 BENCH='-run Take'
+compare:
+	PATH="$$PATH:$(TOOLS)" tools/compare.sh $(BASE) $(BENCH)
 
 fuzz:
 	@set -e; for package in $$(go list ./...); do \
@@ -37,8 +41,8 @@ fuzz:
 	done
 
 soak:
-	PATH="$$PATH:$(TOOLS)" go test -v -count 1 -timeout 0 ./internal/soak -soak $(SOAKTIME)
+	PATH="$$PATH:$(TOOLS)" go test -C tools -v -count 1 -timeout 0 ./soak -soak $(SOAKTIME)
 
 # Breaks the algorithms and the Lua one operator at a time, and lists what no test notices.
 mutate:
-	PATH="$$PATH:$(TOOLS)" go run ./internal/mutate $(MUTATE)
+	PATH="$$PATH:$(TOOLS)" go run -C tools ./mutate $(MUTATE)

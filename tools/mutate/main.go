@@ -1,6 +1,6 @@
 // Command mutate breaks the algorithms and their Lua twins, one comparison or rounding at a time,
-// and lists the changes that no test notices. Run it from the module's root, with the files to
-// break or none for all. It edits no file: the changes are overlays of the go command.
+// and lists the changes that no test notices. Run it from the tools folder, with the files to
+// break (named from the library's root) or none for all. It edits no file: the changes are overlays of the go command.
 package main
 
 import (
@@ -31,6 +31,7 @@ var (
 )
 
 func main() {
+	must(0, os.Chdir(".."))
 	files := os.Args[1:]
 	if len(files) == 0 {
 		files = append(must(filepath.Glob("internal/algo/*.go")), must(filepath.Glob("redisstore/lua/*.lua"))...)

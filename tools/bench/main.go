@@ -23,6 +23,7 @@ var (
 	rounds       = flag.Int("rounds", 5, "rounds for each contender")
 	roundTime    = flag.Duration("time", 40*time.Millisecond, "length of a round")
 	rawPath      = flag.String("raw", "", "also write every round to this `file`, for benchstat")
+	oursOnly     = flag.Bool("ours", false, "leave out the peers")
 	profilePath  = flag.String("cpuprofile", "", "profile our own contenders, leaving out the peers, to this `file`")
 )
 

@@ -1,4 +1,4 @@
-module github.com/ratelimit/ratelimit/internal/bench
+module github.com/ratelimit/ratelimit/tools
 
 go 1.26.0
 
@@ -19,6 +19,7 @@ require (
 )
 
 require (
+	github.com/aclements/go-moremath v0.0.0-20210112150236-f10218a38794 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/felixge/httpsnoop v1.1.0 // indirect
 	github.com/go-logr/logr v1.4.4 // indirect
@@ -39,7 +40,10 @@ require (
 	go.uber.org/atomic v1.12.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	go.yaml.in/yaml/v4 v4.0.0 // indirect
+	golang.org/x/perf v0.0.0-20260929162123-406019bb8b68 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 )
 
-replace github.com/ratelimit/ratelimit => ../..
+replace github.com/ratelimit/ratelimit => ..
+
+tool golang.org/x/perf/cmd/benchstat

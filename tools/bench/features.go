@@ -165,6 +165,7 @@ func waitingTable() {
 		for range max(100_000/waiters, *rounds) {
 			samples = append(samples, drainQueue(waiters))
 		}
+		fmt.Fprintf(raw, "BenchmarkQueue/waiters=%d %d %.2f ns/op\n", waiters, len(samples), median(samples))
 		header, cells = append(header, count(waiters)+" waiters"), append(cells, fmt.Sprintf("%.0f", median(samples)))
 	}
 	printRow(header, cells)

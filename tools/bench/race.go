@@ -43,7 +43,7 @@ func (r row) race(contenders ...contender) {
 	if !r.wanted() {
 		return
 	}
-	if *profilePath != "" {
+	if *oursOnly || *profilePath != "" {
 		contenders = slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return c.peer })
 	}
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(max(r.cores, 1)))
