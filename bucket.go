@@ -3,8 +3,12 @@ package ratelimit
 import (
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/wide"
+	"github.com/ratelimit/ratelimit/internal/xrate"
 )
 
 // NewTokenBucket returns a limiter that refills quota tokens in each window, continuously, up to
@@ -23,6 +27,20 @@ func NewTokenBucket(quota int64, window time.Duration, opts ...Option) (Limiter,
 // quota.
 func NewLeakyBucket(quota int64, window time.Duration, opts ...Option) (Limiter, error) {
 	return newLimiter(algo.Limit{Kind: algo.LeakyBucket, Quota: quota, Window: int64(window)}, opts)
+}
+
+// FromRate makes a Limiter of a rate.Limiter that you already have. That has one bucket, so all
+// keys share it, and it counts in floats, so it is as exact as they are. The only option is
+// [WithClock].
+func FromRate(l *rate.Limiter, opts ...Option) (Limiter, error) {
+	if l == nil {
+		return nil, errNilLimiter
+	}
+	clock, err := clockOption(opts)
+	if err != nil {
+		return nil, err
+	}
+	return bind(engine.Count{Name: engine.CustomName}, engine.NewHandle(xrate.New(l)), clock)
 }
 
 // burstOf returns the most that l lets a key spend at once. The user chose burst, unless it is 0.

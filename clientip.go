@@ -14,6 +14,8 @@ import (
 // maxProxies bounds how many trusted hops are passed over.
 const maxProxies = 64
 
+const defaultIPv6Prefix = 56
+
 // nat64 holds an IPv4 client's address in its last 32 bits (RFC 6052).
 var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
@@ -99,11 +101,15 @@ func (c ClientIP) Key(addr netip.Addr, parts ...string) string {
 	if len(parts) == 0 {
 		return address
 	}
-	key := joinParts(parts)
-	if needsAddress(key) {
-		return withAddress(key, address)
+	if key := joinParts(parts, address); key != "" {
+		return key
 	}
-	return key
+	return withAddress("", address)
+}
+
+// isDefault reports whether c finds every client's key as the zero ClientIP does.
+func (c *ClientIP) isDefault() bool {
+	return len(c.TrustedProxies) == 0 && !c.TrustUnixSocket && cmp.Or(c.IPv6Prefix, defaultIPv6Prefix) == defaultIPv6Prefix
 }
 
 func (c *ClientIP) keyOf(r *http.Request) string {
@@ -129,7 +135,7 @@ func (c *ClientIP) addressKey(addr netip.Addr) string {
 		bytes := addr.As16()
 		return netip.AddrFrom4([4]byte(bytes[12:])).String()
 	}
-	network := netip.PrefixFrom(addr, cmp.Or(c.IPv6Prefix, 56)).Masked()
+	network := netip.PrefixFrom(addr, cmp.Or(c.IPv6Prefix, defaultIPv6Prefix)).Masked()
 	return string(network.AppendTo(make([]byte, 0, 48)))
 }
 

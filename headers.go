@@ -1,14 +1,11 @@
 package ratelimit
 
 import (
-	"math"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/arena"
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/header"
 )
 
 // Headers is a set of dialects in which the middleware tells a client of its limits. With any of
@@ -32,122 +29,48 @@ const (
 	NoHeaders Headers = 0
 )
 
-// trio names three headers in canonical form, so that they can go straight into the map.
-type trio struct{ limit, remaining, reset string }
-
-var (
-	standardTrio = trio{"Ratelimit-Limit", "Ratelimit-Remaining", "Ratelimit-Reset"}
-	legacyTrio   = trio{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"}
-)
-
-// noReset stands for the seconds of Never, which are not sent.
-const noReset = math.MaxInt64
-
-// write sets the headers for req, whose tightest op is shown. What outer middleware has set stays
-// where it is tighter.
-func (set Headers) write(h http.Header, req *request, shown int) {
-	if set == NoHeaders {
-		return
-	}
-	op, label, values := &req.ops[shown], labelOf(req.rules[shown].Limiter), arena.Get()
-	reset, stacked := resetSeconds(op), len(h) > 0
-	if stacked && !op.Allowed {
-		// Retrying is no use while an outer limit is still spent.
-		if remaining, seconds, ok := standardTrio.read(h); ok && remaining == 0 {
-			reset = max(reset, seconds)
-		} else if remaining, at, ok := legacyTrio.read(h); ok && remaining == 0 && at > resetUnix(op) {
-			reset = ceilSeconds(time.Unix(at, 0).Sub(time.Unix(0, op.At)))
+// writeHeaders sets the headers of the request's limits, of which shown is the tightest.
+func (x *exchange) writeHeaders(h http.Header, shown *engine.Op) {
+	dialects := header.Dialects(x.headers)
+	limits := append(make([]header.Limit, 0, 1), limitOf(shown))
+	if len(x.Ops) > 1 && dialects.ListsAll() {
+		x.limits = append(x.limits[:0], limits[0])
+		for i := range x.Ops {
+			if op := &x.Ops[i]; op != shown && !op.Optional {
+				x.limits = append(x.limits, limitOf(op))
+			}
 		}
+		limits = x.limits
 	}
-	if set&(DefaultHeaders|ListHeaders) != 0 {
-		leads := !stacked || standardTrio.yieldsTo(h, op, resetSeconds(op))
-		if set&ListHeaders != 0 {
-			writeLists(h, values, req, shown, leads)
-		} else if leads {
-			standardTrio.set(h, values, label, op, reset)
-		}
-	}
-	if set&LegacyHeaders != 0 {
-		if at := resetUnix(op); !stacked || legacyTrio.yieldsTo(h, op, at) {
-			legacyTrio.set(h, values, label, op, at)
-		}
-	}
-	if set&IETFHeaders != 0 {
-		writeStructured(h, values, req, shown)
-	}
-	if !op.Allowed && reset != noReset {
-		h["Retry-After"] = values.Number(reset)
-	}
-	values.Release()
+	dialects.Write(h, &x.values, limits)
 }
 
-func (t *trio) set(h http.Header, values *arena.Arena, l *label, op *store.Op, reset int64) {
-	if op.Limit == l.limit {
-		h[t.limit] = values.Line(l.limitText)
-	} else {
-		h[t.limit] = values.Number(op.Limit)
+func limitOf(op *engine.Op) header.Limit {
+	l := header.Limit{Decision: &op.Decision, Name: op.Name(), At: op.At}
+	if op.HasAlgorithm() {
+		l.Size = op.Limit
 	}
-	h[t.remaining] = values.Number(op.Remaining)
-	if reset == noReset {
-		delete(h, t.reset)
-	} else {
-		h[t.reset] = values.Number(reset)
-	}
+	return l
 }
 
-// read returns the tightest limit that h tells of already.
-func (t *trio) read(h http.Header) (remaining, reset int64, ok bool) {
-	if remaining, ok = firstNumber(h[t.remaining]); ok {
-		reset, _ = firstNumber(h[t.reset])
-	}
-	return remaining, reset, ok
+// Quota is what a server's response says about the caller's limit.
+type Quota struct {
+	// Known reports whether the response tells what is left. If not, the next two fields are 0.
+	Known bool
+	// Remaining is how many more requests the tightest limit allows, and ResetAfter is when that
+	// limit resets, or 0 if the server does not say.
+	Remaining  int64
+	ResetAfter time.Duration
+	// RetryAfter is how long to wait before the next request: Retry-After, or else the reset of a
+	// spent quota. It is 0 if the server names no wait, or serves the request with quota to spare.
+	RetryAfter time.Duration
+	// Refused is set for a 429, a 503 with Retry-After, and a 403 with nothing remaining.
+	Refused bool
 }
 
-func firstNumber(lines []string) (int64, bool) {
-	if len(lines) == 0 {
-		return 0, false
-	}
-	first, _, _ := strings.Cut(lines[0], ",")
-	n, err := strconv.ParseInt(first, 10, 64)
-	return n, err == nil
-}
-
-// yieldsTo reports whether op is tighter than what h tells already.
-func (t *trio) yieldsTo(h http.Header, op *store.Op, reset int64) bool {
-	outerRemaining, outerReset, ok := t.read(h)
-	switch {
-	case !ok:
-		return true
-	case !op.Allowed:
-		return outerRemaining > 0 || reset >= outerReset
-	case op.Remaining != outerRemaining:
-		return op.Remaining < outerRemaining
-	}
-	return reset > outerReset
-}
-
-// resetSeconds is never 0 for a refusal.
-func resetSeconds(op *store.Op) int64 {
-	wait := op.ResetAfter
-	if !op.Allowed {
-		wait = max(op.RetryAfter, 1)
-	}
-	if wait == Never {
-		return noReset
-	}
-	return ceilSeconds(wait)
-}
-
-func resetUnix(op *store.Op) int64 {
-	if resetSeconds(op) == noReset {
-		return noReset
-	}
-	return time.Unix(0, op.At).Add(max(op.ResetAfter, op.RetryAfter)).Add(time.Second - 1).Unix()
-}
-
-func ceilSeconds(d time.Duration) int64 {
-	if d <= 0 {
-		return 0
-	}
-	return int64((d-1)/time.Second) + 1
+// ReadQuota reads the rate-limit headers of resp: those of the IETF drafts, X-RateLimit-*, and the
+// variants of well-known APIs. It ignores malformed values, and the counts on a cached response.
+// Absolute times are measured against the Date header, or if there is none against now.
+func ReadQuota(resp *http.Response, now time.Time) Quota {
+	return Quota(header.Read(resp, now))
 }

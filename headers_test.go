@@ -164,6 +164,7 @@ func TestHeadersStateTheQuotaOfTheWindow(t *testing.T) {
 		"600;w=60": g.limiter(ratelimit.NewLeakyBucket, 600, time.Minute),
 		"50;w=1":   g.bucket(5, 100*time.Millisecond),
 		"7;w=60":   g.must(ratelimit.NewQueue(g.bucket(7, time.Minute), time.Second, 1)),
+		"8;w=60":   wrappedLimiter{g.bucket(8, time.Minute)},
 		"9":        ownLimiter{g.bucket(9, time.Minute)},
 		"3":        g.must(ratelimit.NewInFlight(3)),
 	} {

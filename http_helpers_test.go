@@ -74,8 +74,19 @@ type hastyClock struct{ *ratelimittest.Clock }
 
 func (hastyClock) SleepUntil(context.Context, time.Time) error { return nil }
 
-// ownLimiter hides a built-in limiter, so that the middleware has only the interface.
+// wrappedLimiter is a user's wrapper around another limiter.
+type wrappedLimiter struct{ ratelimit.Limiter }
+
+// ownLimiter hides a built-in limiter by dropping the context, so that the middleware has only the interface.
 type ownLimiter struct{ ratelimit.Limiter }
+
+func (l ownLimiter) Take(_ context.Context, key string, cost int64) (ratelimit.Decision, error) {
+	return l.Limiter.Take(context.Background(), key, cost)
+}
+
+func (l ownLimiter) Adjust(_ context.Context, key string, receipt, delta int64) error {
+	return l.Limiter.Adjust(context.Background(), key, receipt, delta)
+}
 
 // brokenLimiter fails every Take.
 type brokenLimiter struct {
@@ -123,7 +134,7 @@ func onBuiltinKinds(t *testing.T, test func(*testing.T, kindRig)) {
 	}
 }
 
-// onKeyedKinds adds a user's own Limiter to the five algorithms.
+// onKeyedKinds adds a user's own Limiter and a user's wrapper to the five algorithms.
 func onKeyedKinds(t *testing.T, test func(*testing.T, kindRig)) {
 	onBuiltinKinds(t, test)
 	own := func(quota int64, window time.Duration, opts ...ratelimit.Option) (ratelimit.Limiter, error) {
@@ -131,6 +142,11 @@ func onKeyedKinds(t *testing.T, test func(*testing.T, kindRig)) {
 		return ownLimiter{l}, err
 	}
 	onKind(t, "own limiter", own, test)
+	wrapped := func(quota int64, window time.Duration, opts ...ratelimit.Option) (ratelimit.Limiter, error) {
+		l, err := ratelimit.NewTokenBucket(quota, window, opts...)
+		return wrappedLimiter{l}, err
+	}
+	onKind(t, "wrapper", wrapped, test)
 }
 
 // onAllKinds also adds FromRate, which has one count for all keys.

@@ -5,44 +5,24 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"reflect"
-	"slices"
-	"strconv"
 	"strings"
 )
 
-// KeyFunc says whose count a request goes on. An empty key stands for the client's address, in a
-// space that no other key can reach. An error gives a 500 that does not show its text.
+// KeyFunc returns a request's key. Requests with the same key share one counter. An empty key stands
+// for the client's address, in a space that no other key can reach.
+// An error gives a 500 that does not show its text.
 type KeyFunc func(*http.Request) (string, error)
-
-// addressMark starts a key that the middleware completes with the client's address.
-const addressMark = "\x00address\x00"
-
-func needsAddress(key string) bool { return key == "" || strings.HasPrefix(key, addressMark) }
-
-// withAddress completes a key that needs it. No address holds a NUL, so the parts stay apart.
-func withAddress(key, address string) string { return addressMark + key + "\x00" + address }
 
 // KeyByIP keys by the client's address. With trustedProxies it is shorthand for a [ClientIP] of its
 // own, and panics on an invalid prefix. Without, it is the middleware's default key, and follows
 // [WithClientIP].
 func KeyByIP(trustedProxies ...netip.Prefix) KeyFunc {
 	if len(trustedProxies) == 0 {
-		return defaultKey
+		return func(r *http.Request) (string, error) { return addressOf(r), nil }
 	}
 	client := ClientIP{TrustedProxies: trustedProxies}.mustPrepare()
 	return func(r *http.Request) (string, error) { return client.keyOf(r), nil }
 }
-
-func defaultKey(r *http.Request) (string, error) { return new(ClientIP).keyOf(r), nil }
-
-// isDefault reports whether key stands for the address as the middleware finds it. A KeyFunc sees
-// only the request, so by itself defaultKey would count all of a trusted proxy's clients as one.
-func isDefault(key KeyFunc) bool {
-	return key == nil || reflect.ValueOf(key).Pointer() == defaultKeyCode
-}
-
-var defaultKeyCode = reflect.ValueOf(defaultKey).Pointer()
 
 // KeyByHeader keys by a request header. Anyone can invent a value, and each value gets a whole
 // quota, so use it only behind the middleware that authenticates that header.
@@ -100,39 +80,4 @@ func keyByPattern(r *http.Request) (string, error) {
 		return "", errNoPattern
 	}
 	return r.Pattern, nil
-}
-
-// JoinKeys gives each combination of keys a count of its own. KeyByIP(), like a nil function or
-// an empty key, stands for the client's address as the middleware finds it.
-func JoinKeys(keys ...KeyFunc) KeyFunc {
-	keys = slices.Clone(keys)
-	return func(r *http.Request) (string, error) {
-		parts := make([]string, 0, 4)
-		for _, key := range keys {
-			part := ""
-			if !isDefault(key) {
-				var err error
-				if part, err = key(r); err != nil {
-					return "", err
-				}
-			}
-			parts = append(parts, part)
-		}
-		return joinParts(parts), nil
-	}
-}
-
-// joinParts puts each part's length before it, so that no two lists give one key.
-func joinParts(parts []string) string {
-	if len(parts) == 1 {
-		return parts[0]
-	}
-	joined := make([]byte, 0, 128)
-	if slices.ContainsFunc(parts, needsAddress) {
-		joined = append(joined, addressMark...)
-	}
-	for _, part := range parts {
-		joined = append(append(strconv.AppendInt(joined, int64(len(part)), 10), ':'), part...)
-	}
-	return string(joined)
 }

@@ -1,34 +1,47 @@
 package ratelimit
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"hash/maphash"
 	"strconv"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/memory"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// limiter is every built-in Limiter: an algorithm bound to a store.
+// limiter is every built-in Limiter.
 type limiter struct {
-	direct   memory.Counter // a copy of counter, if Take can skip the general path
+	// direct is a copy of the counter, if that is in memory and has no queue. Take calls it without
+	// building an op, which more than halves its time.
+	direct   memory.Counter
 	isDirect bool
-	spec     store.Spec
-	counter  store.Counter
-	store    Store
-	clock    Clock
-	label    label
-	idBit    uint16 // a hash of spec.ID
-	lines    lines  // shared by all its queues, so that its refunds can wake them
+	burst    int64
+	engine   engine.Limiter
 }
 
-const idBits = 2048
+// describer is a Limiter that can tell the engine what it is made of. The engine finds the same by
+// calling Take, as it does for a wrapper. Asking only saves that detour.
+type describer interface{ describe() *engine.Limiter }
 
-var idSeed = maphash.MakeSeed()
+func (l *limiter) describe() *engine.Limiter { return &l.engine }
+
+func describe(l Limiter) engine.Limiter {
+	if d, ok := l.(describer); ok {
+		return *d.describe()
+	}
+	return engine.Limiter{Own: own{l}}
+}
+
+// own is a user's Limiter as an engine.Own.
+type own struct{ Limiter }
+
+func (o own) Take(ctx context.Context, key string, cost int64) (algo.Decision, error) {
+	d, err := o.Limiter.Take(ctx, key, cost)
+	return algo.Decision(d), err
+}
 
 func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 	if limit.Quota < 0 || limit.Quota > algo.MaxQuota {
@@ -45,29 +58,29 @@ func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 		return nil, err
 	}
 	if s.store == nil {
-		s.store = memoryStore{memory.New(memory.DefaultBytes)}
+		s.store = newMemoryStore(memory.DefaultBytes)
 	} else if s.name == "" {
 		return nil, errorf("WithStore requires WithName, so that two limits never share a count by accident")
 	}
-
-	l := &limiter{
-		spec:  store.Spec{Limit: limit.Derive(), ID: stateID(s.name, limit), Clock: s.clock},
-		store: s.store,
-		clock: systemClock{},
-		label: newLabel(cmp.Or(s.name, defaultName(limit)), limit.Burst),
-	}
-	l.idBit = uint16(maphash.String(idSeed, l.spec.ID) % idBits)
-	if s.clock != nil {
-		l.clock = s.clock
-	}
+	spec := store.Spec{Limit: limit.Derive(), ID: stateID(s.name, limit), Logger: s.logger}
 	if s.ban > 0 {
-		l.spec.Ban = algo.NewBan(s.ban)
+		spec.Ban = algo.NewBan(s.ban)
 	}
-	if l.counter, err = s.store.Bind(&l.spec); err != nil {
-		return nil, errorf("limit %q: %w", l.label.name, err)
+	name := s.name
+	if name == "" {
+		name = defaultName(limit)
 	}
-	if c, ok := l.counter.(*memory.Counter); ok && !c.Bans() {
-		l.direct, l.isDirect = *c, true
+	return bind(engine.Count{Spec: spec, Name: name, Source: s.store}, s.store, s.clock)
+}
+
+// bind returns the limiter of count in a store. The clock may be nil.
+func bind(count engine.Count, in engine.Provider, clock Clock) (Limiter, error) {
+	if err := count.Bind(engine.StoreOf(in), clock); err != nil {
+		return nil, errorf("limit %q: %w", count.Name, err)
+	}
+	l := &limiter{burst: count.Burst, engine: engine.Limiter{Count: &count, Size: &count.Limit}}
+	if direct, ok := count.Counter.(*memory.Counter); ok {
+		l.direct, l.isDirect = *direct, true
 	}
 	return l, nil
 }
@@ -81,6 +94,16 @@ func stateID(name string, l algo.Limit) string {
 	return fmt.Sprintf("%d %s %s", l.Kind, window, name)
 }
 
+func defaultName(l algo.Limit) string {
+	switch {
+	case l.Kind == algo.InFlight:
+		return fmt.Sprintf("%d-in-flight", l.Quota)
+	case l.Calendar != nil:
+		return fmt.Sprintf("%d-per-%s", l.Quota, periodOf(l.Calendar))
+	}
+	return fmt.Sprintf("%d-per-%ss", l.Quota, strconv.FormatFloat(time.Duration(l.Window).Seconds(), 'f', -1, 64))
+}
+
 func periodOf(c *algo.Calendar) Period {
 	if c.Monthly {
 		return Month
@@ -89,55 +112,24 @@ func periodOf(c *algo.Calendar) Period {
 }
 
 func (l *limiter) Take(ctx context.Context, key string, cost int64) (d Decision, err error) {
-	if !l.isDirect || cost < 0 {
-		return l.takeFromStore(ctx, key, cost)
+	if l.isDirect && cost >= 0 && !engine.MayBeInCall(ctx) {
+		if _, _, decided := l.direct.TakeOne((*algo.Decision)(&d), key, cost, l.burst); decided {
+			return d, nil
+		}
 	}
-	l.direct.TakeOne((*algo.Decision)(&d), key, cost, l.spec.Burst)
-	return d, nil
+	return l.takeThroughEngine(ctx, key, cost)
 }
 
-func (l *limiter) takeFromStore(ctx context.Context, key string, cost int64) (Decision, error) {
+func (l *limiter) takeThroughEngine(ctx context.Context, key string, cost int64) (Decision, error) {
 	if err := checkCost(cost); err != nil {
 		return Decision{}, err
 	}
-	ops := [...]store.Op{{Counter: l.counter, Key: key, Cost: cost, Need: cost}}
-	if err := decide(ctx, ops[:], true); err != nil {
-		return Decision{}, err
-	}
-	return Decision(ops[0].Decision), nil
+	d, err := l.engine.Take(ctx, key, cost)
+	return Decision(d), err
 }
 
 func (l *limiter) Adjust(ctx context.Context, key string, receipt, delta int64) error {
-	if delta == 0 {
-		return nil
-	}
-	defer l.lines.wake(key)
-	return l.counter.Adjust(ctx, key, receipt, delta)
+	return l.engine.Adjust(ctx, key, receipt, delta)
 }
 
-func (l *limiter) Reset(ctx context.Context, key string) error {
-	defer l.lines.wake(key)
-	return l.counter.Reset(ctx, key)
-}
-
-// builtin returns the limiter that l is or queues for, or nil if that is a user's own.
-func builtin(l Limiter) *limiter {
-	if q, ok := l.(*queue); ok {
-		l = q.Limiter
-	}
-	b, _ := l.(*limiter)
-	return b
-}
-
-// clockOf returns the clock that waits for l are measured on.
-func clockOf(l Limiter) Clock {
-	switch l := l.(type) {
-	case *limiter:
-		return l.clock
-	case *queue:
-		return l.clock
-	case *rateLimiter:
-		return l.clock
-	}
-	return systemClock{}
-}
+func (l *limiter) Reset(ctx context.Context, key string) error { return l.engine.Reset(ctx, key) }

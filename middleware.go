@@ -3,18 +3,21 @@ package ratelimit
 import (
 	"log/slog"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/header"
+	"github.com/ratelimit/ratelimit/internal/httpwrap"
 )
 
 // PerIP returns middleware that allows each client address quota requests in each window, from a
 // token bucket in memory. It panics on a quota or window that [NewTokenBucket] rejects.
 func PerIP(quota int64, window time.Duration, opts ...MiddlewareOption) func(http.Handler) http.Handler {
-	l, err := NewTokenBucket(quota, window)
+	l, err := NewTokenBucket(quota, window, WithLogger(newMiddleware(opts).logger))
 	if err != nil {
 		panic(err)
 	}
@@ -38,11 +41,8 @@ func Enforce(choose func(*http.Request) []Rule, opts ...MiddlewareOption) func(h
 		panic(errorf("Enforce needs a function that chooses the rules"))
 	}
 	// All state is made here: gorilla/mux calls the function below on every request.
-	m := &middleware{choose: choose, client: &ClientIP{}, headers: DefaultHeaders}
-	m.errorLog.Interval = 10 * time.Second
-	for _, opt := range opts {
-		opt(m)
-	}
+	m := newMiddleware(opts)
+	m.choose = choose
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
 	}
@@ -58,129 +58,113 @@ type middleware struct {
 	onRefusal    func(http.ResponseWriter, *http.Request, Decision)
 	onError      func(http.ResponseWriter, *http.Request, error)
 	observe      func(*http.Request, Event)
+	refundWait   *engine.Queue
+	logger       *slog.Logger
 
 	proxyHinted atomic.Bool
 	errorLog    rate.Sometimes
 }
+
+var defaultRefundWait = engine.Queue{MaxWait: 5 * time.Second, MaxWaiters: 100}
+
+func newMiddleware(opts []MiddlewareOption) *middleware {
+	m := &middleware{client: &ClientIP{}, headers: DefaultHeaders, refundWait: &defaultRefundWait}
+	m.errorLog.Interval = 10 * time.Second
+	for _, opt := range opts {
+		opt.apply(m)
+	}
+	return m
+}
+
+// exchange is one request on its way through a middleware, up to the handler or the refusal.
+type exchange struct {
+	engine.Request
+	visit
+	// These are used again by later requests.
+	values  header.Arena
+	limits  []header.Limit
+	scratch []byte
+}
+
+// visit is the part of an exchange that is cleared after each request.
+type visit struct {
+	*middleware
+	r        *http.Request
+	scoped   *http.Request // the copy of r that key functions get, if they need one
+	clientIP string        // the address's key, once it has been found
+	caller   string        // the middleware's key, once it has been found
+	answerBy time.Time     // when the server's WriteTimeout ends, once a wait has asked
+	body     *httpwrap.ReadAhead
+}
+
+// exchanges spares each request the allocation of its ops.
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	var rules []Rule
 	if m.exempt == nil || !m.exempt(r) {
 		rules = m.choose(r)
 	}
-	// The ops stay on the stack, and a lone rule does not pay for clearing more of it.
-	switch n := len(rules); {
-	case n == 0:
+	if len(rules) == 0 {
 		next.ServeHTTP(w, r)
-	case n == 1:
-		var ops [1]store.Op
-		m.enforce(w, r, next, &request{rules: rules, ops: ops[:]})
-	case n <= 10:
-		var ops [10]store.Op
-		m.enforce(w, r, next, &request{rules: rules, ops: ops[:n]})
-	default:
-		m.enforce(w, r, next, &request{rules: rules, ops: make([]store.Op, n)})
+		return
+	}
+	x := exchanges.Get().(*exchange)
+	x.middleware, x.r, x.Caller, x.RefundWait = m, r, x, m.refundWait
+	shown, admitted := x.admit(w, rules)
+	var after *admission
+	if admitted {
+		after = x.admission(rules, shown)
+	}
+	x.End()
+	x.visit = visit{}
+	exchanges.Put(x)
+
+	if after != nil {
+		after.serve(w, r, next)
+	} else if admitted {
+		next.ServeHTTP(w, r)
 	}
 }
 
-func (m *middleware) enforce(w http.ResponseWriter, r *http.Request, next http.Handler, req *request) {
-	err := m.prepare(r, req)
-	if err == nil && m.observe != nil {
-		err = m.admitObserved(r, req)
-	} else if err == nil {
-		err = req.admit(r.Context(), nil)
+// admit decides the request and writes its headers. Unless it is admitted, it also sends the response.
+// The op is the one that the headers show, or nil if all are dry runs.
+func (x *exchange) admit(w http.ResponseWriter, rules []Rule) (shown *engine.Op, admitted bool) {
+	if err := x.prepare(rules); err != nil {
+		x.fail(w, x.r, err)
+		return nil, false
+	}
+	var err error
+	if x.observe != nil {
+		err = x.admitObserved()
+	} else {
+		err = x.Admit(x.r.Context())
+	}
+	shown = x.Tightest()
+	admitted = err == nil && (shown == nil || shown.Allowed)
+	if x.body != nil {
+		x.endReadAhead(w, admitted)
 	}
 	if err != nil {
-		m.fail(w, r, err)
-		return
+		x.fail(w, x.r, x.blame(err))
+		return nil, false
 	}
-	shown := req.tightest()
-	if shown >= 0 {
-		m.headers.write(w.Header(), req, shown)
-		if !req.ops[shown].Allowed {
-			m.hintAtProxy(r, &req.rules[shown], req.ops[shown].Key)
-			m.refuse(w, r, req, shown)
-			return
-		}
+	if shown != nil && x.headers != NoHeaders {
+		x.writeHeaders(w.Header(), shown)
 	}
-	if m.showDecision || req.hasAftermath() {
-		m.serveAndSettle(w, r, next, req, shown)
-		return
+	if !admitted {
+		x.hintAtProxy(shown)
+		x.refuse(w, shown)
 	}
-	next.ServeHTTP(w, r)
+	return shown, admitted
 }
 
-// prepare makes the op of each rule. A dry run that fails is left without a counter.
-func (m *middleware) prepare(r *http.Request, req *request) error {
-	address := ""
-	for i := range req.rules {
-		rule, op := &req.rules[i], &req.ops[i]
-		op.Optional = rule.DryRun
-		if err := m.prepareOp(r, rule, op, &address); err != nil {
-			if !rule.DryRun {
-				return err
-			}
-			*op = store.Op{Optional: true, Err: err}
-			m.logError(r, err)
-		}
-	}
-	if len(req.ops) > 1 {
-		req.sumNeeds()
-	}
-	return nil
-}
-
-// prepareOp finds the client's address only if it is needed, and leaves it in address for the next.
-func (m *middleware) prepareOp(r *http.Request, rule *Rule, op *store.Op, address *string) error {
-	if rule.Limiter == nil {
-		return errNilLimiter
-	}
-	if rule.Headroom < 0 || rule.Headroom > 100 {
-		return errorf("headroom %d is not a percentage", rule.Headroom)
-	}
-	key, keyFunc := "", m.keyOf(rule)
-	if keyFunc != nil {
-		var err error
-		if key, err = keyFunc(r); err != nil {
+// blame marks err if a user's limiter returned it.
+func (x *exchange) blame(err error) error {
+	for i := range x.Ops {
+		if op := &x.Ops[i]; !op.Optional && op.ErrIsOwn() {
 			return foreignError{err}
 		}
 	}
-	if needsAddress(key) {
-		if *address == "" {
-			*address = m.client.keyOf(r)
-		}
-		if keyFunc == nil {
-			key = *address
-		} else {
-			key = withAddress(key, *address)
-		}
-	}
-	cost := int64(1)
-	if rule.Cost != nil {
-		cost = rule.Cost(r)
-	}
-	op.Counter, op.Key, op.Cost, op.Need, op.Headroom = counterOf(rule.Limiter), key, cost, cost, rule.Headroom
-	return checkCost(cost)
-}
-
-// keyOf returns rule's key function, or nil for the client's address.
-func (m *middleware) keyOf(rule *Rule) KeyFunc {
-	switch {
-	case rule.Key == nil:
-		return m.key
-	case isDefault(rule.Key):
-		return nil
-	}
-	return rule.Key
-}
-
-// hintAtProxy logs once, if a refusal under key may be because of a proxy that is not trusted.
-func (m *middleware) hintAtProxy(r *http.Request, rule *Rule, key string) {
-	byAddress := m.keyOf(rule) == nil || needsAddress(key)
-	if !byAddress || m.proxyHinted.Load() || !m.client.hidesProxy(r) || m.proxyHinted.Swap(true) {
-		return
-	}
-	slog.WarnContext(r.Context(), "ratelimit: refused a private peer that sends a forwarding header. "+
-		"If it is your proxy, all its clients share one limit: trust it with "+
-		"ratelimit.WithClientIP(ratelimit.ClientIP{TrustedProxies: ...}), or TrustUnixSocket.")
+	return err
 }

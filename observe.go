@@ -24,39 +24,39 @@ const (
 
 // Event is what the observer of [WithObserver] sees. It holds no key.
 type Event struct {
-	Name     string // the limit's; "custom" for a Limiter of your own
+	Name     string // the limit's; "custom" for a Limiter of your own that wraps no built-in one
 	Outcome  Outcome
 	Decision Decision
 	Err      error // why the store failed
-	Store    Store // nil for a Limiter of your own
+	Store    Store // nil where the name is "custom"
 	// Waited is how long the request was held back, and StoreTime how long the rest of its decision
 	// took. Both are the whole request's, and so the same in each of its events.
 	Waited, StoreTime time.Duration
 }
 
-// admitObserved is admit, and reports the outcomes.
-func (m *middleware) admitObserved(r *http.Request, req *request) error {
+// admitObserved admits the request as usual, and reports the outcomes.
+func (x *exchange) admitObserved() error {
 	start := sysclock.Now()
-	err := req.admit(r.Context(), nil)
-	storeTime := max(time.Duration(sysclock.Now()-start)-req.waited, 0)
-	served := false
+	err := x.Admit(x.r.Context())
+	storeTime := max(time.Duration(sysclock.Now()-start)-x.Waited, 0)
+	reported := false
 	defer func() {
-		if !served { // the observer panicked, and no one would release the units in flight
-			giveBack(r.Context(), req.ops)
+		if !reported { // The observer has panicked, and no one else would release the units in flight.
+			x.GiveBack(x.r.Context())
 		}
 	}()
-	for i := range req.ops {
-		op := &req.ops[i]
-		if op.Counter == nil {
+	for i := range x.Ops {
+		op := &x.Ops[i]
+		if !op.IsSet() {
 			continue
 		}
-		e := Event{Name: labelOf(req.rules[i].Limiter).name, Waited: req.waited, StoreTime: storeTime}
-		if b := builtin(req.rules[i].Limiter); b != nil {
-			e.Store = b.store
+		e := Event{Name: op.Name(), Waited: x.Waited, StoreTime: storeTime}
+		if op.Count != nil {
+			e.Store, _ = op.Count.Source.(Store)
 		}
-		if cause := cmp.Or(op.Err, op.Outage); cause != nil && !isCallersEnd(r, cause) {
+		if cause := cmp.Or(op.Err, op.Outage); cause != nil && !isCallersEnd(x.r, cause) {
 			e.Outcome, e.Err = StoreFailed, cause
-			m.observe(r, e)
+			x.observe(x.r, e)
 		}
 		switch {
 		case err != nil || op.Err != nil:
@@ -67,15 +67,15 @@ func (m *middleware) admitObserved(r *http.Request, req *request) error {
 			e.Outcome = WouldRefuse
 		case !op.Charged:
 			continue
-		case req.waited > 0 && !op.Optional && (op.Delay > 0 || req.queueOf(i) != nil):
+		case x.Waited > 0 && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0):
 			e.Outcome = Delayed
 		default:
 			e.Outcome = Admitted
 		}
 		e.Decision, e.Err = Decision(op.Decision), nil
-		m.observe(r, e)
+		x.observe(x.r, e)
 	}
-	served = true
+	reported = true
 	return err
 }
 

@@ -16,19 +16,19 @@ import (
 	"fmt"
 	"math"
 	"time"
-
-	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 // Limiter decides what each key may spend. A refusal is a Decision, never an error.
 // Your own implementation works wherever a built-in one does, and package ratelimittest checks it.
+// One that wraps a built-in limiter keeps all of its features, if it passes the context on.
 type Limiter interface {
 	// Take charges cost to key if it fits. Cost 0 looks without charging.
 	Take(ctx context.Context, key string, cost int64) (Decision, error)
 
 	// Adjust changes by delta the charge that Take answered with receipt. An increase always goes
 	// on, as debt if need be. A decrease must not exceed the charge, and comes off only as far as
-	// the charge still counts. [Reserve] does the bookkeeping.
+	// the charge still counts. Prefer [Reserve]: a receipt alone does not always tell whether the
+	// charge came before or after a reset or another refund.
 	Adjust(ctx context.Context, key string, receipt, delta int64) error
 
 	// Reset forgets key's usage, and lifts its ban.
@@ -38,6 +38,8 @@ type Limiter interface {
 // Decision is a Limiter's answer.
 type Decision struct {
 	Allowed bool
+	// Held is set by a limit on units in flight: they stay in use until they are given back.
+	Held bool
 	// Limit is the most that can be spent at once: the burst of a bucket, otherwise the quota.
 	// Remaining is what can still be spent now.
 	Limit, Remaining int64
@@ -55,96 +57,12 @@ type Decision struct {
 // Never is the RetryAfter of a cost that cannot ever fit.
 const Never time.Duration = math.MaxInt64
 
-// Option configures a Limiter.
-type Option func(*settings) error
-
-type settings struct {
-	name  string
-	burst int64
-	ban   time.Duration
-	clock Clock
-	store Store
-}
-
-func applyOptions(opts []Option) (settings, error) {
-	var s settings
-	for _, opt := range opts {
-		if opt == nil {
-			return s, errorf("an option is nil")
-		}
-		if err := opt(&s); err != nil {
-			return s, err
-		}
-	}
-	return s, nil
-}
-
-// WithBurst sets how much a token bucket holds, or how much a leaky bucket queues.
-func WithBurst(burst int64) Option {
-	return func(s *settings) error {
-		if burst < 1 || burst > algo.MaxQuota {
-			return errorf("burst %d is not between 1 and 10^12", burst)
-		}
-		s.burst = burst
-		return nil
-	}
-}
-
-// WithBan locks a key out for length once it goes over the limit. Attempts during the ban do not
-// extend it.
-func WithBan(length time.Duration) Option {
-	return func(s *settings) error {
-		s.ban = length
-		return checkSpan("ban", length)
-	}
-}
-
-// WithClock replaces the system's clock, or on Redis the server's.
-func WithClock(clock Clock) Option {
-	return func(s *settings) error {
-		if clock == nil {
-			return errorf("the clock is nil")
-		}
-		s.clock = clock
-		return nil
-	}
-}
-
-// WithName names the limit in headers, metrics and its store: 1 to 128 printable ASCII characters.
-// Limiters in one store with the same name, algorithm and window share each key's usage, whatever
-// their quotas, so usage follows a customer across a change of plan.
-func WithName(name string) Option {
-	return func(s *settings) error {
-		if len(name) < 1 || len(name) > 128 {
-			return errorf("name %.40q has %d bytes, not 1 to 128", name, len(name))
-		}
-		for _, c := range name {
-			if c < ' ' || c > '~' {
-				return errorf("name %q holds %q, which is not printable ASCII", name, c)
-			}
-		}
-		s.name = name
-		return nil
-	}
-}
-
-// WithStore keeps the state in store instead of a memory store of the limiter's own.
-// It requires [WithName].
-func WithStore(store Store) Option {
-	return func(s *settings) error {
-		if store == nil {
-			return errorf("the store is nil")
-		}
-		s.store = store
-		return nil
-	}
-}
-
-func checkSpan(what string, d time.Duration) error {
-	if d <= 0 || d > algo.MaxWindow {
-		return errorf("%s %v is not between 1ns and 366 days", what, d)
-	}
-	return nil
+// Clock tells the time and waits. Package ratelimittest has a fake one.
+type Clock interface {
+	Now() time.Time
+	// SleepUntil returns nil once the time is t, or ctx's error if ctx ends first.
+	// The time is absolute, so a test that advances the clock cannot race the sleeper.
+	SleepUntil(ctx context.Context, t time.Time) error
 }
 
 func checkCost(cost int64) error {

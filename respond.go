@@ -4,58 +4,51 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"mime"
 	"net/http"
 	"strconv"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/internal/arena"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/header"
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 const problemStart = `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded",` +
 	`"title":"Too Many Requests","status":429`
 
-func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, req *request, shown int) {
-	h, values := w.Header(), arena.Get()
-	contentType := values.Line("text/plain; charset=utf-8")
-	h["Cache-Control"] = values.Line("no-store")
-	values.Release()
-	if m.onRefusal != nil {
-		m.onRefusal(w, r, Decision(req.ops[shown].Decision))
-		return
+// refuse sends the 429. The headers of the limits are set already.
+func (x *exchange) refuse(w http.ResponseWriter, shown *engine.Op) {
+	h := w.Header()
+	h["Cache-Control"] = x.values.Line("no-store")
+	switch {
+	case x.onRefusal != nil:
+		x.onRefusal(w, x.r, Decision(shown.Decision))
+	case acceptsJSON(x.r):
+		h["Content-Type"] = x.values.Line("application/problem+json")
+		w.WriteHeader(http.StatusTooManyRequests)
+		x.scratch = x.appendProblem(x.scratch[:0])
+		_, _ = w.Write(x.scratch) // A client that has gone needs no refusal.
+	default:
+		h["Content-Type"] = x.values.Line("text/plain; charset=utf-8")
+		w.WriteHeader(http.StatusTooManyRequests)
+		_, _ = io.WriteString(w, "Too Many Requests\n")
 	}
-	body := "Too Many Requests\n"
-	if acceptsJSON(r) {
-		contentType[0], body = "application/problem+json", m.problem(req)
-	}
-	h["Content-Type"] = contentType
-	w.WriteHeader(http.StatusTooManyRequests)
-	_, _ = io.WriteString(w, body) // a client that has gone needs no refusal
 }
 
-// problem returns the RFC 9457 body. Where the headers are to tell nothing, it names no limit.
-func (m *middleware) problem(req *request) string {
-	if m.headers == NoHeaders {
-		return problemStart + "}\n"
+// appendProblem appends the RFC 9457 body. Where the headers are to tell nothing, it names no limit.
+func (x *exchange) appendProblem(body []byte) []byte {
+	body = append(body, problemStart...)
+	if x.headers == NoHeaders {
+		return append(body, "}\n"...)
 	}
-	var first *label
-	others := ""
-	for i := range req.ops {
-		if l := labelOf(req.rules[i].Limiter); req.ops[i].Blocks() && first == nil {
-			first = l
-		} else if req.ops[i].Blocks() {
-			others += "," + l.quoted
+	separator := `,"violated-policies":[`
+	for i := range x.Ops {
+		if op := &x.Ops[i]; op.Blocks() {
+			body, separator = header.AppendQuoted(append(body, separator...), op.Name()), ","
 		}
 	}
-	if others == "" {
-		return first.problem
-	}
-	return problemNaming(first.quoted + others)
-}
-
-func problemNaming(quoted string) string {
-	return problemStart + `,"violated-policies":[` + quoted + "]}\n"
+	return append(body, "]}\n"...)
 }
 
 // acceptsJSON reports whether r names JSON. A bare */*, as curl sends, does not.
@@ -111,6 +104,16 @@ func (m *middleware) logError(r *http.Request, err error) {
 		} else if foreign, ok := errors.AsType[foreignError](err); ok {
 			text = fmt.Sprintf("a key function or custom limiter returned a %T; WithErrorHandler shows it", foreign.error)
 		}
-		slog.ErrorContext(r.Context(), "ratelimit: could not apply a limit", "error", text)
+		store.Logger(m.logger).ErrorContext(r.Context(), "ratelimit: could not apply a limit", "error", text)
 	})
+}
+
+// hintAtProxy logs once, if the refusal by op may be because of a proxy that is not trusted.
+func (x *exchange) hintAtProxy(op *engine.Op) {
+	if x.proxyHinted.Load() || !x.client.hidesProxy(x.r) || !strings.HasSuffix(op.Key, x.address()) || x.proxyHinted.Swap(true) {
+		return
+	}
+	store.Logger(x.logger).WarnContext(x.r.Context(), "ratelimit: refused a private peer that sends a forwarding header. "+
+		"If it is your proxy, all its clients share one limit: trust it with "+
+		"ratelimit.WithClientIP(ratelimit.ClientIP{TrustedProxies: ...}), or TrustUnixSocket.")
 }

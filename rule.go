@@ -2,11 +2,9 @@ package ratelimit
 
 import (
 	"net/http"
-	"time"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/store"
-	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
 // Rule applies one Limiter to a request. Two rules with the same limiter and key both charge it.
@@ -20,78 +18,108 @@ type Rule struct {
 	// Refund reports whether a response with this status is free. The cost is charged first and
 	// given back afterwards, so parallel requests cannot slip through. A handler gets no refund
 	// if it panics, or if it hijacks the connection or loses its client before sending a status.
+	// A request that only such charges refuse waits for their outcome: see [WithRefundWait].
 	Refund func(status int) bool
 	// Headroom is the percentage of the limit, 0 to 100, that this rule leaves to rules without any.
+	// In a queue, requests with less headroom go first.
 	Headroom int
 	// DryRun counts, and reports refusals to the observer, but changes no response and never waits.
 	// Give it a limiter of its own.
 	DryRun bool
 }
 
-// request is one caller's rules, with an op for each.
-type request struct {
-	rules  []Rule
-	ops    []store.Op
-	waited time.Duration
+// prepare makes the op of each rule. That of a dry run which fails is left unset.
+func (x *exchange) prepare(rules []Rule) error {
+	ops := x.Start(len(rules))
+	// All keys come before any cost, so that a Cost function sees what a KeyFunc has parsed.
+	for i := range rules {
+		ops[i].Key, ops[i].Err = x.keyOf(rules[i].Key)
+	}
+	x.endScope()
+	for i := range rules {
+		rule, op := &rules[i], &ops[i]
+		if op.Err == nil {
+			op.Err = x.setOp(op, rule)
+		}
+		op.Optional = rule.DryRun
+		if op.Err != nil && !rule.DryRun {
+			return op.Err
+		} else if op.Err != nil {
+			x.logError(x.r, op.Err)
+		}
+	}
+	return nil
 }
 
-// sumNeeds makes each op allow for the earlier ones that charge the same state. A dry run that
-// shares its state with a rule in force only looks.
-func (q *request) sumNeeds() {
-	var seen [idBits / 64]uint64 // spares nearly every op the search
-	for i := range q.ops {
-		l := builtin(q.rules[i].Limiter)
-		if l == nil {
-			continue
+func (x *exchange) setOp(op *engine.Op, rule *Rule) error {
+	if rule.Limiter == nil {
+		return errNilLimiter
+	}
+	if rule.Headroom < 0 || rule.Headroom > 100 {
+		return errorf("headroom %d is not a percentage", rule.Headroom)
+	}
+	cost := int64(1)
+	if rule.Cost != nil {
+		cost = rule.Cost(x.r)
+	}
+	if err := checkCost(cost); err != nil {
+		return err
+	}
+	l := describe(rule.Limiter)
+	op.Set(&l, op.Key, cost)
+	op.Headroom = rule.Headroom
+	if rule.Refund != nil {
+		op.MayReturn = store.Refundable
+	} else if rule.Estimate {
+		op.MayReturn = store.Provisional
+	}
+	return nil
+}
+
+// keyOf returns the key of a rule with the given function. Nil stands for the middleware's.
+func (x *exchange) keyOf(keyFunc KeyFunc) (string, error) {
+	if keyFunc != nil {
+		return x.callKey(keyFunc)
+	}
+	if x.key == nil {
+		return x.address(), nil
+	}
+	var err error
+	if x.caller == "" {
+		x.caller, err = x.callKey(x.key)
+	}
+	return x.caller, err
+}
+
+func (x *exchange) callKey(keyFunc KeyFunc) (string, error) {
+	r := x.r
+	if !x.client.isDefault() {
+		if x.scoped == nil {
+			x.scoped = (&keyScope{client: x.client}).enter(r)
 		}
-		if word, bit := &seen[l.idBit/64], uint64(1)<<(l.idBit%64); *word&bit == 0 {
-			*word |= bit
-			continue
-		}
-		for j := range i {
-			earlier, later := &q.ops[j], &q.ops[i]
-			if earlier.Key != later.Key || !sameState(q.rules[j].Limiter, l) {
-				continue
-			}
-			switch {
-			case earlier.Optional == later.Optional:
-				later.Need = wide.Add(later.Need, earlier.Cost)
-			case earlier.Optional:
-				earlier.Cost = 0
-			default:
-				later.Cost = 0
-			}
-		}
+		r = x.scoped
+	}
+	key, err := keyFunc(r)
+	if err != nil {
+		return "", foreignError{err}
+	}
+	if isReserved(key) && !isJoinedWith(key, x.address()) {
+		return withAddress(key, x.address()), nil
+	}
+	return key, nil
+}
+
+func (x *exchange) endScope() {
+	if x.scoped != nil {
+		leaveScope(x.r, x.scoped)
+		x.scoped = nil
 	}
 }
 
-func sameState(a, b Limiter) bool {
-	x, y := builtin(a), builtin(b)
-	return x != nil && y != nil && x.spec.ID == y.spec.ID && x.store == y.store
-}
-
-// tightest returns the index of the op that the caller should hear of, or -1 if all are dry runs:
-// the refusal with the longest wait, or else the limit with the least left.
-func (q *request) tightest() int {
-	best := -1
-	for i := range q.ops {
-		if op := &q.ops[i]; !op.Optional && (best < 0 || tighter(&op.Decision, &q.ops[best].Decision)) {
-			best = i
-		}
+// address returns the key of the client's address.
+func (x *exchange) address() string {
+	if x.clientIP == "" {
+		x.clientIP = x.client.keyOf(x.r)
 	}
-	return best
-}
-
-func tighter(a, b *algo.Decision) bool {
-	switch {
-	case a.Allowed != b.Allowed:
-		return b.Allowed
-	case !a.Allowed:
-		return a.RetryAfter > b.RetryAfter
-	case (a.Receipt == algo.Held) != (b.Receipt == algo.Held):
-		return b.Receipt == algo.Held // the room left in flight would hide the caller's quota
-	case a.Remaining != b.Remaining:
-		return a.Remaining < b.Remaining
-	}
-	return a.ResetAfter > b.ResetAfter
+	return x.clientIP
 }

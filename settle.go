@@ -4,21 +4,32 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/httpwrap"
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// admission is the context of a request whose handler can read or correct its charges.
+// This file holds what happens to an admitted request's charges while its handler runs, and after.
+
+// admission is what is kept of an admitted request. If the handler or an inner middleware may ask for
+// it, it is also the request's context.
 type admission struct {
 	context.Context
 	outer       *admission // of the middleware around this one
+	middleware  *middleware
+	request     *http.Request // for the handler
 	decision    Decision
 	hasDecision bool
+	answerBy    time.Time // set if the request has used up some of the server's WriteTimeout
 	charges     []charge
 }
 
+// charge is a rule's charge that can change once the handler has started.
 type charge struct {
-	Reservation
+	engine.Charge
 	refund           func(status int) bool
 	estimate, dryRun bool
 }
@@ -41,7 +52,7 @@ func admissionOf(ctx context.Context) *admission {
 // It reports false without [WithDecision], and for an exempt request.
 func DecisionFrom(ctx context.Context) (d Decision, ok bool) {
 	for a := admissionOf(ctx); a != nil; a = a.outer {
-		if a.hasDecision && (!ok || tighter((*algo.Decision)(&a.decision), (*algo.Decision)(&d))) {
+		if a.hasDecision && (!ok || (*algo.Decision)(&a.decision).Tighter((*algo.Decision)(&d))) {
 			d, ok = a.decision, true
 		}
 	}
@@ -50,96 +61,107 @@ func DecisionFrom(ctx context.Context) (d Decision, ok bool) {
 
 // Settle tells the real cost of the request with this context to each of its rules with
 // [Rule.Estimate], as [Reservation.Settle] does. Without such a rule it does nothing.
+// If it fails it can be called again, and then settles the rules that are left.
 func Settle(ctx context.Context, cost int64) error {
 	if err := checkCost(cost); err != nil {
 		return err
 	}
-	var errs []error
+	var failures, repeated error
+	settledAny := false
 	for a := admissionOf(ctx); a != nil; a = a.outer {
 		for i := range a.charges {
-			if c := &a.charges[i]; c.estimate {
-				if err := c.Settle(ctx, cost); err != nil && !c.dryRun {
-					errs = append(errs, err)
-				}
+			c := &a.charges[i]
+			if !c.estimate {
+				continue
+			}
+			switch err := c.Settle(ctx, cost); {
+			case c.dryRun:
+			case err == nil:
+				settledAny = true
+			case errors.Is(err, ErrSettled):
+				repeated = err
+			default:
+				failures = errors.Join(failures, err)
 			}
 		}
 	}
-	return errors.Join(errs...)
+	if failures != nil || settledAny {
+		return failures
+	}
+	return repeated
 }
 
-func (q *request) hasAftermath() bool {
-	for i := range q.ops {
-		if q.mayChange(i) {
-			return true
+func mayChange(op *engine.Op) bool {
+	return (op.MayReturn != store.Final || op.Held) && op.Charged && !op.OnlyLooks
+}
+
+// admission returns what has to be kept of the admitted request, or nil if that is nothing.
+func (x *exchange) admission(rules []Rule, shown *engine.Op) *admission {
+	changing := 0
+	for i := range x.Ops {
+		if mayChange(&x.Ops[i]) {
+			changing++
 		}
 	}
-	return false
-}
-
-// mayChange reports whether the charge of rule i can change once the handler has started.
-func (q *request) mayChange(i int) bool {
-	rule, op := &q.rules[i], &q.ops[i]
-	return (rule.Estimate || rule.Refund != nil || op.Receipt == algo.Held) && op.Charged && !q.onlyLooks(i)
-}
-
-// onlyLooks reports whether rule i is a dry run on the state of a rule in force.
-func (q *request) onlyLooks(i int) bool {
-	if !q.ops[i].Optional {
-		return false
+	if changing == 0 && !x.showDecision && x.body == nil && x.answerBy.IsZero() {
+		return nil
 	}
-	for j := range q.ops {
-		op := &q.ops[j]
-		if !op.Optional && op.Key == q.ops[i].Key && sameState(q.rules[i].Limiter, q.rules[j].Limiter) {
-			return true
+	a := &admission{Context: x.r.Context(), middleware: x.middleware, request: x.r, answerBy: x.answerBy}
+	if x.showDecision && shown != nil {
+		a.decision, a.hasDecision = Decision(shown.Decision), true
+	}
+	needsContext := a.hasDecision || !a.answerBy.IsZero()
+	a.charges = make([]charge, changing)
+	for i, next := 0, 0; next < changing; i++ {
+		if rule, op := &rules[i], &x.Ops[i]; mayChange(op) {
+			c := &a.charges[next]
+			c.Hold(op)
+			c.refund, c.estimate, c.dryRun = rule.Refund, rule.Estimate && !op.Held, rule.DryRun
+			needsContext, next = needsContext || c.estimate, next+1
 		}
-	}
-	return false
-}
-
-// serveAndSettle calls the handler of an admitted request, and afterwards gives back what is due.
-func (m *middleware) serveAndSettle(w http.ResponseWriter, r *http.Request, next http.Handler, req *request, shown int) {
-	a := &admission{Context: r.Context()}
-	if m.showDecision && shown >= 0 {
-		a.decision, a.hasDecision = Decision(req.ops[shown].Decision), true
-	}
-	needsContext, needsStatus := a.hasDecision, false
-	for i := range req.ops {
-		if !req.mayChange(i) {
-			continue
-		}
-		rule, op := &req.rules[i], &req.ops[i]
-		a.charges = append(a.charges, charge{
-			Reservation: Reservation{Decision: Decision(op.Decision), limiter: rule.Limiter, key: op.Key, estimate: op.Cost},
-			refund:      rule.Refund, estimate: rule.Estimate && op.Receipt != algo.Held, dryRun: rule.DryRun,
-		})
-		needsContext, needsStatus = needsContext || rule.Estimate, needsStatus || rule.Refund != nil
 	}
 	if needsContext {
 		a.outer = admissionOf(a.Context)
-		r = r.WithContext(a)
+		a.request = x.r.WithContext(a)
 	}
-
-	defer m.refund(r, a, func(c *charge) bool { return c.Receipt == algo.Held })
-	if !needsStatus {
-		next.ServeHTTP(w, r)
-		return
-	}
-	if status, known := serveForStatus(w, r, next); known {
-		m.refund(r, a, func(c *charge) bool { return c.refund != nil && c.refund(status) })
-	}
+	return a
 }
 
-// refund gives back the charges that due picks, unless they are settled.
-func (m *middleware) refund(r *http.Request, a *admission, due func(*charge) bool) {
-	for i := range a.charges {
-		if c := &a.charges[i]; due(c) {
-			switch err := c.Settle(a, 0); {
-			case err == nil || errors.Is(err, ErrSettled) || errors.Is(err, ErrUnavailable):
-			case builtin(c.limiter) == nil:
-				m.logError(r, foreignError{err})
-			default:
-				m.logError(r, err)
-			}
+// serve calls the handler, and afterwards gives back what is due and closes the other charges.
+// The request is the one that the middleware was given.
+func (a *admission) serve(w http.ResponseWriter, original *http.Request, next http.Handler) {
+	status, isKnown := 0, false
+	defer func() { // It also runs if the handler panics.
+		if a.request != original && a.request.MultipartForm != original.MultipartForm {
+			original.MultipartForm = a.request.MultipartForm // The server deletes only its own request's files.
 		}
+		a.finish(0, status, isKnown)
+	}()
+	for i := range a.charges {
+		if a.charges[i].refund != nil {
+			status, isKnown = httpwrap.ServeForStatus(w, a.request, next)
+			return
+		}
+	}
+	next.ServeHTTP(w, a.request)
+}
+
+// finish ends the charges from index i on, even if a Refund function or a user's limiter panics.
+func (a *admission) finish(i, status int, isKnown bool) {
+	if i == len(a.charges) {
+		return
+	}
+	c := &a.charges[i]
+	defer a.finish(i+1, status, isKnown)
+	defer c.Close(a)
+	if !c.IsHeld() && (c.refund == nil || !isKnown || !c.refund(status)) {
+		return
+	}
+	switch err := c.Settle(a, 0); {
+	case err == nil || errors.Is(err, ErrSettled) || errors.Is(err, ErrUnavailable):
+	case c.IsOwn():
+		a.middleware.logError(a.request, foreignError{err})
+	default:
+		a.middleware.logError(a.request, err)
 	}
 }

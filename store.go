@@ -3,17 +3,19 @@ package ratelimit
 import (
 	"errors"
 
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/memory"
-	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // Store keeps the state of limiters. [NewMemoryStore] and package redisstore make one.
-// To keep state anywhere else, implement [Limiter].
+// A type of yours that embeds a Store is one too. To keep state anywhere else, implement [Limiter].
 type Store interface {
 	Stats() Stats
-	// Bind is how a limiter's constructor joins the store. It is not for use outside this module.
-	Bind(*store.Spec) (store.Counter, error)
+	sealed
 }
+
+// sealed has an unexported method that leads to the store's backend.
+type sealed = engine.Provider
 
 // Stats describes a store. For Redis the counts are those of the local fallback.
 type Stats struct {
@@ -29,7 +31,8 @@ var ErrUnavailable = errors.New("ratelimit: the store is unavailable")
 
 // NewMemoryStore returns a store for limiters that share usage or a memory bound. It starts near
 // zero bytes and holds at most maxBytes: 128 MiB if that is 0, and no less than 64 KiB. When full
-// it drops the keys with the least to lose. Its limiters must all have the same clock.
+// it makes long logs coarser, and then drops the keys with the least to lose from the limit that
+// takes the most room. Its limiters must all have the same clock.
 func NewMemoryStore(maxBytes int64) (Store, error) {
 	if maxBytes == 0 {
 		maxBytes = memory.DefaultBytes
@@ -37,14 +40,20 @@ func NewMemoryStore(maxBytes int64) (Store, error) {
 	if maxBytes < memory.MinBytes {
 		return nil, errorf("a memory store of %d bytes is smaller than the least, %d", maxBytes, memory.MinBytes)
 	}
-	return memoryStore{memory.New(maxBytes)}, nil
+	return newMemoryStore(maxBytes), nil
 }
 
-type memoryStore struct{ table *memory.Table }
+type memoryStore struct {
+	engine.Handle
+	table *memory.Table
+}
 
-func (m memoryStore) Bind(spec *store.Spec) (store.Counter, error) { return m.table.Bind(spec) }
+func newMemoryStore(maxBytes int64) Store {
+	table := memory.New(maxBytes)
+	return &memoryStore{engine.NewHandle(table), table}
+}
 
-func (m memoryStore) Stats() Stats {
+func (m *memoryStore) Stats() Stats {
 	keys, bytes, evictions := m.table.Stats()
 	return Stats{Keys: keys, Bytes: bytes, Evictions: evictions}
 }

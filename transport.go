@@ -4,10 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/maphash"
 	"net/http"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/header"
+	"github.com/ratelimit/ratelimit/internal/pace"
+	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
 // Transport is an [http.RoundTripper] that stays under a server's rate limit. The requests to one
@@ -50,8 +56,8 @@ type Transport struct {
 	invalid  error
 	clock    Clock
 	maxWait  time.Duration
-	budget   *queue
-	paces    paces
+	budget   engine.Limiter
+	paces    pace.Table
 }
 
 // Wait tells [Transport.OnWait] of a wait. It holds no URL or header, as those may be secret.
@@ -82,7 +88,8 @@ const (
 )
 
 func (t *Transport) prepare() {
-	t.clock, t.maxWait = cmp.Or[Clock](t.Clock, systemClock{}), cmp.Or(t.MaxWait, defaultMaxWait)
+	t.clock, t.maxWait = cmp.Or[Clock](t.Clock, sysclock.Clock{}), cmp.Or(t.MaxWait, defaultMaxWait)
+	t.paces.Clock, t.paces.MaxWait, t.paces.Jitter = t.clock, t.maxWait, t.Backoff.upTo
 	switch {
 	case t.MaxAttempts < 0:
 		t.invalid = errorf("MaxAttempts %d is negative", t.MaxAttempts)
@@ -148,69 +155,94 @@ type call struct {
 	attempt int
 }
 
-// answer is what a response says, and what the caller makes of it.
-type answer struct {
-	Quota
-	at time.Time
-	// wait is RetryAfter, or the backoff after a refusal that names no time.
-	wait time.Duration
+var paceSeed = maphash.MakeSeed()
+
+// identify returns the ID of the call's pace, which is a seeded hash of its host and credentials.
+func (c *call) identify() uint64 {
+	id := maphash.String(paceSeed, c.host)
+	add := func(part uint64, text string) {
+		const oddMultiplier = 0x9e3779b97f4a7c15 // makes the order count; the seed does the rest
+		id = (id+part)*oddMultiplier + maphash.String(paceSeed, text)
+	}
+	if c.Group != nil {
+		add(0, c.group)
+		return id
+	}
+	for i, name := range [...]string{"Authorization", "Cookie", "X-Api-Key"} {
+		for _, value := range c.req.Header[name] {
+			add(uint64(i), value)
+		}
+	}
+	return id
 }
 
 // send makes one attempt, once the server's limit and the user's allow it.
-func (c *call) send() (resp *http.Response, told answer, err error) {
+func (c *call) send() (resp *http.Response, told pace.Answer, err error) {
 	turn, charge, err := c.admit()
 	if err != nil {
 		closeBody(c.req.Body)
 		return nil, told, err
 	}
 	defer func() { // also if Base panics
-		c.paces.finish(turn, &told, c.maxWait)
+		c.paces.Finish(turn, &told)
 		releaseAfter(c.ctx, charge, resp)
 	}()
 	if resp, err = c.base().RoundTrip(c.req); err != nil || resp == nil {
 		return nil, told, err
 	}
-	told.at = c.clock.Now()
-	told.Quota = ReadQuota(resp, told.at)
-	if told.wait = told.RetryAfter; told.Refused && told.wait == 0 {
-		told.wait = min(c.Backoff.Delay(c.attempt-1), c.maxWait)
+	told.At = c.clock.Now()
+	told.Report = header.Read(resp, told.At)
+	told.Wait = told.RetryAfter
+	if told.Refused && told.Wait == 0 {
+		told.Wait = min(c.Backoff.Delay(c.attempt-1), c.maxWait)
 	}
 	return resp, told, nil
 }
 
 // admit waits for both limits. A pause can start while the request waits for the budget, and then
 // it starts over, so that it neither goes during the pause nor saves its unit for the rush after.
-func (c *call) admit() (flight, *Reservation, error) {
+func (c *call) admit() (pace.Flight, *budgetCharge, error) {
 	now := c.clock.Now()
 	for start := now; ; {
 		turn, err := c.awaitPace(now)
-		if err != nil || c.budget == nil {
+		if err != nil || c.Limiter == nil {
 			return turn, nil, err
 		}
 		charge, err := c.awaitBudget()
 		now = c.clock.Now()
-		if err == nil && (now.Sub(start) >= c.maxWait || !c.paces.pausedSince(turn, now)) {
+		if err == nil && (now.Sub(start) >= c.maxWait || !c.paces.PausedSince(turn, now)) {
 			return turn, charge, nil
 		}
-		if c.paces.abandon(turn); err != nil {
-			return flight{}, nil, err
+		c.paces.Abandon(turn)
+		if err != nil {
+			return pace.Flight{}, nil, err
 		}
-		_ = charge.Settle(c.ctx, 0) // a refund that fails only leaves the budget stricter
+		_ = charge.Settle(c.ctx, 0) // A refund that fails only leaves the budget stricter.
 	}
+}
+
+// awaitPace waits until the server's limit, as far as it is known, has room for the request.
+func (c *call) awaitPace(now time.Time) (pace.Flight, error) {
+	turn, err := c.paces.Await(c.ctx, c.paceID, now, func(d time.Duration, refusal bool) {
+		if refusal {
+			c.announce(reasonPause, d)
+		} else {
+			c.announce(reasonQuota, d)
+		}
+	})
+	if err == nil {
+		return turn, nil
+	}
+	if pause, ok := errors.AsType[pace.PauseError](err); ok {
+		err = noTimeError{errorf("%s %w: %w", c.host, pause, context.DeadlineExceeded)}
+	}
+	return turn, err
 }
 
 // noTimeError is why a request was not sent: its turn could not come in time.
 type noTimeError struct{ error }
 
 func (e noTimeError) Unwrap() error { return e.error }
-
-// timeLeft returns the time until the context's deadline, which is on the system's clock.
-func (c *call) timeLeft() time.Duration {
-	if deadline, ok := c.ctx.Deadline(); ok {
-		return time.Until(deadline)
-	}
-	return Never
-}
 
 func (c *call) announce(reason string, d time.Duration) {
 	if c.OnWait != nil {

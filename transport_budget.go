@@ -10,20 +10,19 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/pace"
 )
 
-// newBudget returns the queue for t.Limiter. One that the user made keeps its own bounds.
-func (t *Transport) newBudget() (*queue, error) {
-	if q, ok := t.Limiter.(*queue); ok {
-		return q, nil
+// newBudget returns t.Limiter with a queue. One that the user made keeps its own bounds.
+func (t *Transport) newBudget() (engine.Limiter, error) {
+	budget := describe(t.Limiter)
+	if budget.Queue != nil {
+		return budget, nil
 	}
-	var opts []Option
-	if t.Clock != nil {
-		opts = append(opts, WithClock(t.Clock))
-	}
-	l, err := NewQueue(t.Limiter, min(t.maxWait, algo.MaxWindow), math.MaxInt, opts...)
-	q, _ := l.(*queue)
-	return q, err
+	return withQueue(budget, &engine.Queue{
+		MaxWait: min(t.maxWait, algo.MaxWindow), MaxWaiters: math.MaxInt, Clock: t.Clock, IsDefault: true,
+	})
 }
 
 // budgetKey is the same in every process. The default credentials are no part of it: a token that
@@ -36,25 +35,40 @@ func (c *call) budgetKey() string {
 	return c.host + " " + hex.EncodeToString(digest[:16])
 }
 
+// budgetCharge is one attempt's unit of the budget. It is also the engine.Caller that waits for it.
+type budgetCharge struct {
+	engine.Charge
+	call call
+}
+
+func (*budgetCharge) Name() string            { return "" }
+func (*budgetCharge) TimeLeft() time.Duration { return Never }
+
+func (b *budgetCharge) WillSleep(expected time.Duration) {
+	if expected > 0 {
+		b.call.announce(reasonLimiter, expected)
+	}
+}
+
 // awaitBudget takes one unit from the user's limiter.
-func (c *call) awaitBudget() (*Reservation, error) {
-	key := c.budgetKey()
-	d, err := c.budget.wait(c.ctx, key, 1, func(d time.Duration) { c.announce(reasonLimiter, d) })
+func (c *call) awaitBudget() (*budgetCharge, error) {
+	charge, maxWait := &budgetCharge{call: *c}, c.budget.Queue.MaxWait
+	d, err := c.budget.Reserve(c.ctx, c.budgetKey(), 1, charge, &charge.Charge)
 	switch {
 	case err != nil:
 		return nil, err
 	case d.Allowed:
-		return &Reservation{Decision: d, limiter: c.budget, key: key, estimate: 1}, nil
-	case d.RetryAfter != Never && c.timeLeft() <= c.budget.maxWait:
+		return charge, nil
+	case d.RetryAfter != Never && pace.TimeLeft(c.ctx) <= maxWait:
 		err = errorf("the limiter has no room for %s in time: %w", c.host, context.DeadlineExceeded)
 		return nil, noTimeError{err}
 	}
-	return nil, noTimeError{errorf("the limiter has no room for %s within %v", c.host, c.budget.maxWait)}
+	return nil, noTimeError{errorf("the limiter has no room for %s within %v", c.host, maxWait)}
 }
 
 // releaseAfter gives back the unit of an in-flight limit once resp, if any, has been consumed.
-func releaseAfter(ctx context.Context, charge *Reservation, resp *http.Response) {
-	if charge == nil || charge.Receipt != algo.Held {
+func releaseAfter(ctx context.Context, charge *budgetCharge, resp *http.Response) {
+	if charge == nil || !charge.IsHeld() {
 		return
 	}
 	release := func() { _ = charge.Settle(ctx, 0) } // only the first call counts

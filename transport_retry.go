@@ -8,12 +8,14 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/pace"
 )
 
 // prepareRetry readies the next attempt of a refused request, or reports that there is none.
-func (c *call) prepareRetry(told answer) bool {
+func (c *call) prepareRetry(told pace.Answer) bool {
 	if c.attempt >= cmp.Or(c.MaxAttempts, defaultMaxAttempts) ||
-		told.wait > c.maxWait || told.wait >= c.timeLeft() || !c.isRepeatable() {
+		told.Wait > c.maxWait || told.Wait >= pace.TimeLeft(c.ctx) || !c.isRepeatable() {
 		return false
 	}
 	if c.req.Body != nil && c.req.Body != http.NoBody {
@@ -45,15 +47,15 @@ func (c *call) isRepeatable() bool {
 }
 
 // awaitRetry frees the refusal's connection, and waits until the request may go again.
-func (c *call) awaitRetry(refusal *http.Response, told answer) error {
-	reason, wait := reasonBackoff, told.wait
+func (c *call) awaitRetry(refusal *http.Response, told pace.Answer) error {
+	reason, wait := reasonBackoff, told.Wait
 	if told.RetryAfter > 0 {
-		spare := min(c.maxWait-wait, (c.timeLeft()-wait)/2)
-		reason, wait = reasonRetry, wait+c.Backoff.upTo(max(min(spreadAfter(wait), spare), 0))
+		spare := min(c.maxWait-wait, (pace.TimeLeft(c.ctx)-wait)/2)
+		reason, wait = reasonRetry, wait+c.Backoff.upTo(max(min(pace.SpreadAfter(wait), spare), 0))
 	}
 	refusal.Body = detach(c.ctx, refusal.Body)
 	c.announce(reason, wait)
-	return c.clock.SleepUntil(c.ctx, told.at.Add(wait))
+	return c.clock.SleepUntil(c.ctx, told.At.Add(wait))
 }
 
 // Reading a refusal to its end saves a connection, which is worth only so much.

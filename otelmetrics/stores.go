@@ -1,11 +1,13 @@
 package otelmetrics
 
 import (
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/engine"
 )
 
 // forgetAfter is how long a store is kept without an event, so that a discarded one can be freed.
@@ -13,13 +15,14 @@ const forgetAfter = time.Hour
 
 // stores holds the stores that events have come from.
 type stores struct {
-	watched sync.Map // from ratelimit.Store to *watch
+	watched sync.Map // from a store's identity to *watch
 
 	mu        sync.Mutex // for sum
 	evictions int64      // also of stores that have been forgotten
 }
 
 type watch struct {
+	store     ratelimit.Store
 	seen      atomic.Bool // since the last sum
 	lastSeen  time.Time
 	evictions int64 // the store's count when it was last read
@@ -29,10 +32,14 @@ func (s *stores) see(store ratelimit.Store) {
 	if store == nil {
 		return
 	}
-	known, ok := s.watched.Load(store)
+	var id any = store
+	if !reflect.TypeOf(store).Comparable() { // A user's wrapper need not be fit for a map's key.
+		id = engine.StoreOf(store)
+	}
+	known, ok := s.watched.Load(id)
 	if !ok {
-		fresh := &watch{lastSeen: time.Now(), evictions: store.Stats().Evictions}
-		known, _ = s.watched.LoadOrStore(store, fresh)
+		fresh := &watch{store: store, lastSeen: time.Now(), evictions: store.Stats().Evictions}
+		known, _ = s.watched.LoadOrStore(id, fresh)
 	}
 	if w := known.(*watch); !w.seen.Load() { // a write on every request would make cores contend
 		w.seen.Store(true)
@@ -44,14 +51,15 @@ type totals struct{ keys, bytes, evictions, outages int64 }
 func (s *stores) sum() (sum totals) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for store, known := range s.watched.Range {
-		w, stats := known.(*watch), store.(ratelimit.Store).Stats()
+	for id, known := range s.watched.Range {
+		w := known.(*watch)
+		stats := w.store.Stats()
 		s.evictions += stats.Evictions - w.evictions
 		w.evictions = stats.Evictions
 		if w.seen.Swap(false) {
 			w.lastSeen = time.Now()
 		} else if time.Since(w.lastSeen) > forgetAfter {
-			s.watched.Delete(store)
+			s.watched.Delete(id)
 			continue
 		}
 		sum.keys += stats.Keys

@@ -61,8 +61,8 @@ func (p *Policy) compile(text string) (*table, error) {
 		return nil, c.doc.err
 	}
 
-	t.enforce = ratelimit.Enforce(t.choose, slices.Concat(p.config.Options, []ratelimit.MiddlewareOption{
-		ratelimit.WithKey(nil), ratelimit.WithClientIP(t.client), ratelimit.WithHeaders(headers),
+	t.enforce = ratelimit.Enforce(t.choose, slices.Concat([]ratelimit.MiddlewareOption{ratelimit.WithLogger(p.config.Logger)}, p.config.Options, []ratelimit.MiddlewareOption{
+		ratelimit.WithKey(p.config.Caller), ratelimit.WithClientIP(t.client), ratelimit.WithHeaders(headers),
 	})...)
 	t.memo = newMemo(256 + 2*len(t.routes) + 16*len(t.plans) + (len(t.byCaller)+len(t.byAddress.sorted))/4)
 	t.markdown, t.json = sync.OnceValue(t.writeMarkdown), sync.OnceValue(t.writeJSON)

@@ -2,8 +2,9 @@ package policy
 
 import (
 	"context"
-	"log/slog"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 const (
@@ -47,8 +48,8 @@ func (p *Policy) Follow(ctx context.Context, report func(error)) {
 
 func (p *Policy) logReload(err error) {
 	if err != nil {
-		slog.Error("policy: the old limits stay in force", "error", err)
+		store.Logger(p.config.Logger).Error("policy: the old limits stay in force", "error", err)
 		return
 	}
-	slog.Info("policy: reloaded", "file", p.path)
+	store.Logger(p.config.Logger).Info("policy: reloaded", "file", p.path)
 }

@@ -9,9 +9,10 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// namedKeys returns the keys that a file may name, by folded name. That of the address is nil.
+// namedKeys returns the keys that a file may name, by folded name. That of the caller is nil, as it
+// is the middleware's key.
 func namedKeys(config Config) (map[string]ratelimit.KeyFunc, error) {
-	keys := map[string]ratelimit.KeyFunc{"caller": config.Caller, "address": nil, "all": ratelimit.KeyForAll}
+	keys := map[string]ratelimit.KeyFunc{"caller": nil, "address": ratelimit.KeyByIP(), "all": ratelimit.KeyForAll}
 	for name, key := range config.Keys {
 		if _, taken := keys[fold(name)]; taken {
 			return nil, fmt.Errorf("policy: the name of key %q is taken", name)
@@ -27,7 +28,7 @@ func namedKeys(config Config) (map[string]ratelimit.KeyFunc, error) {
 // decodeKey returns the key that v names or joins, and whether it is the same for everyone.
 func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, shared bool) {
 	if !v.present() {
-		return c.config.Caller, false
+		return nil, false
 	}
 	names := append([]string{"caller", "address", "all"}, slices.Sorted(maps.Keys(c.config.Keys))...)
 	items := v.items()
@@ -37,7 +38,12 @@ func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, shared bool) {
 		if name == "caller" && c.config.Caller == nil {
 			item.fail("the application supplies no caller: expected another key")
 		}
-		parts[i] = c.policy.keys[fold(name)]
+		switch parts[i] = c.policy.keys[fold(name)]; {
+		case name == "caller" && len(items) > 1:
+			parts[i] = c.config.Caller
+		case name == "address" && (len(items) > 1 || c.config.Caller == nil):
+			parts[i] = nil // There it means the same, and is quicker.
+		}
 	}
 	switch len(parts) {
 	case 0:

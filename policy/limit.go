@@ -163,7 +163,7 @@ func (c *compiler) limiterFor(l *limit) (limiter ratelimit.Limiter, err error) {
 }
 
 func (p *Policy) newLimiter(l *limit) (ratelimit.Limiter, error) {
-	opts := []ratelimit.Option{ratelimit.WithName(l.name), ratelimit.WithStore(p.config.Store)}
+	opts := []ratelimit.Option{ratelimit.WithName(l.name), ratelimit.WithStore(p.config.Store), ratelimit.WithLogger(p.config.Logger)}
 	if p.config.Clock != nil {
 		opts = append(opts, ratelimit.WithClock(p.config.Clock))
 	}

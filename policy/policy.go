@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"os"
 	"slices"
@@ -33,6 +34,8 @@ type Config struct {
 	Store ratelimit.Store
 	// Clock replaces the store's clock.
 	Clock ratelimit.Clock
+	// Logger replaces the default logger, for the reloads, the middleware and the store.
+	Logger *slog.Logger
 	// Options configure the middleware. The file overrides WithKey, WithClientIP and WithHeaders.
 	Options []ratelimit.MiddlewareOption
 	// FS holds the file, by default the operating system.

@@ -9,7 +9,7 @@ import (
 // table of their nodes.
 const tagCount = 1 << 12
 
-const banSuffix = ":ban"
+const banSuffix, ledgerSuffix = ":ban", ":ledger"
 
 // caller is the hash of a key. Its first 12 bits are the tag, so one key's limits share a slot.
 type caller [sha256.Size]byte
@@ -30,9 +30,11 @@ func (s *Store) appendTag(key []byte, tag int) []byte {
 	return append(append(key, s.prefix...), '{', text[0], text[1], '}')
 }
 
-func (c *counter) keyOf(who *caller) string {
+// ledgerKeyOf returns the key of a ledger, which is that of its state and a suffix.
+func (c *counter) ledgerKeyOf(who *caller) string {
 	key := c.store.appendTag(make([]byte, 0, 96), who.tag())
-	return string(append(base64.RawURLEncoding.AppendEncode(key, who[2:17]), c.suffix...))
+	key = append(base64.RawURLEncoding.AppendEncode(key, who[2:17]), c.suffix...)
+	return string(append(key, ledgerSuffix...))
 }
 
 func (s *Store) replyKey(tag int, sender string) string {

@@ -17,9 +17,11 @@ const (
 	// a dozen decisions.
 	worthOwnSender = 24
 	// maxBatchKeys bounds how long one script keeps the server to itself.
-	maxBatchKeys = 128
+	maxBatchKeys = 256
 	// retryEvery is how often one call tries a server that is down.
 	retryEvery = 500 * time.Millisecond
+	// soonWithin is how long a call that no one waits for may wait for another to travel with.
+	soonWithin = 20 * time.Millisecond
 )
 
 // lane carries the calls for one server, and knows whether that is down. Calls that arrive while
@@ -27,14 +29,16 @@ const (
 type lane struct {
 	store *Store
 
-	mu      sync.Mutex
-	waiting []*batch
-	busy    int       // senders at work since the last failure
-	idle    []*sender // without a goroutine
-	epoch   int       // counts failures; a sender from an earlier one may be stuck, and is let go
-	outage  error     // nil while up
-	retryAt time.Time
-	retired bool // it gets no more calls, so its state is no one's concern
+	mu        sync.Mutex
+	waiting   []*batch
+	soon      []*call // They go ahead of the next call.
+	soonTimer *time.Timer
+	busy      int       // senders at work since the last failure
+	idle      []*sender // without a goroutine
+	epoch     int       // counts failures; a sender from an earlier one may be stuck, and is let go
+	outage    error     // nil while up
+	retryAt   time.Time
+	retired   bool // it gets no more calls, so its state is no one's concern
 }
 
 // batch is calls that share a round trip and a deadline.
@@ -70,6 +74,32 @@ func (l *lane) do(ctx context.Context, c *call) error {
 	return c.err
 }
 
+// doSoon sends c with the next call, or after a moment by itself. In an outage it is dropped.
+func (l *lane) doSoon(c *call) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.soon = append(l.soon, c)
+	switch {
+	case l.soonTimer == nil:
+		l.soonTimer = time.AfterFunc(soonWithin, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.addSoon()
+		})
+	case len(l.soon) == 1:
+		l.soonTimer.Reset(soonWithin)
+	}
+}
+
+func (l *lane) addSoon() {
+	for _, c := range l.soon {
+		if l.outage == nil {
+			l.add(c)
+		}
+	}
+	l.soon = nil
+}
+
 func (l *lane) join(c *call) (*batch, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -79,6 +109,12 @@ func (l *lane) join(c *call) (*batch, error) {
 		}
 		l.retryAt = time.Now().Add(l.store.timeout + retryEvery)
 	}
+	l.addSoon()
+	return l.add(c), nil
+}
+
+// add puts c in the newest batch, and returns that.
+func (l *lane) add(c *call) *batch {
 	if n := len(l.waiting); n == 0 || l.waiting[n-1].keys >= maxBatchKeys {
 		l.open()
 	}
@@ -87,7 +123,7 @@ func (l *lane) join(c *call) (*batch, error) {
 	if l.busy == 0 || l.busy < maxSenders && len(b.calls) == worthOwnSender {
 		l.startSender()
 	}
-	return b, nil
+	return b
 }
 
 func (l *lane) open() {

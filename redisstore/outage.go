@@ -3,7 +3,6 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -12,27 +11,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// origin says who made a charge, so that it is settled there. Receipts are whole microseconds, and
-// the origin is the nanoseconds that are taken off.
-type origin int64
-
-const (
-	fromRedis origin = iota
-	fromFallback
-	fromNowhere
-)
-
-func originOf(receipt int64) (origin, int64) {
-	whole := algo.CeilMicro(receipt)
-	return origin(whole - receipt), whole
-}
+// This file decides while Redis cannot.
 
 // tickingClock gives the fallback the tick of Redis.
 type tickingClock struct{ clock store.Clock }
 
 func (c tickingClock) Now() time.Time { return time.Unix(0, floorMicro(store.Now(c.clock))) }
 
-func (s *Store) bindFallback(spec store.Spec) *memory.Counter {
+func (s *Store) bindFallback(spec store.Spec) store.Counter {
 	spec.Clock = tickingClock{spec.Clock}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -46,54 +32,66 @@ func (s *Store) bindFallback(spec store.Spec) *memory.Counter {
 	}
 }
 
-func (s *Store) takeInOutage(ops []store.Op, commit bool, cause error) error {
-	if s.outage == FailClosed {
+func (s *Store) takeInOutage(ctx context.Context, ops []*store.Op, commit bool, cause error) error {
+	switch s.outage {
+	case FailClosed:
 		return cause
-	}
-	local, from := slices.Clone(ops), fromFallback
-	if s.outage == FallBack {
-		for i := range local {
-			local[i].Counter = ops[i].Counter.(*counter).local
+	case FailOpen:
+		decideUnused(ops, commit)
+	case FallBack:
+		local := make([]*store.Op, len(ops))
+		for i, op := range ops {
+			local[i] = new(*op)
+			local[i].Counter = op.Counter.(*counter).local
 		}
-		memory.Take(local, commit)
-	} else {
-		from = fromNowhere
-		decideUnused(local, commit)
+		if err := local[0].Counter.Take(ctx, local, commit); err != nil {
+			return err
+		}
+		for i, op := range ops {
+			op.Answer = local[i].Answer
+		}
 	}
-	for i := range ops {
-		op := &ops[i]
-		op.Decision, op.At, op.Charged, op.Err, op.Outage = local[i].Decision, local[i].At, local[i].Charged, nil, cause
+	for _, op := range ops {
+		op.Err, op.Outage = nil, cause
 		roundToTick(&op.Decision)
-		op.Receipt -= int64(from)
 	}
 	return nil
 }
 
-// decideUnused decides ops as for keys that have used nothing, and counts nothing.
-func decideUnused(ops []store.Op, commit bool) {
-	for i := range ops {
-		op, spec := &ops[i], ops[i].Counter.(*counter).spec
-		op.At = store.Now(spec.Clock)
-		op.Decide(&spec.Limit, &algo.State{Log: new(algo.Log)}, op.At, false)
+// decideUnused decides ops as for keys that have used nothing. It counts nothing, so it gives no receipts.
+func decideUnused(ops []*store.Op, commit bool) {
+	for _, op := range ops {
+		op.At = store.Now(op.Counter.(*counter).spec.Clock)
+		op.Decide(&algo.State{Log: new(algo.Log)}, op.At, false)
+		op.Receipt = 0
 		commit = commit && !op.Blocks()
 	}
-	for i := range ops {
-		ops[i].Charged = commit && ops[i].Allowed
+	for _, op := range ops {
+		op.Charged = commit && op.Allowed
 	}
 }
 
-// adjustOutageCharge settles a charge that Redis never saw. A refund there would mint quota.
-func (c *counter) adjustOutageCharge(ctx context.Context, key string, from origin, receipt, delta int64) error {
-	if from != fromFallback {
+// isOutageCharge reports whether change is to a charge that Redis never saw. A refund there would
+// grant quota. A bare receipt does not say, so its refund goes to the fallback while that has usage.
+func (c *counter) isOutageCharge(ctx context.Context, change *store.Change) bool {
+	if change.Receipt.Order != 0 || change.Receipt.InOutage || change.Delta > 0 {
+		return change.Receipt.InOutage
+	}
+	look := store.Op{Counter: c.local, Limit: change.Limit, Key: change.Key}
+	return c.local.Take(ctx, []*store.Op{&look}, false) == nil && look.Remaining < look.Decision.Limit
+}
+
+func (c *counter) adjustOutageCharge(ctx context.Context, change store.Change) error {
+	if c.store.outage != FallBack {
 		return nil
 	}
-	return c.local.Adjust(ctx, key, receipt, delta)
+	return c.local.Adjust(ctx, change)
 }
 
-// adjustInOutage puts an overrun on the fallback's count. A refund is lost, and the error says so.
-func (c *counter) adjustInOutage(ctx context.Context, key string, receipt, delta int64, cause error) error {
-	if delta < 0 || c.store.outage != FallBack || !errors.Is(cause, ratelimit.ErrUnavailable) {
+// adjustInOutage puts an overrun on the fallback's count. A refund is not made, and the error says so.
+func (c *counter) adjustInOutage(ctx context.Context, change store.Change, cause error) error {
+	if change.Delta <= 0 || c.store.outage != FallBack || !errors.Is(cause, ratelimit.ErrUnavailable) {
 		return cause
 	}
-	return c.local.Adjust(ctx, key, receipt, delta)
+	return c.local.Adjust(ctx, store.Change{Limit: change.Limit, Key: change.Key, Delta: change.Delta})
 }

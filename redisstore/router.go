@@ -2,12 +2,13 @@ package redisstore
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // relearnEvery is how often a busy store asks the cluster client which node has which tag.
@@ -47,14 +48,16 @@ func (r *router) groupOf(key string) any {
 }
 
 // do runs c. Its error is ctx's own, or wraps ratelimit.ErrUnavailable.
-func (r *router) do(ctx context.Context, c *call) error {
+func (r *router) do(ctx context.Context, c *call) error { return r.laneOf(c).do(ctx, c) }
+
+func (r *router) laneOf(c *call) *lane {
 	if r.groups == nil {
 		c.tag = 0
 	}
 	if lanes := r.lanes.Load(); lanes != nil {
-		return lanes[c.tag].do(ctx, c)
+		return lanes[c.tag]
 	}
-	return r.first.do(ctx, c)
+	return r.first
 }
 
 // learn brings the table of lanes up to date, if that is due. It can block, so senders call it.
@@ -106,9 +109,9 @@ func (r *router) report(l *lane, cause error) {
 	}
 	if isDown := len(r.down) > 0; isDown && !wasDown {
 		mode := [...]string{FallBack: "limiting in local memory", FailOpen: "admitting all", FailClosed: "refusing all"}
-		slog.Warn("ratelimit: Redis is unavailable", "meanwhile", mode[r.store.outage], "error", cause)
+		store.Logger(r.store.logger.Load()).Warn("ratelimit: Redis is unavailable", "meanwhile", mode[r.store.outage], "error", cause)
 	} else if wasDown && !isDown {
-		slog.Info("ratelimit: Redis is back")
+		store.Logger(r.store.logger.Load()).Info("ratelimit: Redis is back")
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 var luaFiles embed.FS
 
 var (
-	scriptSource = joinLua("common", "counts", "log", "batch")
+	scriptSource = joinLua("common", "ledger", "counts", "log", "batch")
 	scriptHash   = redis.NewScript(scriptSource).Hash()
 )
 

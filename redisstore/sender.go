@@ -10,8 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// replyOutlivesTimeout is how long after its deadline a batch's copy may still reach the server.
-const replyOutlivesTimeout = 10 * time.Second
+// replyOutlivesTimeout is how long after its deadline a batch's copy may still reach the server,
+// and so also how long it can be asked whether the batch has run.
+const replyOutlivesTimeout = 30 * time.Second
 
 // sender numbers its batches. The script keeps its last reply under its id, and so knows a batch
 // that the client library has sent again.
@@ -86,14 +87,22 @@ func (s *sender) command(b *batch, calls []*call) *redis.Cmd {
 	for _, c := range calls {
 		keys, size = keys+len(c.keys), size+len(c.input)
 	}
-	args := append(make([]any, 0, keys+4), "evalsha", scriptHash, keys, s.store.replyKey(calls[0].tag, s.id))
+	replyKey := s.store.replyKey(calls[0].tag, s.id)
+	args := append(make([]any, 0, keys+4), "evalsha", scriptHash, keys, replyKey)
 	input := appendNumbers(make([]byte, 0, size), s.sequence, (s.store.timeout + replyOutlivesTimeout).Microseconds())
 	var mustWrite byte
 	if b.trial { // a full or read-only server can still answer a refusal
 		mustWrite = 1
 	}
 	input = append(input, mustWrite)
+	var sent *delivery
 	for _, c := range calls {
+		if verb(c.input[0]) == adjust {
+			if sent == nil {
+				sent = &delivery{replyKey, s.sequence, time.Now()}
+			}
+			c.sentIn.Store(sent)
+		}
 		for i := range c.keys {
 			args = append(args, c.keys[i])
 		}
@@ -130,8 +139,10 @@ func (r *run) deliver(sequence int64) error {
 		return errors.New("the script's reply does not match the request")
 	}
 	serverNow, records := numberAt(reply, 8)*micro, reply[replyHeaderBytes:]
+	firstKey := 2 // Lua counts from 1, and the reply's key is the first.
 	for _, c := range r.calls {
 		c.serverNow, c.reply, records = serverNow, records[:c.replyBytes], records[c.replyBytes:]
+		c.firstKey, firstKey = firstKey, firstKey+len(c.keys)
 	}
 	return nil
 }

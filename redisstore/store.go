@@ -11,29 +11,37 @@ package redisstore
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/memory"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // Store is a [ratelimit.Store] in Redis. It has nothing to close, and no goroutine while idle.
 type Store struct {
+	handle
 	client  redis.UniversalClient
 	prefix  string
 	timeout time.Duration
 	outage  OutageMode
 	router  router
+	logger  atomic.Pointer[slog.Logger] // the last that a limiter was given
 
 	mu        sync.Mutex
 	fallbacks []*memory.Table // one for each clock
 }
+
+// handle makes a Store a ratelimit.Store, without showing how.
+type handle = engine.Handle
 
 // Option configures a Store. A bad value is an error of the limiters that are given the store.
 type Option func(*Store)
@@ -67,6 +75,7 @@ func New(client redis.UniversalClient, opts ...Option) *Store {
 	for _, opt := range opts {
 		opt(s)
 	}
+	s.handle = engine.NewHandle(backend{s})
 	s.router.init(s)
 	return s
 }
@@ -83,11 +92,15 @@ func (s *Store) Stats() ratelimit.Stats {
 	return stats
 }
 
-// Bind is for the constructors of package ratelimit.
-func (s *Store) Bind(spec *store.Spec) (store.Counter, error) {
+// backend is a Store as a store.Backend.
+type backend struct{ *Store }
+
+func (backend) Remote() bool { return true }
+
+func (s backend) Bind(spec *store.Spec) (store.Counter, error) {
 	switch {
-	case s == nil || s.client == nil:
-		return nil, errors.New("the Redis store or its client is nil")
+	case s.client == nil:
+		return nil, errors.New("the Redis client is nil")
 	case strings.ContainsAny(s.prefix, "{}"):
 		return nil, fmt.Errorf("the Redis prefix %q holds a brace, which would choose the cluster's slot", s.prefix)
 	case s.timeout <= 0:
@@ -97,7 +110,10 @@ func (s *Store) Bind(spec *store.Spec) (store.Counter, error) {
 	case spec.Kind == algo.InFlight:
 		return nil, errors.New("requests in flight are counted within one process, so they need a memory store")
 	}
+	if spec.Logger != nil {
+		s.logger.Store(spec.Logger)
+	}
 	spec.Window = algo.CeilMicro(spec.Window)
 	spec.Limit = spec.Derive()
-	return &counter{store: s, spec: spec, suffix: limitSuffix(spec.ID), local: s.bindFallback(*spec)}, nil
+	return &counter{store: s.Store, spec: spec, suffix: limitSuffix(spec.ID), local: s.bindFallback(*spec)}, nil
 }

@@ -4,14 +4,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // The script's one argument is a header and then calls, each a verb, its number of keys and its ops.
-// The reply is the sequence number, the server's time and then a record for each key. Numbers are
-// little-endian doubles and times are microseconds.
+// The reply is the sequence number, the server's time and then a record for each state and
+// ban. Numbers are little-endian doubles and times are microseconds.
 
 type verb byte
 
@@ -20,22 +21,27 @@ const (
 	take
 	adjust
 	reset
+	fence
 )
 
-// An op's flags. Each but the first announces more numbers.
+// An op's flags. Each from flagClock on announces more numbers.
 const (
 	flagOptional = 1 << iota
+	flagOpen
+	flagRefundable
 	flagClock
 	flagBan
 	flagCalendar
 )
 
 // A record is laid out as a stored state. If its version is 0, the next byte is 0 for a key with no
-// state, or the number of a fault. A log's has two stamps more. A last byte says if it was charged.
+// state, or the number of a fault. A log's has two stamps more. A trailer has a byte that says if
+// it was charged, and what the key's open charges would give back.
 const (
 	replyHeaderBytes = 16
 	stateBytes       = 34
 	stampsBytes      = 16
+	trailerBytes     = 17
 	micro            = 1000 // nanoseconds
 )
 
@@ -58,9 +64,12 @@ type call struct {
 
 	reply     string
 	serverNow int64
+	firstKey  int // the index in the script's KEYS of the next op's state
 	err       error
+	// sentIn is set for a change of a charge, once that has been handed to the client library.
+	sentIn atomic.Pointer[delivery]
 
-	keyBuffer   [1]string
+	keyBuffer   [3]string
 	inputBuffer [64]byte
 }
 
@@ -71,16 +80,27 @@ func newCall(v verb) *call {
 	return c
 }
 
-func (c *call) addKey(key string, kind algo.Kind) {
-	c.keys, c.replyBytes = append(c.keys, key), c.replyBytes+recordBytes(kind)
+func (c *call) addKey(key string) {
+	c.keys = append(c.keys, key)
 	binary.LittleEndian.PutUint32(c.input[1:], uint32(len(c.keys)))
+}
+
+// addStateKeys adds the keys of a state and its ledger, and returns the first.
+func (c *call) addStateKeys(limit *counter, key string) string {
+	who := callerOf(key)
+	ledger := limit.ledgerKeyOf(&who)
+	state := ledger[:len(ledger)-len(ledgerSuffix)]
+	c.tag = who.tag()
+	c.addKey(state)
+	c.addKey(ledger)
+	return state
 }
 
 func recordBytes(kind algo.Kind) int {
 	if kind == algo.SlidingLog {
-		return stateBytes + stampsBytes + 1
+		return stateBytes + stampsBytes + trailerBytes
 	}
-	return stateBytes + 1
+	return stateBytes + trailerBytes
 }
 
 // request is what an op asks, beside its limit's own parameters.
@@ -91,30 +111,30 @@ type request struct {
 	flags                byte
 }
 
-func (c *call) addOp(limit *counter, key string, r request) {
-	who, spec := callerOf(key), limit.spec
-	c.tag = who.tag()
-	c.addKey(limit.keyOf(&who), spec.Kind)
+func (c *call) addOp(limit *counter, size *algo.Limit, key string, r request) {
+	spec, stateKey := limit.spec, c.addStateKeys(limit, key)
+	c.replyBytes += recordBytes(size.Kind)
 	if spec.Clock != nil {
 		r.flags |= flagClock
 	}
-	if spec.Calendar != nil {
+	if size.Calendar != nil {
 		r.flags |= flagCalendar
 	}
-	c.input = append(c.input, byte(spec.Kind), r.flags)
-	c.input = appendNumbers(c.input, spec.Quota, spec.Window/micro, spec.Recovery/micro, r.capacity, r.need, r.cost)
+	c.input = append(c.input, byte(size.Kind), r.flags)
+	c.input = appendNumbers(c.input, size.Quota, size.Window/micro, size.Recovery/micro, r.capacity, r.need, r.cost)
 	if spec.Clock != nil {
 		c.input = appendNumbers(c.input, floorMicro(r.now)/micro)
 	}
 	if r.flags&flagBan != 0 {
-		c.addKey(c.keys[len(c.keys)-1]+banSuffix, spec.Ban.Kind)
-		c.input = appendNumbers(c.input, spec.Burst, spec.Ban.Burst)
+		c.addKey(stateKey + banSuffix)
+		c.replyBytes += recordBytes(spec.Ban.Kind)
+		c.input = appendNumbers(c.input, size.Burst, spec.Ban.Burst)
 	}
-	if spec.Calendar != nil { // the script has no time zones
-		first := spec.Calendar.Index(r.calendarAt) - 1
+	if size.Calendar != nil { // the script has no time zones
+		first := size.Calendar.Index(r.calendarAt) - 1
 		c.input = appendNumbers(c.input, first)
 		for i := range int64(5) {
-			c.input = appendNumbers(c.input, spec.Calendar.Start(first+i)/micro)
+			c.input = appendNumbers(c.input, size.Calendar.Start(first+i)/micro)
 		}
 	}
 }
@@ -130,21 +150,32 @@ func numberAt(reply string, offset int) int64 {
 	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(reply[offset : offset+8]))))
 }
 
-// nextRecord takes a record off the reply. The state is the key's just before any charge.
-func (c *call) nextRecord(kind algo.Kind) (s algo.State, wasCharged bool, fault error) {
-	record := c.reply[:recordBytes(kind)]
-	c.reply = c.reply[len(record):]
-	s = algo.State{At: numberAt(record, 2) * micro, Used: numberAt(record, 10), Part: numberAt(record, 18), Rate: numberAt(record, 26)}
-	if record[0] == 0 && record[1] > 0 {
-		return s, false, faults[record[1]-1]
+// record is the script's answer about one state.
+type record struct {
+	state      algo.State // just before any charge
+	wasCharged bool
+	back       algo.OpenUnits
+	fault      error
+}
+
+// nextRecord takes a record off the reply.
+func (c *call) nextRecord(kind algo.Kind) (r record) {
+	text := c.reply[:recordBytes(kind)]
+	c.reply = c.reply[len(text):]
+	s, trailer := &r.state, text[len(text)-trailerBytes:]
+	s.At, s.Used, s.Part, s.Rate = numberAt(text, 2)*micro, numberAt(text, 10), numberAt(text, 18), numberAt(text, 26)
+	if text[0] == 0 && text[1] > 0 {
+		r.fault = faults[text[1]-1]
+		return r
 	}
 	if kind != algo.SlidingCounter {
 		s.Part *= micro
 	}
 	if kind == algo.SlidingLog {
-		s.Log = algo.Excerpt(s.Used, numberAt(record, stateBytes)*micro, numberAt(record, stateBytes+8)*micro)
+		s.Log = algo.Excerpt(s.Used, numberAt(text, stateBytes)*micro, numberAt(text, stateBytes+8)*micro)
 	}
-	return s, record[len(record)-1] == 1, nil
+	r.wasCharged, r.back = trailer[0] == 1, algo.OpenUnits{All: numberAt(trailer, 1), Refundable: numberAt(trailer, 9)}
+	return r
 }
 
 // replay decides op from its records, as the script did. On errCalendar it returns the time that
@@ -154,24 +185,28 @@ func (c *call) replay(op *store.Op, spec *store.Spec) (calendarAt int64) {
 	if spec.Clock != nil {
 		now = floorMicro(op.At)
 	}
-	s, wasCharged, fault := c.nextRecord(spec.Kind)
-	if op.Err, op.Charged = fault, false; fault == nil {
-		op.Decide(&spec.Limit, &s, now, wasCharged)
+	r := c.nextRecord(spec.Kind)
+	op.Answer = store.Answer{At: op.At, Err: r.fault, Order: c.serverNow/micro + int64(c.firstKey/2)}
+	c.firstKey += 2
+	if r.fault == nil {
+		op.Decide(&r.state, now, r.wasCharged)
+		if !op.Allowed {
+			op.Excuse(&r.state, now, r.back)
+		}
 	}
 	if spec.Ban != nil {
-		banState, starts, fault := c.nextRecord(spec.Ban.Kind)
-		if ban := store.BanOp(spec.Ban); fault == nil {
-			ban.Decide(spec.Ban, &banState, now, starts)
-			op.ApplyBan(&ban)
+		c.firstKey++
+		if ban := c.nextRecord(spec.Ban.Kind); ban.fault == nil {
+			op.ApplyBan(spec.Ban, &ban.state, now, ban.wasCharged)
 		} else {
-			op.Err = fault
+			op.Err = ban.fault
 		}
 	}
 	if op.Err != nil {
 		op.Decision = algo.Decision{}
 	}
 	roundToTick(&op.Decision)
-	return s.At
+	return r.state.At
 }
 
 func roundToTick(d *algo.Decision) {

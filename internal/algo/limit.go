@@ -43,9 +43,8 @@ type Limit struct {
 	Calendar *Calendar // for a FixedWindow that is not aligned to the epoch
 	IsBan    bool
 
-	Recovery   int64 // from fully spent to fully restored
-	MaxUsed    int64 // where debt stops growing
-	MaxEntries int   // of a sliding log
+	Recovery int64 // from fully spent to fully restored
+	MaxUsed  int64 // where debt stops growing
 }
 
 // Derive returns l with its derived fields set.
@@ -58,7 +57,6 @@ func (l Limit) Derive() Limit {
 		l.Recovery = 2 * l.Window
 	}
 	l.MaxUsed = min(maxDebt, wide.MulDiv(l.Quota, int64(MaxRecovery), l.Window))
-	l.MaxEntries = maxLogEntries
 	return l
 }
 
@@ -103,7 +101,7 @@ func Capacity(limit int64, headroom int) int64 {
 
 // Decision has the fields of ratelimit.Decision, which documents them.
 type Decision struct {
-	Allowed          bool
+	Allowed, Held    bool
 	Limit, Remaining int64
 	ResetAfter       time.Duration
 	RetryAfter       time.Duration
@@ -111,17 +109,32 @@ type Decision struct {
 	Receipt          int64
 }
 
-const (
-	// Never is the wait for a cost that cannot fit.
-	Never time.Duration = math.MaxInt64
-	// Held is the receipt for units that stay in use until they are given back.
-	Held int64 = math.MinInt64
-)
+// Never is the wait for a cost that cannot fit.
+const Never time.Duration = math.MaxInt64
+
+// UnknownWait is the wait that is given when it depends on a request that is still running.
+const UnknownWait = time.Second
 
 // Refuse turns d into a refusal that lasts for at least wait.
 func (d *Decision) Refuse(wait time.Duration) {
 	wait = max(wait, d.RetryAfter)
-	*d = Decision{Limit: d.Limit, ResetAfter: wait, RetryAfter: wait}
+	*d = Decision{Held: d.Held, Limit: d.Limit, ResetAfter: wait, RetryAfter: wait}
+}
+
+// Tighter reports whether a client should hear of d rather than of other. That is the refusal
+// with the longer wait, or else the limit with less left.
+func (d *Decision) Tighter(other *Decision) bool {
+	switch {
+	case d.Allowed != other.Allowed:
+		return other.Allowed
+	case !d.Allowed:
+		return d.RetryAfter > other.RetryAfter
+	case d.Held != other.Held:
+		return other.Held // The room left in flight would hide the client's quota.
+	case d.Remaining != other.Remaining:
+		return d.Remaining < other.Remaining
+	}
+	return d.ResetAfter > other.ResetAfter
 }
 
 // ceilDiv returns a/b rounded up, for b > 0.

@@ -16,13 +16,12 @@ func TestBoundsAreRoundedToTheirSafeSide(t *testing.T) {
 }
 
 func TestAFullLogJoinsAdmissionsToItsNewestEntry(t *testing.T) {
-	l := Limit{Kind: SlidingLog, Quota: 10, Burst: 10, Window: 100}.Derive()
-	l.MaxEntries = 4
+	const entries, window = maxLogEntries, 2 * maxLogEntries
+	l := Limit{Kind: SlidingLog, Quota: window, Burst: window, Window: window}.Derive()
 	s, d := State{Log: new(Log)}, Decision{}
-	for now := range int64(5) {
-		l.Decide(&d, &s, now, 1, 1, 10)
+	for now := range int64(entries + 1) {
+		l.Decide(&d, &s, now, 1, 1, l.Burst)
 	}
-	assert.EqualValues(t, 4*LogEntryBytes, s.Log.Bytes())
-	l.Decide(&d, &s, 103, 0, 0, 10)
-	assert.EqualValues(t, 8, d.Remaining)
+	assert.EqualValues(t, entries*LogEntryBytes, s.Log.Bytes())
+	assert.EqualValues(t, 2, l.Used(&s, window+entries-1))
 }

@@ -1,6 +1,9 @@
 package algo
 
-import "sort"
+import (
+	"math/bits"
+	"sort"
+)
 
 const (
 	// maxLogEntries bounds one key's log at 16 MiB.
@@ -17,6 +20,7 @@ type Log struct {
 	dropped    int64 // the running total before the first entry
 	// Copies of the ends, so that most calls need not wait for the ring's memory.
 	oldest, newest logEntry
+	coarse         bool // Coarsen has moved units to later entries.
 }
 
 // Totals may wrap around: only their differences count.
@@ -120,7 +124,7 @@ func (l *Limit) logAdd(s *State, stamp, units int64) {
 		g.copyEnds()
 	}
 	switch size := int(g.size); {
-	case size > 0 && (stamp <= g.newest.stamp || size >= l.MaxEntries):
+	case size > 0 && (stamp <= g.newest.stamp || size >= maxLogEntries):
 		stamp, g.size = max(stamp, g.newest.stamp), g.size-1
 	case size == len(g.ring):
 		g.resize(max(2*size, 2))
@@ -158,10 +162,30 @@ func (l *Limit) logOverrun(s *State, units int64) {
 	s.Used += units
 }
 
-// refund takes up to units off the entry with stamp, and returns how many.
+// Coarsen halves the memory of g. It cuts time into cells, and joins the entries of each cell with
+// the latest of them. So units leave up to a cell later than they would have, and never earlier.
+// The cells are aligned powers of two, which keeps the delay from adding up over several calls.
+func (g *Log) Coarsen() {
+	room, size := len(g.ring)/2, int(g.size)
+	if most := room * 3 / 4; size > most {
+		cell := bits.Len64(uint64(g.newest.stamp-g.oldest.stamp) / uint64(most-2))
+		kept := 0
+		for i := range size {
+			if i == size-1 || g.entry(i).stamp>>cell != g.entry(i+1).stamp>>cell {
+				*g.entry(kept) = *g.entry(i)
+				kept++
+			}
+		}
+		g.size, g.coarse = int32(kept), true
+		g.copyEnds()
+	}
+	g.resize(room)
+}
+
+// refund takes up to units off the entry that holds those of stamp, and returns how many.
 func (g *Log) refund(stamp, units int64) int64 {
 	i, size := g.firstAfter(stamp-1), int(g.size)
-	if i == size || g.entry(i).stamp != stamp {
+	if i == size || g.entry(i).stamp != stamp && !g.coarse {
 		return 0
 	}
 	skip := 0

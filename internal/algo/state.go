@@ -12,7 +12,9 @@ type State struct {
 	// Used counts whole units: all of them, or for a sliding counter those of the current window.
 	Used int64
 	// Part is, for a bucket, a further Part/Window of a unit; for a sliding counter, the units of
-	// the previous window; for a sliding log, how far its stamps are ahead of the clock.
+	// the previous window; for a sliding log, how far its stamps are ahead of the clock; for units
+	// in flight, a number that the store gives each new state, so that a release cannot reach a
+	// later state of the same key.
 	Part int64
 	// Rate is the quota at which usage drains: the larger of the reader's and that of the last
 	// admission. So a downgrade never locks out for longer than the old plan would have.
@@ -54,7 +56,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 		window = l.epochWindowEnd(at)
 		used = l.counterAdvance(s, at, window)
 	case InFlight:
-		used, d.Receipt = s.Used, Held
+		used, d.Receipt = s.Used, s.Part
 	}
 	s.At = at
 
@@ -72,7 +74,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 		}
 	}
 	d.Allowed, d.Limit, d.Remaining = fits, capacity, max(capacity-used, 0)
-	d.ResetAfter, d.RetryAfter, d.Delay = 0, 0, 0
+	d.ResetAfter, d.RetryAfter, d.Delay, d.Held = 0, 0, 0, l.Kind == InFlight
 	if !fits && (capacity == 0 || level < 0) {
 		d.ResetAfter, d.RetryAfter = Never, Never
 		return changed
@@ -100,7 +102,7 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 	case SlidingCounter:
 		then = l.counterThen(s, level, window)
 	case InFlight:
-		then = now + int64(time.Second) // no one knows when a request will end
+		then = now + int64(UnknownWait)
 	}
 	if d.ResetAfter = time.Duration(then - now); !fits {
 		d.RetryAfter = d.ResetAfter
@@ -129,44 +131,15 @@ func (l *Limit) adopt(s *State, now int64) (moved bool) {
 	return true
 }
 
-// Adjust brings s to now, and changes by delta the charge that was given receipt. More always goes
-// on, as debt if need be. Less comes off only as far as that charge still counts. It reports
-// whether anything is left in use.
-func (l *Limit) Adjust(s *State, now, receipt, delta int64) (inUse bool) {
-	if !l.inUse(s, now) {
-		s.Rate = l.Quota // as for a forgotten key
-	}
-	if delta < 0 {
-		l.refund(s, receipt, -max(delta, -maxDebt))
-	} else if delta = min(delta, l.MaxUsed-s.Used); delta > 0 && l.Kind == SlidingLog {
-		l.logOverrun(s, delta)
-	} else if delta > 0 {
-		s.Used += delta
-	}
-	return l.inUse(s, now)
+// Used brings s to now and returns the units in use, rounded up.
+func (l *Limit) Used(s *State, now int64) int64 {
+	d := l.look(s, now)
+	return d.Limit - d.Remaining
 }
 
-func (l *Limit) inUse(s *State, now int64) bool {
-	var d Decision
-	l.Decide(&d, s, now, 0, 0, 1)
-	return d.Remaining == 0
-}
-
-func (l *Limit) refund(s *State, receipt, units int64) {
-	switch l.Kind {
-	case TokenBucket, LeakyBucket:
-		l.bucketRefund(s, receipt, units)
-	case FixedWindow:
-		if l.windowIndex(receipt) == l.windowIndex(s.At) {
-			s.Used -= min(units, s.Used)
-		}
-	case SlidingLog:
-		if receipt > s.At+s.Part-l.Window {
-			s.Used -= s.Log.refund(receipt, units)
-		}
-	case SlidingCounter:
-		l.counterRefund(s, receipt, units)
-	case InFlight:
-		s.Used -= min(units, s.Used)
-	}
+// look decides with more capacity than any state can use, so that Remaining and ResetAfter tell
+// of all the usage, debt included.
+func (l *Limit) look(s *State, now int64) (d Decision) {
+	l.Decide(&d, s, now, 0, 0, 4*maxDebt)
+	return d
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
+// This file holds the calls on one key of one limit.
+
 // Counter is one limit in a table. It implements store.Counter, and never fails.
 type Counter struct {
 	table     *Table
@@ -27,15 +29,16 @@ func (c *Counter) enter(hash uint64) (*segment, int64) {
 	return g, g.latest
 }
 
-// Bans reports whether the limit has a ban, and so cannot use TakeOne.
-func (c *Counter) Bans() bool { return c.ban != nil }
-
-// TakeOne is Take for a lone limit without a ban. It returns the time of the decision.
-func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) int64 {
+// TakeOne is a shortcut for Take: a final charge to a lone limit, at its usual size and with so much
+// capacity. It returns the time and the order of the decision. If the limit has a ban, or if open
+// charges may explain a refusal, it changes nothing and reports false.
+func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
+	if c.ban != nil {
+		return 0, 0, false
+	}
 	// The clock is read outside the lock, to keep that short. The common case of each step is spelled
 	// out here, as calls to enter, load, save and unlock show in the time.
 	t, p := c.table, c.plan
-	var now int64
 	if t.clock == nil {
 		now = sysclock.Now()
 	} else {
@@ -44,7 +47,7 @@ func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) in
 	hash := c.hash(key)
 	g := t.segmentOf(hash)
 	g.mu.Lock()
-	if !g.owns(hash) || now < g.latest { // it split, or a later reading of the clock came first
+	if !g.owns(hash) || now < g.latest { // It split, or a later reading of the clock came first.
 		g.mu.Unlock()
 		g, now = c.enter(hash)
 	}
@@ -55,62 +58,46 @@ func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) in
 	slot := &g.slots[i]
 	known := slot.tag == hash|p.quickID
 	if known {
-		p.unpack(slot, &s)
+		slot.unpack(&s, p.partBits, p.Quota)
 	} else {
 		i = g.load(p, hash, &s)
 	}
 	if p.Decide(d, &s, now, cost, cost, capacity) {
-		if packed, fits := p.pack(&s); fits && known {
+		if packed, fits := pack(&s, p.partBits); fits && known {
 			slot.at, slot.packed = s.At, packed
 		} else {
-			g.save(i, p, hash, &s)
+			g.save(i, p, p.Burst, hash, &s)
 		}
 	}
+	order, decided = g.order, d.Allowed || !g.hasOpenCharges(hash)
 	due := g.needsTidying()
 	g.mu.Unlock()
 	if due {
 		t.tidy(g, now)
 	}
-	return now
-}
-
-// decide answers op from the state of hash in the locked segment g.
-func (g *segment) decide(p *plan, hash uint64, now int64, op *store.Op, charge bool) {
-	var s algo.State
-	if i := g.load(p, hash, &s); op.Decide(&p.Limit, &s, now, charge) {
-		g.save(i, p, hash, &s)
-	}
-}
-
-// applyBan refuses op, which has been decided, if its key is banned or now earns a ban.
-func (c *Counter) applyBan(g *segment, hash uint64, op *store.Op) {
-	full := store.Op{Need: op.Need, Decision: op.Decision}
-	if op.Headroom > 0 { // only going over the whole limit is an offence
-		g.decide(c.plan, hash, op.At, &full, false)
-	}
-	offends := !full.Allowed && op.Need > 0 && full.RetryAfter != algo.Never
-	ban := store.BanOp(&c.ban.Limit)
-	g.decide(c.ban, hash^banBit, op.At, &ban, offends)
-	op.ApplyBan(&ban)
+	return now, order, decided
 }
 
 // Group implements store.Counter: all tables commit together.
 func (*Counter) Group(string) any { return (*Table)(nil) }
 
-// Take implements store.Counter.
-func (*Counter) Take(_ context.Context, ops []store.Op, commit bool) error {
-	Take(ops, commit)
-	return nil
-}
-
 // Adjust implements store.Counter.
-func (c *Counter) Adjust(_ context.Context, key string, receipt, delta int64) error {
-	hash := c.hash(key)
+func (c *Counter) Adjust(_ context.Context, change store.Change) error {
+	hash := c.hash(change.Key)
 	g, now := c.enter(hash)
 	defer g.unlock()
+	book, known := g.openLedger(hash)
+	book.Close(change.Receipt.Order, change.Open)
+	if change.Delta == 0 {
+		g.closeLedger(hash, book, known)
+		return nil
+	}
 	var s algo.State
-	if i := g.load(c.plan, hash, &s); c.plan.Adjust(&s, now, receipt, delta) {
-		g.save(i, c.plan, hash, &s)
+	i := g.load(c.plan, hash, &s)
+	inUse := change.Limit.Adjust(&s, &book.Ledger, now, g.nextOrder(), change.Receipt.Receipt, change.Delta)
+	g.closeLedger(hash, book, known)
+	if inUse {
+		g.save(i, c.plan, change.Limit.Burst, hash, &s)
 	} else {
 		g.remove(i)
 	}
@@ -120,9 +107,14 @@ func (c *Counter) Adjust(_ context.Context, key string, receipt, delta int64) er
 // Reset implements store.Counter.
 func (c *Counter) Reset(_ context.Context, key string) error {
 	hash := c.hash(key)
-	g, _ := c.enter(hash)
+	g, now := c.enter(hash)
 	defer g.unlock()
-	g.remove(g.find(hash))
+	var s algo.State
+	i := g.load(c.plan, hash, &s)
+	book, known := g.openLedger(hash)
+	c.plan.Reset(&s, &book.Ledger, now, g.nextOrder())
+	g.closeLedger(hash, book, known)
+	g.remove(i)
 	g.remove(g.find(hash ^ banBit))
 	return nil
 }

@@ -2,11 +2,14 @@ package memory
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
+
+// This file decides several ops in one atomic step.
 
 // target is where one op's state is.
 type target struct {
@@ -28,28 +31,33 @@ func inLockOrder(a, b target) int {
 	return int(a.op - b.op)
 }
 
-// Take is store.Counter's Take for ops on any tables. Being no method of an interface, it lets ops
-// stay on the caller's stack.
-func Take(ops []store.Op, commit bool) {
-	if op := &ops[0]; len(ops) == 1 && commit && op.Need == op.Cost {
-		if c := op.Counter.(*Counter); !c.Bans() {
-			op.At = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
-			op.Charged = op.Allowed
-			return
+// Take implements store.Counter.
+func (c *Counter) Take(_ context.Context, ops []*store.Op, commit bool) error {
+	if op := ops[0]; len(ops) == 1 && commit && c.isPlain(op) {
+		var decided bool
+		op.At, op.Order, decided = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
+		if decided {
+			op.Charged, op.RefusedBy = op.Allowed, store.Final
+			return nil
 		}
 	}
 	takeAll(ops, commit)
+	return nil
 }
 
-func takeAll(ops []store.Op, commit bool) {
+func (c *Counter) isPlain(op *store.Op) bool {
+	return op.Need == op.Cost && op.Open == store.Final && op.Limit.Quota == c.plan.Quota && op.Limit.Burst == c.plan.Burst
+}
+
+func takeAll(ops []*store.Op, commit bool) {
 	var buffer [10]target
 	targets := lockAll(slices.Grow(buffer[:0], len(ops)), ops)
 
 	var systemNow int64
 	for i := range targets {
 		t := &targets[i]
-		c, op := t.counter, &ops[t.op]
-		if clock := c.table.clock; clock != nil {
+		op := ops[t.op]
+		if clock := t.counter.table.clock; clock != nil {
 			op.At = store.Now(clock)
 		} else {
 			if systemNow == 0 {
@@ -58,22 +66,61 @@ func takeAll(ops []store.Op, commit bool) {
 			op.At = systemNow
 		}
 		t.segment.latest = op.At
-		if t.segment.decide(c.plan, t.hash, op.At, op, false); c.Bans() {
-			c.applyBan(t.segment, t.hash, op)
-		}
+		t.look(op)
 		commit = commit && !op.Blocks()
 	}
 	for i := 0; commit && i < len(targets); i++ {
-		t := &targets[i]
-		if op := &ops[t.op]; op.Allowed {
-			t.segment.decide(t.counter.plan, t.hash, op.At, op, true)
+		if op := ops[targets[i].op]; op.Allowed {
+			targets[i].charge(op)
 		}
 	}
 	unlockAll(targets, ops)
 }
 
+// look answers op without charging it, and starts the ban that it may have earned.
+func (t *target) look(op *store.Op) {
+	g, c := t.segment, t.counter
+	var s algo.State
+	i := g.load(c.plan, t.hash, &s)
+	chargedAt := s.At
+	changed := op.Decide(&s, op.At, false)
+	var back algo.OpenUnits
+	if !op.Allowed && g.hasOpenCharges(t.hash) {
+		back = op.Limit.Returnable(&s, &g.ledgers[t.hash].Ledger, op.At)
+		op.Excuse(&s, op.At, back)
+	}
+	offends := c.ban != nil && !op.Allowed && op.Offends(op.Limit.Used(&s, op.At)-back.All)
+	if changed {
+		g.save(i, c.plan, op.Limit.Burst, t.hash, &s)
+	}
+	if c.ban == nil {
+		return
+	}
+	var ban algo.State
+	i = g.load(c.ban, t.hash^banBit, &ban)
+	if op.ApplyBan(&c.ban.Limit, &ban, op.At, offends && store.IsNewOverrun(&ban, chargedAt)) {
+		g.save(i, c.ban, c.ban.Burst, t.hash^banBit, &ban)
+	}
+}
+
+// charge charges op, which look has found to fit.
+func (t *target) charge(op *store.Op) {
+	g, p := t.segment, t.counter.plan
+	var s algo.State
+	if i := g.load(p, t.hash, &s); op.Decide(&s, op.At, true) {
+		g.save(i, p, op.Limit.Burst, t.hash, &s)
+	}
+	op.Order = g.order
+	if op.Charged && op.Open != store.Final && op.Cost > 0 {
+		op.Order = g.nextOrder()
+		book, known := g.openLedger(t.hash)
+		book.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
+		g.closeLedger(t.hash, book, known)
+	}
+}
+
 // lockAll appends the targets of ops, and locks their segments.
-func lockAll(targets []target, ops []store.Op) []target {
+func lockAll(targets []target, ops []*store.Op) []target {
 	for i := range ops {
 		c := ops[i].Counter.(*Counter)
 		targets = append(targets, target{counter: c, hash: c.hash(ops[i].Key), op: int32(i)})
@@ -82,7 +129,8 @@ func lockAll(targets []target, ops []store.Op) []target {
 	var g *segment
 	for i := range targets {
 		t := &targets[i]
-		if t.locks = g == nil || g.table != t.counter.table || !g.owns(t.hash); t.locks {
+		t.locks = g == nil || g.table != t.counter.table || !g.owns(t.hash)
+		if t.locks {
 			g = t.counter.table.lock(t.hash)
 		}
 		t.segment = g
@@ -91,7 +139,7 @@ func lockAll(targets []target, ops []store.Op) []target {
 }
 
 // unlockAll releases every lock before any upkeep, which takes locks out of order.
-func unlockAll(targets []target, ops []store.Op) {
+func unlockAll(targets []target, ops []*store.Op) {
 	for i := range targets {
 		if t := &targets[i]; t.locks {
 			t.locks = t.segment.needsTidying()

@@ -9,9 +9,12 @@ import (
 
 // Sizes for the table's account of its memory.
 const (
-	segmentBytes = 256
+	segmentBytes = 320
 	slotBytes    = 24
-	recordBytes  = 120
+	sizeBytes    = 8
+	recordBytes  = 136
+	ledgerBytes  = 128 // with its share of the map
+	dipBytes     = 16
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.
@@ -21,13 +24,17 @@ type segment struct {
 	mask, prefix uint64
 	slots        []slot
 	table        *Table
+	order        int64 // the latest that was handed out for a receipt, a refund or a reset
+	grew         bool  // since the table last tidied up after it
 
+	ledgers        map[uint64]*ledger
+	spareLedger    *ledger
+	sizes          []size // beside the slots; nil until one of them is sized
 	records        []record
 	count, crowded int // keys held, and the count at which it needs more room
 	bytes          int64
 	outgrown       int64         // when it last had too few expired keys to make room
 	depth          uint8         // the number of bits in mask
-	grew           bool          // since the table last tidied up after it
 	shortLog       algo.ShortLog // lent to a key whose log fits in its slot
 }
 
@@ -69,7 +76,11 @@ func (g *segment) remove(i int) {
 		}
 		// Unsigned distances wrap past the table's end as the probe does.
 		if uint(j-g.home(g.slots[j].tag)) >= uint(j-i) {
-			g.slots[i], i = g.slots[j], j
+			g.slots[i] = g.slots[j]
+			if g.sizes != nil {
+				g.sizes[i] = g.sizes[j]
+			}
+			i = j
 		}
 	}
 }
@@ -82,32 +93,45 @@ func (g *segment) slotsFor(count int) (size, crowdedPercent int) {
 	return max(count*100/72, 4), 85
 }
 
-// refill replaces g's contents with the count keys in slots that it owns.
-func (g *segment) refill(slots []slot, records []record, count int) {
-	size, crowdedPercent := g.slotsFor(count + 1)
-	g.slots = slices.Grow([]slot(nil), size)
+// contents is the keys of a segment.
+type contents struct {
+	slots   []slot
+	sizes   []size
+	records []record
+}
+
+func (g *segment) contents() contents { return contents{g.slots, g.sizes, g.records} }
+
+// refill replaces g's contents with the count keys in from that it owns.
+func (g *segment) refill(from contents, count int) {
+	length, crowdedPercent := g.slotsFor(count + 1)
+	g.slots = slices.Grow([]slot(nil), length)
 	g.slots = g.slots[:cap(g.slots)] // what the allocator rounded up to
 	g.count, g.crowded = count, len(g.slots)*crowdedPercent/100
-	g.records = nil
-	if len(records) > 0 {
-		g.records = make([]record, 0, min(len(records), count))
+	g.sizes, g.records = nil, nil
+	if len(from.records) > 0 {
+		g.records = make([]record, 0, min(len(from.records), count))
 	}
 	bytes := segmentBytes + int64(len(g.slots))*slotBytes + int64(cap(g.records))*recordBytes
-	for _, s := range slots {
+	for old, s := range from.slots {
 		if s.tag == 0 || !g.owns(s.tag) {
 			continue
 		}
-		if s.isSpilled() {
-			g.records = append(g.records, records[s.packed])
-			bytes += records[s.packed].logBytes
+		i := g.find(s.tag &^ planMask)
+		switch s.tag & planMask {
+		case spilled:
+			g.records = append(g.records, from.records[s.packed])
+			bytes += from.records[s.packed].logBytes
 			s.packed = uint64(len(g.records) - 1)
+		case sized:
+			g.setSize(i, from.sizes[old])
 		}
-		g.slots[g.find(s.tag&^planMask)] = s
+		g.slots[i] = s
 	}
-	g.account(bytes - g.bytes)
+	g.account(bytes + int64(len(g.sizes))*sizeBytes - g.bytes)
 }
 
-func (g *segment) resize() { g.refill(g.slots, g.records, g.count) }
+func (g *segment) resize() { g.refill(g.contents(), g.count) }
 
 func (g *segment) countOwned(slots []slot) (count int) {
 	for i := range slots {

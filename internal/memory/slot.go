@@ -1,16 +1,12 @@
 package memory
 
-import (
-	"math/bits"
+import "github.com/ratelimit/ratelimit/internal/algo"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
-)
+// This file puts a key's state into a slot, and gets it out again.
 
 const (
 	planBits = 8
 	planMask = 1<<planBits - 1
-	// spilled stands in a tag where the plan's id would, when the state is in a record.
-	spilled = planMask
 	// banBit tells a key's ban from its count. It is low, so that both are in one segment.
 	banBit = 1 << planBits
 )
@@ -26,64 +22,47 @@ func (s *slot) isSpilled() bool { return s.tag&planMask == spilled }
 
 // record holds a state that is too large for a slot.
 type record struct {
-	hash             uint64
-	plan             *plan
-	used, part, rate int64
-	log              algo.Log
-	logBytes         int64
+	hash                    uint64
+	count                   *count
+	used, part, rate, burst int64
+	log                     algo.Log
+	logBytes                int64
 }
 
-// plan is a limit as its table knows it.
-type plan struct {
-	algo.Limit
-	id uint64 // spilled when the table has run out of ids
-	// quickID is the id if unpack alone reads the plan's slots. Otherwise no tag has it.
-	quickID  uint64
-	partBits uint8
+func (s *slot) unpack(to *algo.State, partBits uint8, rate int64) {
+	shift := partBits & 63
+	to.At, to.Used, to.Part, to.Rate = s.at, int64(s.packed>>shift), int64(s.packed&(1<<shift-1)), rate
 }
 
-func newPlan(l algo.Limit, id int) *plan {
-	p := &plan{Limit: l, id: spilled, quickID: spilled - 1}
-	if id < spilled-1 {
-		if p.id = uint64(id); l.Kind != algo.SlidingLog {
-			p.quickID = p.id
-		}
-	}
-	switch {
-	case l.Kind.IsBucket():
-		p.partBits = uint8(bits.Len64(uint64(l.Window)))
-	case l.Kind == algo.SlidingCounter:
-		p.partBits = 32
-	}
-	return p
-}
-
-func (p *plan) unpack(from *slot, s *algo.State) {
-	shift := p.partBits & 63
-	s.At, s.Used, s.Part, s.Rate = from.at, int64(from.packed>>shift), int64(from.packed&(1<<shift-1)), p.Quota
-}
-
-func (p *plan) pack(s *algo.State) (packed uint64, fits bool) {
-	shift := p.partBits & 63
+func pack(s *algo.State, partBits uint8) (packed uint64, fits bool) {
+	shift := partBits & 63
 	packed = uint64(s.Used) << shift
-	return packed | uint64(s.Part), packed>>shift == uint64(s.Used) && s.Part>>shift == 0 && s.Rate == p.Quota
+	return packed | uint64(s.Part), packed>>shift == uint64(s.Used) && s.Part>>shift == 0
 }
 
-// read sets s to the state in a full slot, and returns the plan that wrote it.
-func (g *segment) read(from *slot, s *algo.State) *plan {
-	if !from.isSpilled() {
-		p := (*g.table.plans.Load())[from.tag&planMask]
-		if p.unpack(from, s); p.Kind == algo.SlidingLog {
-			s.Log = g.shortLog.Holding(s.At, s.Used)
+// read sets s to the state in the full slot i, and returns its count and the burst it was saved with.
+func (g *segment) read(i int, s *algo.State) (c *count, burst int64) {
+	from := &g.slots[i]
+	switch id := from.tag & planMask; id {
+	case spilled:
+		r := &g.records[from.packed]
+		s.At, s.Used, s.Part, s.Rate = from.at, r.used, r.part, r.rate
+		if r.count.shape.Kind == algo.SlidingLog {
+			s.Log = &r.log
 		}
-		return p
+		return r.count, r.burst
+	case sized:
+		c, burst = (*g.table.counts.Load())[g.sizes[i].countID()], g.sizes[i].burst()
+		from.unpack(s, c.partBits, g.sizes[i].rate())
+	default:
+		p := (*g.table.plans.Load())[id]
+		c, burst = p.count, p.Burst
+		from.unpack(s, p.partBits, p.Quota)
 	}
-	r := &g.records[from.packed]
-	s.At, s.Used, s.Part, s.Rate = from.at, r.used, r.part, r.rate
-	if r.plan.Kind == algo.SlidingLog {
-		s.Log = &r.log
+	if c.shape.Kind == algo.SlidingLog {
+		s.Log = g.shortLog.Holding(s.At, s.Used)
 	}
-	return r.plan
+	return c, burst
 }
 
 // load sets the zero State s to that of hash, and returns the index for save. Both are good until
@@ -92,24 +71,29 @@ func (g *segment) load(p *plan, hash uint64, s *algo.State) int {
 	i := g.find(hash)
 	switch from := &g.slots[i]; {
 	case from.tag == hash|p.quickID:
-		p.unpack(from, s)
+		from.unpack(s, p.partBits, p.Quota)
 	case from.tag != 0:
-		if writer := g.read(from, s); writer.Kind != p.Kind { // two keys with one hash
+		if c, _ := g.read(i, s); c != p.count && c.shape.Kind != p.Kind { // two keys with one hash
 			g.remove(i)
 			*s = algo.State{}
 			return g.load(p, hash, s)
 		}
 	case p.Kind == algo.SlidingLog:
 		s.Log = g.shortLog.Holding(0, 0)
+	case p.Kind == algo.InFlight:
+		s.Part = g.nextOrder() % (1 << inFlightPartBits)
 	}
 	return i
 }
 
-// save stores s for hash, which load found at index i.
-func (g *segment) save(i int, p *plan, hash uint64, s *algo.State) {
-	to := &g.slots[i]
-	packed, fits := p.pack(s)
-	fits = fits && p.id != spilled && !to.isSpilled() && (s.Log == nil || s.Log.Holds(s.At, s.Used))
+// save stores s for hash, which load found at index i. The burst is the one in force.
+func (g *segment) save(i int, p *plan, burst int64, hash uint64, s *algo.State) {
+	to, id := &g.slots[i], p.id
+	if s.Rate != p.Quota || burst != p.Burst {
+		id = sized
+	}
+	packed, fits := pack(s, p.partBits)
+	fits = fits && (id != sized || p.count.id != 0) && !to.isSpilled() && (s.Log == nil || s.Log.Holds(s.At, s.Used))
 	var log algo.Log
 	if !fits && !to.isSpilled() && s.Log != nil {
 		log = s.Log.Clone() // before making room, which reads other keys
@@ -117,26 +101,37 @@ func (g *segment) save(i int, p *plan, hash uint64, s *algo.State) {
 	if to.tag == 0 {
 		if g.count >= g.crowded {
 			g.makeRoom()
-			to = &g.slots[g.find(hash)]
+			i = g.find(hash)
+			to = &g.slots[i]
 		}
 		g.count++
 	}
 	if fits {
-		*to = slot{tag: hash | p.id, at: s.At, packed: packed}
+		*to = slot{tag: hash | id, at: s.At, packed: packed}
+		if id == sized {
+			g.setSize(i, newSize(p.count, s.Rate, burst))
+		}
 		return
 	}
 	if !to.isSpilled() {
 		*to = slot{tag: hash | spilled, packed: uint64(len(g.records))}
 		before := cap(g.records)
-		g.records = append(g.records, record{hash: hash, log: log})
+		g.records = append(g.records, record{hash: hash, count: p.count, log: log})
 		g.account(int64(cap(g.records)-before) * recordBytes)
 	}
 	r := &g.records[to.packed]
-	to.at, r.plan, r.used, r.part, r.rate = s.At, p, s.Used, s.Part, s.Rate
+	to.at, r.used, r.part, r.rate, r.burst = s.At, s.Used, s.Part, s.Rate, burst
 	if bytes := r.log.Bytes(); bytes != r.logBytes {
-		g.account(bytes - r.logBytes)
-		r.logBytes = bytes
+		g.accountLog(r, bytes)
 	}
+}
+
+func (g *segment) setSize(i int, z size) {
+	if g.sizes == nil {
+		g.sizes = make([]size, len(g.slots))
+		g.account(int64(len(g.slots)) * sizeBytes)
+	}
+	g.sizes[i] = z
 }
 
 // dropRecord frees the record of a slot that is being emptied, if it has one.
@@ -145,7 +140,7 @@ func (g *segment) dropRecord(of *slot) {
 		return
 	}
 	last := len(g.records) - 1
-	g.account(-g.records[of.packed].logBytes)
+	g.accountLog(&g.records[of.packed], 0)
 	g.slots[g.find(g.records[last].hash)].packed = of.packed
 	g.records[of.packed] = g.records[last]
 	g.records[last] = record{}

@@ -6,13 +6,11 @@ package memory
 import (
 	"errors"
 	"hash/maphash"
-	"math/bits"
+	"log/slog"
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
@@ -27,7 +25,7 @@ var tablesMade atomic.Uint64
 // Table is the state of any number of limits.
 type Table struct {
 	directory atomic.Pointer[directory]
-	plans     atomic.Pointer[[]*plan] // by id; copied on write
+	plans     atomic.Pointer[[]*plan] // by id; only ever appended to
 	lastSweep atomic.Int64
 	seed      maphash.Seed
 	clock     store.Clock
@@ -45,6 +43,11 @@ type Table struct {
 	evictions atomic.Int64
 
 	first segment
+
+	counts   atomic.Pointer[[]*count] // by id; only ever appended to
+	longLogs [18]atomic.Int32         // how many there are of each size class
+	logger   atomic.Pointer[slog.Logger]
+	warned   atomic.Bool // of the first eviction
 }
 
 // directory maps the first bits of a hash to its segment.
@@ -60,16 +63,20 @@ func New(maxBytes int64) *Table {
 		order:    tablesMade.Add(1),
 		maxBytes: maxBytes - maxBytes/32, // the rest is for the directory and the allocator's rounding
 	}
-	t.first.table, t.firstDirectory.segments = t, t.firstEntry[:]
-	t.first.refill(nil, nil, 0)
+	t.first.table, t.first.order, t.firstDirectory.segments = t, 1, t.firstEntry[:]
+	t.first.refill(contents{}, 0)
 	t.firstEntry[0].Store(&t.first)
 	t.directory.Store(&t.firstDirectory)
 	t.plans.Store(&[]*plan{nil})
+	t.counts.Store(&[]*count{nil})
 	return t
 }
 
-// Bind returns the counter of spec in t.
-func (t *Table) Bind(spec *store.Spec) (*Counter, error) {
+// Remote implements store.Backend.
+func (*Table) Remote() bool { return false }
+
+// Bind implements store.Backend. The counter is a *Counter.
+func (t *Table) Bind(spec *store.Spec) (store.Counter, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// One limiter's calls sweep the keys of all, so all must agree on what has expired.
@@ -78,9 +85,13 @@ func (t *Table) Bind(spec *store.Spec) (*Counter, error) {
 	} else if !sameClock(t.clock, spec.Clock) {
 		return nil, errors.New("limiters that share a memory store must share a clock")
 	}
-	c := &Counter{table: t, salt: maphash.String(t.seed, spec.ID), plan: t.planFor(spec.Limit)}
+	if spec.Logger != nil {
+		t.logger.Store(spec.Logger)
+	}
+	c := &Counter{table: t, salt: maphash.String(t.seed, spec.ID)}
+	c.plan = t.planFor(&spec.Limit, c.salt)
 	if spec.Ban != nil {
-		c.ban = t.planFor(*spec.Ban)
+		c.ban = t.planFor(spec.Ban, c.salt)
 	}
 	return c, nil
 }
@@ -90,23 +101,6 @@ func sameClock(a, b store.Clock) bool {
 		return reflect.TypeOf(a) == reflect.TypeOf(b)
 	}
 	return a == b
-}
-
-func (t *Table) planFor(l algo.Limit) *plan {
-	// A ring's size is a power of two, and no log may take more than a quarter of the table.
-	l.MaxEntries = min(l.MaxEntries, 1<<min(bits.Len64(uint64(t.maxBytes/4/algo.LogEntryBytes))-1, 30))
-	plans := *t.plans.Load()
-	for _, p := range plans[1:] {
-		if p.Equal(l) {
-			return p
-		}
-	}
-	p := newPlan(l, len(plans))
-	if p.id != spilled {
-		plans = append(slices.Clip(plans), p)
-		t.plans.Store(&plans)
-	}
-	return p
 }
 
 func (t *Table) segmentOf(hash uint64) *segment {
@@ -128,16 +122,17 @@ func (t *Table) lock(hash uint64) *segment {
 
 // split moves the upper half of the locked segment g into a new one.
 func (t *Table) split(g *segment) {
-	upper := &segment{table: t, latest: g.latest, outgrown: g.outgrown}
+	upper := &segment{table: t, latest: g.latest, outgrown: g.outgrown, order: g.order}
 	upper.mu.Lock()
 	defer upper.mu.Unlock()
 	g.depth++
 	half := uint64(1) << (64 - g.depth)
 	g.mask |= half
 	upper.depth, upper.mask, upper.prefix = g.depth, g.mask, g.prefix|half
-	slots, records := g.slots, g.records
-	upper.refill(slots, records, upper.countOwned(slots))
-	g.refill(slots, records, g.count-upper.count)
+	whole := g.contents()
+	upper.refill(whole, upper.countOwned(whole.slots))
+	g.refill(whole, g.count-upper.count)
+	g.moveLedgers(upper)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,8 +1,9 @@
-// Package store is the contract between limiters and the stores that keep their state.
+// Package store is the contract between the engine and the stores that keep limits' state.
 package store
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -12,15 +13,6 @@ import (
 // Clock tells the time.
 type Clock interface{ Now() time.Time }
 
-// Spec is a limit as its store sees it.
-type Spec struct {
-	algo.Limit
-	// ID holds the name, algorithm and window. Specs with one ID share their state in a store.
-	ID    string
-	Ban   *algo.Limit // nil without a ban
-	Clock Clock       // nil for the store's own
-}
-
 // Now returns the time of clock, or of the system if that is nil, in Unix nanoseconds.
 func Now(clock Clock) int64 {
 	if clock == nil {
@@ -29,63 +21,65 @@ func Now(clock Clock) int64 {
 	return clock.Now().UnixNano()
 }
 
+// Logger returns chosen, or if that is nil the default logger as it is now.
+func Logger(chosen *slog.Logger) *slog.Logger {
+	if chosen == nil {
+		return slog.Default()
+	}
+	return chosen
+}
+
+// Spec is a limit as its store sees it.
+type Spec struct {
+	// Limit is the usual size. An op may bring another of the same algorithm and window.
+	algo.Limit
+	// ID holds the name, algorithm and window. Specs with one ID share their counts in a store.
+	ID     string
+	Ban    *algo.Limit  // nil without a ban
+	Clock  Clock        // nil for the store's own
+	Logger *slog.Logger // nil unless the user chose one
+}
+
+// Backend keeps the state of any number of limits.
+type Backend interface {
+	// Bind returns the counter of spec, which it keeps. It may round the window to its own tick.
+	Bind(spec *Spec) (Counter, error)
+	// Remote reports whether a call leaves the process. Other processes then change the state too.
+	Remote() bool
+}
+
 // Counter is a Spec bound to a store.
 type Counter interface {
 	// Group returns a comparable value. Ops with equal groups can share one call of Take.
 	Group(key string) any
 	// Take decides ops of this counter's group in one atomic step. It charges them only if commit
 	// is set and all but the optional ones fit. It does not keep ops.
-	Take(ctx context.Context, ops []Op, commit bool) error
-	// Adjust changes by delta the charge that was given receipt.
-	Adjust(ctx context.Context, key string, receipt, delta int64) error
+	Take(ctx context.Context, ops []*Op, commit bool) error
+	// Adjust changes a charge, and closes it if it is open. It does not stop when ctx ends.
+	Adjust(ctx context.Context, change Change) error
 	// Reset forgets key and its ban.
 	Reset(ctx context.Context, key string) error
 }
 
-// Op is what one request asks of one limit, and the answer.
-type Op struct {
-	Counter Counter
+// Receipt identifies a charge.
+type Receipt struct {
+	algo.Receipt
+	// InOutage is set if the shared store never saw the charge.
+	InOutage bool
+}
+
+// Change corrects or closes a charge.
+type Change struct {
+	Limit   *algo.Limit
 	Key     string
-	Cost    int64
-	// Need is what has to fit: Cost, and what the request's earlier ops charge to the same state.
-	Need     int64
-	Headroom int  // the percentage of the limit that must be left
-	Optional bool // its refusal or error does not stop the others
-
-	Charged bool
-	algo.Decision
-	At int64 // the local time that the decision's durations count from
-	// Err is why this op has no decision.
-	Err error
-	// Outage is why the decision did not come from the shared store.
-	Outage error
-}
-
-// Blocks reports whether op, once decided, stops its request.
-func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
-
-// Decide answers op from s, and charges it if charge is set and it fits.
-// It reports whether s must be saved.
-func (op *Op) Decide(l *algo.Limit, s *algo.State, now int64, charge bool) (changed bool) {
-	need, cost := op.Need, int64(0)
-	if charge {
-		need, cost = op.Cost, op.Cost // what the earlier ops charge is in s by now
-	}
-	changed = l.Decide(&op.Decision, s, now, need, cost, algo.Capacity(l.Burst, op.Headroom))
-	op.Charged = charge && op.Allowed
-	return changed
-}
-
-// BanOp asks for all of a ban's bucket: a refusal means that a ban is running, and a charge that
-// one starts.
-func BanOp(ban *algo.Limit) Op { return Op{Cost: ban.Burst, Need: ban.Burst} }
-
-// ApplyBan refuses op for as long as its decided [BanOp] says.
-func (op *Op) ApplyBan(ban *Op) {
-	switch {
-	case !ban.Allowed:
-		op.Refuse(ban.RetryAfter)
-	case ban.Charged:
-		op.Refuse(time.Duration(ban.Cost) * time.Microsecond)
-	}
+	Receipt Receipt
+	Delta   int64
+	// Open is what the charge added to the key's open units.
+	Open algo.OpenUnits
+	// Soon lets the store return before it has made the change, which must have no Delta. This
+	// process's later calls still see it.
+	Soon bool
+	// Failed is the error of the last attempt at this same change, or nil. From it a store can tell
+	// whether that attempt took effect after all.
+	Failed error
 }

@@ -2,6 +2,7 @@
 package sysclock
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 )
@@ -36,4 +37,25 @@ func followWall(elapsed int64) {
 func wallLead() time.Duration {
 	now := time.Now()
 	return time.Duration(now.UnixNano()-baseUnix) - now.Sub(base)
+}
+
+// Clock is the system's clock as a ratelimit.Clock.
+type Clock struct{}
+
+// Now returns the current time.
+func (Clock) Now() time.Time { return time.Now() }
+
+// SleepUntil returns nil once the time is t, or ctx's error if ctx ends first.
+func (Clock) SleepUntil(ctx context.Context, t time.Time) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	timer := time.NewTimer(time.Until(t))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

@@ -1,8 +1,9 @@
 -- Runs a batch of calls; wire.go describes the input and the reply. KEYS[1] remembers the sender's
 -- last reply, so that a batch that is sent again is not charged again.
 
-local OPTIONAL, CLOCK, BAN, CALENDAR = 1, 2, 4, 8
+local OPTIONAL, OPEN, REFUNDABLE, CLOCK, BAN, CALENDAR = 1, 2, 4, 8, 16, 32
 local ABSENT = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
+local NO, YES = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0', '\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local keys, input = KEYS, ARGV[1]
 
 local sequence, keepReply, mustWrite, pos = unpack('<ddB', input)
@@ -13,31 +14,53 @@ if lastSequence >= sequence and lastSequence < EXACT then
 end
 
 local time = call('TIME')
-local serverNow = time[1] * 1e6 + time[2]
+serverNow = time[1] * 1e6 + time[2]
 local stepLog, closeLog
 
--- Key k's record is at 2k - 2, and is followed by whether it was charged.
-local reply, k = { pack('<dd', sequence, serverNow) }, 2
+-- Returns for how much longer the state at key is kept, or 0 if there is none.
+local function lifeOf(key)
+  if closeLog then closeLog() end
+  if states[key] ~= nil then
+    return states[key] and ttls[key] or 0
+  end
+  return math.max(call('PTTL', key), 0) * 1000
+end
 
--- A call of several keys is gone through twice: first to look, and if all pass again to charge.
-local verb, first, firstPos, left, passed, refused, charging = nil, nil, nil, 0, nil, nil, nil
+-- A call of several ops is gone through twice: first to look, and if all pass again to charge.
+-- An op has the key of its state at k, then that of its ledger, and perhaps that of its ban.
+local reply, r, k = { pack('<dd', sequence, serverNow) }, 2, 2
+local verb, first, firstPos, firstReply, left, passed, refused, charging = nil, nil, nil, nil, 0, nil, nil, nil
 while pos <= #input do
-  local kind, flags, quota, window, recovery, capacity, need, cost
   if left == 0 then
     verb, left, pos = unpack('<BI', input, pos)
-    first, firstPos, passed, charging = k, pos, true, false
-    refused = verb == TAKE and left > 1 and {}
+    first, firstPos, firstReply, passed, charging = k, pos, r, true, false
+    refused = verb == TAKE and left > 2 and {}
   end
+  -- Each op takes longer than a microsecond, so the orders rise from one batch to the next.
+  bookKey, order = keys[k + 1], serverNow + (k - k % 2) / 2
   if verb == RESET then
-    if closeLog then closeLog() end
-    for i = k, k + left - 1 do
-      states[keys[i]], reply[2 * i - 2], reply[2 * i - 1] = false, ABSENT, '\0'
-    end
+    local hasClock, now
+    hasClock, now, pos = unpack('<dd', input, pos)
+    ledgers().noteReset(hasClock == 1 and now or serverNow, lifeOf(keys[k]))
+    states[keys[k]], states[keys[k + 2]] = false, false
     k, left = k + left, 0
+  elseif verb == FENCE then
+    -- It tells whether an earlier batch has run. If not, it sees to it that a late copy never will.
+    local earlier
+    earlier, pos = unpack('<d', input, pos)
+    local record = pcallRedis('GET', keys[k])
+    local hasRun = record and #record > 16 and unpack('<d', record) >= earlier
+    if not hasRun then
+      states[keys[k]], ttls[keys[k]] = pack('<dd', earlier, 0), keepReply
+    end
+    reply[r] = hasRun and YES or NO
+    k, r, left = k + 1, r + 1, 0
   else
+    local kind, flags, quota, window, recovery, capacity, need, cost
     kind, flags, quota, window, recovery, capacity, need, cost, pos = unpack('<BBdddddd', input, pos)
     local now, minTTL, burst, ban, calendar = serverNow, 1, nil, nil, nil
-    if flags > OPTIONAL then
+    isOpen = flags % REFUNDABLE >= OPEN
+    if flags >= CLOCK then
       if flags % (2 * CLOCK) >= CLOCK then
         minTTL, now, pos = 3600e6, unpack('<d', input, pos) -- the server cannot tell when it ends
         keepReply = math.max(keepReply, minTTL)
@@ -50,33 +73,57 @@ while pos <= #input do
         pos = calendar[7]
       end
     end
+    local openUnits, openRefundable
+    if verb == ADJUST then
+      chargeOrder, openUnits, openRefundable, pos = unpack('<ddd', input, pos)
+    end
     if kind == LOG and not stepLog then
       stepLog, closeLog = newLog()
     end
 
-    if not (charging and refused[k]) then
+    if verb == ADJUST and cost == 0 then
+      ledgers().close(chargeOrder, openUnits, openRefundable)
+      reply[r], reply[r + 1] = kind == LOG and ABSENT .. string.rep('\0', 16) or ABSENT, NO
+    elseif not (charging and refused[k]) then
       local does = refused and not charging and LOOK or verb
       if charging then need = cost end -- what the earlier ops charge is in the state by now
-      local record, fits, units = (kind == LOG and stepLog or stepCounts)(
+      local record, fits, units, at, back, refundable = (kind == LOG and stepLog or stepCounts)(
         keys[k], kind, quota, window, recovery, calendar, now, minTTL, does, capacity, need, cost)
-      reply[2 * k - 2], reply[2 * k - 1] = record or ABSENT, fits and does == TAKE and '\1' or '\0'
+      local charged = fits and does == TAKE
+      reply[r], reply[r + 1] = record or ABSENT, charged and YES or back and pack('<Bdd', 0, back, refundable) or NO
+      if charged and isOpen and cost > 0 then
+        ledgers().addOpen(at, cost, flags % CLOCK >= REFUNDABLE and cost or 0)
+      elseif units and verb == ADJUST and openUnits > 0 then
+        ledgers().close(chargeOrder, openUnits, openRefundable)
+      end
       if ban and not charging then
-        local offends = units and need > 0 and need <= burst and need > burst - units
-        local banRecord, free = stepCounts(keys[k + 1], 1, 1, 1, ban, nil, now, minTTL, offends and TAKE or LOOK, ban, ban, ban)
-        reply[2 * k], reply[2 * k + 1], fits = banRecord or ABSENT, free and offends and '\1' or '\0', fits and free
+        local banKey = keys[k + 2]
+        bookKey = nil
+        local banRecord, free = stepCounts(banKey, 1, 1, 1, ban, nil, now, minTTL, LOOK, ban, ban, ban)
+        local starts = free and units and need > 0 and need <= burst and need > burst - units + (back or 0)
+        if starts and banRecord then -- A key earns no second ban unless it has been charged since the first.
+          local banAt, banLength = unpack('<dd', banRecord, 3)
+          starts = at >= banAt + banLength
+        end
+        if starts then
+          stepCounts(banKey, 1, 1, 1, ban, nil, now, minTTL, TAKE, ban, ban, ban)
+          ttls[banKey] = math.max(ttls[banKey], lifeOf(keys[k]))
+        end
+        reply[r + 2], reply[r + 3], fits = banRecord or ABSENT, starts and YES or NO, fits and free
       end
       if refused and not fits then
         -- Even an optional op stops a call whose calendar missed, as the client sends that again.
         refused[k], passed = true, passed and flags % 2 == OPTIONAL and not (record and string.find(record, '^%z\1'))
       end
     end
-    k, left = k + (ban and 2 or 1), left - (ban and 2 or 1)
+    k, r, left = k + (ban and 3 or 2), r + (ban and 4 or 2), left - (ban and 3 or 2)
     if left == 0 and refused and passed and not charging then
-      k, pos, left, charging = first, firstPos, k - first, true
+      k, r, pos, left, charging = first, firstReply, firstPos, k - first, true
     end
   end
 end
 
+if ledgerFunctions then ledgerFunctions.saveAll() end
 if closeLog then closeLog() end
 for key, state in pairs(states) do
   if state then

@@ -7,19 +7,29 @@
 --   key, kind, quota, window, recovery, calendar   the limit
 --   now, minTTL                                    the time
 --   verb, capacity, need, cost                     for ADJUST: the cap on debt, the receipt, the change
--- It returns a record of the state before any charge, whether need fits, and the units in use.
+-- It returns a record of the state before any charge, whether need fits, the units in use, and then
+--   if it has charged an open op    the stamp of the charge's receipt
+--   if need does not fit            when the state was stored, and what the key's open charges would
+--                                   give back: all of them, and the refundable ones
 -- For a key that it cannot read, it returns a fault's record alone.
 
 local call, pcallRedis, pack, unpack, format = redis.call, redis.pcall, struct.pack, struct.unpack, string.format
 local STATE, VERSION = '<BBdddd', 1
 local LEAKY, FIXED, LOG, COUNTER = 2, 3, 4, 5 -- 1 is the token bucket
-local LOOK, TAKE, ADJUST, RESET = 0, 1, 2, 3
+local LOOK, TAKE, ADJUST, RESET, FENCE = 0, 1, 2, 3, 4
 local EXACT, MAX_RECOVERY = 2 ^ 53, 36525 * 86400e6
 
 -- Writes wait here until the batch ends, so that a busy key is written once. A state that was
 -- deleted is false.
 local states, ttls = {}, {}
 local longestTTL = 0
+
+-- The ledgers that have been read, and the functions of ledger.lua.
+local books, readBook, ledgerFunctions = {}, nil, nil
+
+-- What the ledger needs to know of the current op: its key, which is nil for a ban, its order, whether
+-- its charge is open, and for ADJUST the order of the charge that it changes.
+local serverNow, bookKey, order, isOpen, chargeOrder
 
 -- Returns the quotient and remainder of (a * b + c) / d, for d below 2^45.
 -- A quotient that is too large to be exact is still larger than any count.

@@ -21,7 +21,7 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
   if quota > rate then rate = quota end
 
   -- Bring the state to now. A short step back is waited out, and a long one keeps the usage.
-  local changed, before = at - now > recovery, at
+  local changed, before, storedAt = at - now > recovery, at, at
   if changed then
     if kind == COUNTER then
       used, part = used + muladddiv(part, window - at % window, window - 1, window), 0
@@ -61,29 +61,70 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
   end
 
   local fits = capacity > 0 and need <= capacity - units
+  local book = (verb == ADJUST and cost < 0 or not fits and verb ~= ADJUST and bookKey) and readBook()
+  local stamp, back, refundable
   if verb == TAKE and fits and cost > 0 then
     used, rate, changed = used + cost, quota, true
-  elseif verb == ADJUST then
-    local receipt = need
-    if units == 0 then rate = quota end
-    if cost > 0 then
-      used = math.max(used, math.min(used + cost, capacity))
-    elseif kind <= LEAKY then
-      local ahead = receipt - at
-      local othersQueued = kind == LEAKY and muladddiv(used, window, part + rate - 1, rate) > ahead
-      if ahead > 0 and ahead <= recovery + 2 and not othersQueued then
-        local whole, fraction = muladddiv(ahead, quota, 0, window)
-        if whole >= -cost then whole, fraction = -cost, 0 end
-        used, part = used - whole, part - fraction
-        if part < 0 then used, part = used - 1, part + window end
-        if used < 0 then used, part = 0, 0 end
-      end
-    elseif receipt >= start and receipt < finish then
-      used = math.max(used + cost, 0)
-    elseif kind == COUNTER and receipt >= start - window and receipt < start then
-      part = math.max(part + cost, 0)
+    stamp = isOpen and (kind <= LEAKY and at + muladddiv(used, window, part + rate - 1, rate) or at)
+  elseif verb == ADJUST or book then
+    local function restoredAt(u, p)
+      return at + muladddiv(u, window, p + rate - 1, rate)
     end
-    changed = true
+
+    -- Returns used and part after count units of a charge have come off u and p.
+    local function refund(u, p, receipt, receiptOrder, count)
+      if book and ledgers().isReset(book, receipt, receiptOrder) then
+        return u, p
+      elseif kind <= LEAKY then
+        local dip = book and ledgers().dipAfter(book, receiptOrder)
+        local ahead = (dip and math.min(receipt, dip.restored) or receipt) - at
+        if ahead <= 0 or ahead > recovery + 2 or kind == LEAKY and restoredAt(u, p) - at > ahead then
+          return u, p
+        end
+        local whole, fraction = muladddiv(ahead, quota, 0, window)
+        if whole >= count then whole, fraction = count, 0 end
+        u, p = u - whole, p - fraction
+        if p < 0 then u, p = u - 1, p + window end
+        if u < 0 then u, p = 0, 0 end
+      elseif receipt >= start and receipt < finish then
+        u = math.max(u - count, 0)
+      elseif kind == COUNTER and receipt >= start - window and receipt < start then
+        p = math.max(p - count, 0)
+      end
+      return u, p
+    end
+
+    -- Returns by how much the usage would fall if the named units of the open charges came back.
+    local function returnable(field)
+      local u, p = used, part
+      for i = #book.open, 1, -1 do
+        local open = book.open[i]
+        u, p = refund(u, p, open.stamp, open.order, open[field])
+      end
+      if kind == COUNTER then
+        return units - u - muladddiv(p, finish - at, window - 1, window)
+      end
+      return units - u - (kind <= LEAKY and p > 0 and 1 or 0)
+    end
+
+    if verb ~= ADJUST then
+      back, refundable = returnable('all'), returnable('refundable')
+    else
+      if units == 0 then rate = quota end
+      if cost > 0 then
+        used = math.max(used, math.min(used + cost, capacity))
+      elseif kind > LEAKY then
+        used, part = refund(used, part, need, chargeOrder, -cost)
+      else
+        local restored = restoredAt(used, part)
+        local wasLast = need >= restored and not (book and ledgers().dipAfter(book, chargeOrder))
+        used, part = refund(used, part, need, chargeOrder, -cost)
+        if not wasLast and restoredAt(used, part) < restored then
+          ledgers().addDip(at, restoredAt(used, part), math.max(restored - now, minTTL))
+        end
+      end
+      changed = true
+    end
   end
 
   if changed and used == 0 and (part == 0 or kind == FIXED) then
@@ -102,5 +143,5 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
     states[key] = pack(STATE, VERSION, kind, at, used, part, rate)
     ttls[key] = restored - now > minTTL and restored - now or minTTL
   end
-  return value, fits, units
+  return value, fits, units, stamp or storedAt, back, refundable
 end

@@ -122,13 +122,26 @@ local function newLog()
     local used = (newestTotal - before) % WRAP
     local fits = capacity > 0 and need <= capacity - used
     local charges = verb == TAKE and fits and cost > 0
+    local book = (verb == ADJUST and cost < 0 or not fits and verb ~= ADJUST) and readBook()
+    local storedAt, back, refundable = at, nil, nil
+    if book and verb ~= ADJUST then
+      back, refundable = 0, 0
+      for _, charge in ipairs(book.open) do
+        if charge.stamp > stamp - window then
+          back, refundable = math.min(back + charge.all, used), math.min(refundable + charge.refundable, used)
+        end
+      end
+    end
 
     -- The record ends with the stamp of the entry that the caller is to wait for, and the newest.
     local level = not fits and capacity - need or used + (charges and cost or 0) == capacity and used - 1 or 0
+    if back and level >= 0 and level + back < used then -- The wait is that of the final charges alone.
+      level = level + back
+    end
     local awaited = verb ~= ADJUST and level > 0 and entry((search(-EXACT, level))) or newestStamp
     local record = pack('<BBdddddd', VERSION, LOG, newAt, used, newOffset, newRate, awaited, newestStamp)
     if not (changed or charges or verb == ADJUST) then
-      return record, fits, used
+      return record, fits, used, storedAt, back, refundable
     end
 
     at, offset, rate, head, dropped = newAt, newOffset, (charges or used == 0) and quota or newRate, first, before
@@ -141,22 +154,22 @@ local function newLog()
     end
     if more > 0 then
       add(stamp, more)
-    elseif cost < 0 then
+    elseif cost < 0 and not (book and ledgers().isReset(book, need, chargeOrder)) then
       refund(need, -cost)
     end
     ttl = math.max(newestStamp - offset + window - now, minTTL)
     if head == count then close() end
-    return record, fits, used
+    return record, fits, used, charges and newestStamp or storedAt, back, refundable
   end
 
   return function(...)
-    local ok, record, fits, used = pcall(step, ...)
+    local ok, record, fits, used, time, back, refundable = pcall(step, ...)
     if not ok and not string.find(tostring(record), 'DAMAGED') then
       error(record)
     elseif fits == nil then
       key, ttl = nil, nil
       return (ok and record or faultOf('')) .. string.rep('\0', 16)
     end
-    return record, fits, used
+    return record, fits, used, time, back, refundable
   end, close
 end

@@ -1,0 +1,93 @@
+package algo
+
+// This file changes a charge after it was made.
+
+// Receipt identifies a charge.
+type Receipt struct {
+	// Stamp is the Receipt of the charge's Decision.
+	Stamp int64
+	// Order places the charge among the key's resets and refunds. A store hands out these numbers in
+	// rising order, from 1. It is 0 if the caller kept only the stamp.
+	Order int64
+}
+
+// Adjust brings s to now, and changes by delta the charge with the given receipt. An increase always
+// goes on, as debt if need be. A refund comes off only as far as that charge still counts. The order
+// is a new one from the store. It reports whether anything is left in use.
+func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
+	if l.Used(s, now) == 0 {
+		s.Rate = l.Quota // as for a forgotten key
+	}
+	overrun := min(delta, l.MaxUsed-s.Used)
+	switch {
+	case delta < 0 && l.Kind.IsBucket():
+		before := CeilMicro(s.At + l.bucketUntil(s, 0))
+		l.refund(s, book, charge, -max(delta, -maxDebt))
+		book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
+	case delta < 0:
+		l.refund(s, book, charge, -max(delta, -maxDebt))
+	case overrun > 0 && l.Kind == SlidingLog:
+		l.logOverrun(s, overrun)
+	case overrun > 0:
+		s.Used += overrun
+	}
+	return l.Used(s, now) > 0
+}
+
+// Reset notes in book that the usage in s is being forgotten, so that no charge in it is refunded
+// from later usage. The order is a new one from the store.
+func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
+	// A key without a state has nothing to refund, and units in flight are told apart by State.Part.
+	if s.Rate == 0 || l.Kind == InFlight {
+		book.Open = nil
+		return
+	}
+	book.NoteReset(order, now, now+int64(l.look(s, now).ResetAfter))
+}
+
+// refund takes up to units off s, which is up to date.
+func (l *Limit) refund(s *State, book *Ledger, charge Receipt, units int64) {
+	if book.IsReset(charge) {
+		return
+	}
+	switch l.Kind {
+	case TokenBucket, LeakyBucket:
+		l.bucketRefund(s, book.Restored(charge), units)
+	case FixedWindow:
+		if l.windowIndex(charge.Stamp) == l.windowIndex(s.At) {
+			s.Used -= min(units, s.Used)
+		}
+	case SlidingLog:
+		if l.logCounts(s, charge.Stamp) {
+			s.Used -= s.Log.refund(charge.Stamp, units)
+		}
+	case SlidingCounter:
+		l.counterRefund(s, charge.Stamp, units)
+	case InFlight:
+		if charge.Stamp == s.Part {
+			s.Used -= min(units, s.Used)
+		}
+	}
+}
+
+func (l *Limit) logCounts(s *State, stamp int64) bool { return stamp > s.At+s.Part-l.Window }
+
+// Returnable returns by how much the usage in s would fall if the open charges came back now.
+func (l *Limit) Returnable(s *State, book *Ledger, now int64) (back OpenUnits) {
+	used := l.Used(s, now)
+	all, refundable := *s, *s
+	// The newest go first, because a leaky bucket takes back only its last slot.
+	for i := len(book.Open) - 1; i >= 0; i-- {
+		open := &book.Open[i]
+		if l.Kind != SlidingLog {
+			l.refund(&all, book, open.Newest, open.All)
+			l.refund(&refundable, book, open.Newest, open.Refundable)
+		} else if l.logCounts(s, open.Newest.Stamp) { // A copy of s would share its log.
+			back.add(open.OpenUnits)
+		}
+	}
+	if l.Kind == SlidingLog {
+		return OpenUnits{min(back.All, used), min(back.Refundable, used)}
+	}
+	return OpenUnits{used - l.Used(&all, now), used - l.Used(&refundable, now)}
+}

@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"math"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/line"
+	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
+
+// This file keeps a request from overtaking those who wait, and works out how long they will take.
+
+// backlog is what waits ahead of an op. Such an op is only looked at, and is then refused.
+type backlog struct {
+	// The look is for as many of the waiting units as can fit at once. These are the rest, which are
+	// a multiple of the capacity.
+	fullRefills, capacity int64
+	firstAt               int64
+	// isUnknown is set if the wait depends on what other requests will do.
+	isUnknown bool
+}
+
+// queueOf returns the terms on which the request may wait for op, as it was last decided, or nil.
+func (r *Request) queueOf(op *Op) *Queue {
+	switch {
+	case op.Optional || op.Cost == 0:
+		return nil
+	case op.Queue != nil:
+		return op.Queue
+	case op.RefusedBy == store.Refundable:
+		return r.RefundWait
+	}
+	return nil
+}
+
+// standsInLine reports whether op goes behind those who wait for its count.
+func (r *Request) standsInLine(op *Op) bool {
+	awaitsRefunds := r.RefundWait != nil && op.Count != nil && (op.Open == store.Refundable || op.HasWaited)
+	return !op.Optional && op.Cost > 0 && (op.Queue != nil || awaitsRefunds)
+}
+
+// rank returns the request's rank in the line of op.
+func (r *Request) rank(op *Op) line.Rank {
+	if r.caller == nil {
+		r.caller = new(string)
+		if r.Caller != nil {
+			*r.caller = r.Caller.Name()
+		}
+	}
+	rank := line.Rank{Party: line.Party{Headroom: op.Headroom, Caller: *r.caller}, Arrival: math.MaxInt64}
+	if r.waiter != nil {
+		rank.Arrival = r.waiter.arrival
+	}
+	return rank
+}
+
+// mindOthers sets op.backlog if others are ahead of op, and raises op.Need by what is due to them.
+func (r *Request) mindOthers(op *Op) {
+	op.backlog = nil
+	if !r.standsInLine(op) {
+		return
+	}
+	id, exists := op.line(), false
+	id.read(func(*waitLine) { exists = true })
+	if !exists {
+		return
+	}
+	rank := r.rank(op) // It calls the user's code, so no lock is held.
+	isOwnLine := r.waiter != nil && r.waiter.place.in == id
+	var isBehind, hasOpeners bool
+	var higher, equal, held, firstAt int64
+	id.read(func(l *waitLine) {
+		if !isOwnLine { // There it only tries when it is first.
+			isBehind, higher, equal = l.turns.Ahead(rank)
+		}
+		if l.holder != nil && l.holder.holdsBefore(rank) {
+			held = l.heldUnits
+		}
+		hasOpeners, firstAt = l.openers > 0, l.firstAt
+	})
+
+	// A larger need would count as an offence against a limit with a ban.
+	canAskForMore := op.HasAlgorithm() && op.Count.Ban == nil
+	capacity := int64(0)
+	if canAskForMore {
+		capacity = algo.Capacity(op.Limit.Burst, op.Headroom)
+	}
+	switch {
+	case isBehind:
+		op.backlog = &backlog{capacity: capacity, firstAt: firstAt, isUnknown: hasOpeners}
+		if canAskForMore && op.Need <= capacity && op.Queue != nil && r.waiter == nil && !hasOpeners {
+			op.askBehind(higher, equal)
+		}
+	case held > 0 && wide.Add(op.Need, held) <= capacity:
+		op.Need += held
+	case held > 0:
+		op.backlog = &backlog{isUnknown: true}
+	}
+}
+
+// askBehind makes the look at op tell how long the units ahead of it and its own need at least.
+func (op *Op) askBehind(higher, equal int64) {
+	b := op.backlog
+	if !op.Limit.Kind.IsBucket() { // Those with less headroom can use more of each window.
+		higher = wide.MulDiv(higher, b.capacity, op.Limit.Burst)
+	}
+	total := wide.Add(wide.Add(higher, equal), op.Need)
+	op.Need = (total-1)%b.capacity + 1
+	b.fullRefills = total - op.Need
+}
+
+// refuseBehindOthers turns the look at op into a refusal for as long as its backlog is sure to take.
+func (op *Op) refuseBehindOthers() {
+	b, wait, refills := op.backlog, int64(op.RetryAfter), op.backlog.fullRefills
+	if op.Err != nil {
+		return
+	}
+	if op.Allowed {
+		refills -= b.capacity // Some of one refill is free already.
+	}
+	if op.Allowed && op.Queue == nil {
+		op.RefusedBy = store.Refundable // Those ahead wait for refunds, and so does op.
+	}
+	if op.Allowed && (b.isUnknown || op.Held || op.Queue == nil) {
+		op.Refuse(algo.UnknownWait)
+		return
+	}
+	b.isUnknown = false // The store's own refusal says how sure the wait is.
+	if op.RefusedBy != store.Final {
+		return
+	}
+	if refills > 0 {
+		wait = wide.Add(wait, op.Limit.Span(refills, b.capacity))
+	}
+	if b.firstAt != 0 && op.Queue != nil {
+		wait = max(wait, b.firstAt-op.At)
+	}
+	op.Refuse(time.Duration(max(wait, 1)))
+}
+
+// waitIsUnknown reports whether the RetryAfter of a refused op is only a guess.
+func (op *Op) waitIsUnknown() bool {
+	return op.Held || op.RefusedBy != store.Final || op.backlog != nil && op.backlog.isUnknown
+}

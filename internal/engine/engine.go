@@ -1,0 +1,95 @@
+// Package engine decides requests. A request is a list of ops, one for each limit, and the engine
+// charges all of them or none. It keeps track of charges that may come back, and decides who waits
+// and in which order. It knows nothing of HTTP or of any particular store.
+//
+// Deciding is separate from sleeping. [Request.Decide] and [Waiter.Step] never sleep, and
+// [Request.Admit] is a thin caller of them that does.
+package engine
+
+import (
+	"context"
+	"hash/maphash"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// Clock is ratelimit.Clock. Wherever the engine has one, nil stands for the system's.
+type Clock interface {
+	Now() time.Time
+	SleepUntil(ctx context.Context, t time.Time) error
+}
+
+// Store is a backend, and the lines of those who wait for its counts.
+type Store struct {
+	lines   lines
+	backend store.Backend
+}
+
+// Handle is what a ratelimit.Store embeds. Its method is unexported, so it shows in no public API,
+// but a user's type that embeds such a Store has it too.
+type Handle struct{ store *Store }
+
+// NewHandle returns the handle of a new Store on backend.
+func NewHandle(backend store.Backend) Handle { return Handle{&Store{backend: backend}} }
+
+func (h Handle) engineStore() *Store { return h.store }
+
+// Provider is a value that has a Handle in it.
+type Provider interface{ engineStore() *Store }
+
+// StoreOf returns the Store behind p, which is nil for a zero Handle.
+func StoreOf(p Provider) *Store { return p.engineStore() }
+
+// Count is a limit that is bound to a store. Counts with one store and one ID share each key's usage
+// and its line of waiters.
+type Count struct {
+	store.Spec
+	Counter store.Counter
+	Name    string
+	// Source is the store as the user gave it, or nil. The engine only carries it.
+	Source any
+
+	store  *Store
+	clock  Clock
+	remote bool
+	idBit  uint16 // a hash of the ID
+}
+
+const idBits = 2048
+
+var hashSeed = maphash.MakeSeed()
+
+// Bind completes c, whose exported fields but Counter are set, and binds it to s and clock.
+func (c *Count) Bind(s *Store, clock Clock) (err error) {
+	c.store, c.remote, c.idBit = s, s.backend.Remote(), uint16(maphash.String(hashSeed, c.ID)%idBits)
+	if clock != nil {
+		c.clock, c.Clock = clock, clock
+	}
+	c.Counter, err = s.backend.Bind(&c.Spec)
+	return err
+}
+
+func (c *Count) isSame(other *Count) bool {
+	return c != nil && other != nil && c.store == other.store && c.ID == other.ID
+}
+
+// Queue is the terms on which requests wait for a limit instead of being refused.
+type Queue struct {
+	MaxWait    time.Duration
+	MaxWaiters int
+	// Clock times the waits for a user's own limiter. A count has a clock of its own.
+	Clock Clock
+	// IsDefault makes it give way to a queue that is found inside a user's limiter.
+	IsDefault bool
+
+	lines lines // for a user's limiter in which no count is found
+}
+
+// Own is a Limiter that a user wrote.
+type Own interface {
+	Take(ctx context.Context, key string, cost int64) (algo.Decision, error)
+	Adjust(ctx context.Context, key string, receipt, delta int64) error
+	Reset(ctx context.Context, key string) error
+}

@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// This file holds the calls on a single limiter.
+
+// Limiter is what an op is decided by: a count at some size or else a user's own limiter, and
+// perhaps a queue.
+type Limiter struct {
+	Count *Count
+	Size  *algo.Limit // of the count's algorithm and window
+	Own   Own
+	Queue *Queue
+}
+
+var singles = sync.Pool{New: func() any { return new(Request) }}
+
+// Take decides cost for key, and waits if l has a queue. If the engine itself has called a user's
+// limiter with ctx, and that has passed the call on to l, then the engine's op is what is decided.
+func (l *Limiter) Take(ctx context.Context, key string, cost int64) (algo.Decision, error) {
+	if c := callIn(ctx); c != nil {
+		return c.take(ctx, l, key, cost)
+	}
+	return l.Reserve(ctx, key, cost, nil, nil)
+}
+
+// Reserve is Take for a caller, who may be nil. It also fills in charge, unless that is nil.
+func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Caller, charge *Charge) (algo.Decision, error) {
+	r := singles.Get().(*Request)
+	op := &r.Start(1)[0]
+	op.Set(l, key, cost)
+	r.Caller, r.KeepsDelay = caller, true
+	err := r.Admit(ctx)
+	var d algo.Decision
+	if err == nil {
+		d = op.Decision
+		if op.Queue != nil {
+			d.Delay = 0 // It has been waited out.
+		}
+		if charge != nil {
+			charge.Hold(op)
+		}
+	}
+	r.End()
+	singles.Put(r)
+	return d, err
+}
+
+// Adjust changes the charge with receipt by delta, and wakes whoever may now fit.
+func (l *Limiter) Adjust(ctx context.Context, key string, receipt, delta int64) error {
+	if l.Count == nil {
+		defer l.wake(key)
+		return l.Own.Adjust(ctx, key, receipt, delta)
+	}
+	if c := callIn(ctx); c != nil {
+		if claimed, err := c.adjust(ctx, l.Count, key, receipt, delta); claimed {
+			return err
+		}
+	}
+	if delta == 0 {
+		return nil
+	}
+	defer l.wake(key)
+	stamp := store.Receipt{Receipt: algo.Receipt{Stamp: receipt}}
+	return l.Count.Counter.Adjust(ctx, store.Change{Limit: l.Size, Key: key, Receipt: stamp, Delta: delta})
+}
+
+// Reset forgets key, and wakes whoever waits for it.
+func (l *Limiter) Reset(ctx context.Context, key string) error {
+	defer l.wake(key)
+	if l.Count == nil {
+		return l.Own.Reset(ctx, key)
+	}
+	return l.Count.Counter.Reset(ctx, key)
+}
+
+func (l *Limiter) wake(key string) { lineOf(l.Count, l.Queue, key).wake() }

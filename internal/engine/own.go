@@ -1,0 +1,267 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// This file takes an op through a Limiter that a user wrote.
+//
+// Such a limiter often wraps a built-in one, and its three methods have no room for headroom, open
+// charges or a place in line. So the op travels in the context. A built-in limiter that is given that
+// context decides the op on its full terms, and the engine learns the count and the queue.
+// The answer that counts is still the one that the user's limiter returns.
+
+// passage is an op's way through a user's limiter.
+type passage struct {
+	own   Own
+	key   string // as the user's limiter is given it, and likewise the next two
+	cost  int64
+	queue *Queue
+
+	// inner is what the built-in limiter answered, if found is set.
+	inner        store.Answer
+	found        bool
+	leftHeadroom bool // The inner answer allows for the headroom.
+	failed       bool // The user's limiter returned an error of its own.
+}
+
+// call is the context of one call of a user's limiter. That may keep the context, or use it on
+// another goroutine, so the fields are guarded and are cleared when the call returns.
+type call struct {
+	context.Context
+	mu      sync.Mutex
+	request *Request
+	op      *Op     // for Take
+	looks   bool    // The Take is for cost 0.
+	charge  *Charge // for Adjust
+}
+
+type callKey struct{}
+
+func (c *call) Value(key any) any {
+	if key == (callKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// anyCall spares the programs that have no limiter of their own the search of each context.
+var anyCall atomic.Bool
+
+// MayBeInCall reports whether ctx could come from the engine, in which case only [Limiter.Take]
+// may decide.
+func MayBeInCall(ctx context.Context) bool { return anyCall.Load() && hasCall(ctx) }
+
+func hasCall(ctx context.Context) bool { return ctx.Value(callKey{}) != nil }
+
+func callIn(ctx context.Context) *call {
+	if !anyCall.Load() {
+		return nil
+	}
+	c, _ := ctx.Value(callKey{}).(*call)
+	return c
+}
+
+func newCall(ctx context.Context) *call {
+	if !anyCall.Load() {
+		anyCall.Store(true)
+	}
+	return &call{Context: ctx}
+}
+
+func (c *call) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.request, c.op, c.charge = nil, nil, nil
+}
+
+// forgetFindings readies an op of a user's limiter for another attempt.
+func (op *Op) forgetFindings() {
+	op.Key, op.Cost, op.Queue, op.Count = op.via.key, op.via.cost, op.via.queue, nil
+	op.Open, op.earlier, op.backlog = store.Final, 0, nil
+}
+
+// takeOwn decides op through its user's limiter.
+func (r *Request) takeOwn(ctx context.Context, op *Op, commit bool) error {
+	if op.Count == nil {
+		r.mindOthers(op)
+	}
+	if !commit || op.Headroom > 0 || op.backlog != nil {
+		isAnswered, err := r.lookOwn(ctx, op)
+		if err != nil || isAnswered && (!commit || !op.Allowed) {
+			return err
+		}
+	}
+	// Only a refused Take tells the wait, so a look that found no room comes here too.
+	if !commit {
+		op.Open = max(op.Open, store.Provisional)
+	}
+	d, err := r.askOwn(ctx, op, op.via.cost)
+	if err != nil {
+		return err
+	}
+	op.Charged = d.Allowed
+	op.answerOwn(d, 0)
+	if op.Charged && (!commit || !op.Allowed) { // Another caller came or went after the look.
+		op.Receipt = d.Receipt
+		op.giveBack(ctx)
+	}
+	return nil
+}
+
+// lookOwn asks for cost 0. It reports false if op does not fit and that does not tell for how long.
+func (r *Request) lookOwn(ctx context.Context, op *Op) (isAnswered bool, err error) {
+	d, err := r.askOwn(ctx, op, 0)
+	if err != nil {
+		return false, err
+	}
+	if op.Count != nil {
+		op.answerOwn(d, op.Need)
+		return op.Allowed && op.backlog == nil, nil
+	}
+	if op.Cost > d.Remaining && op.backlog == nil {
+		return false, nil
+	}
+	op.answerOwn(d, min(op.Cost, d.Remaining))
+	if op.backlog != nil {
+		if op.Cost > op.Decision.Limit {
+			op.Refuse(algo.Never)
+		}
+		op.refuseBehindOthers()
+	}
+	return true, nil
+}
+
+// askOwn calls Take of op's user's limiter.
+func (r *Request) askOwn(ctx context.Context, op *Op, cost int64) (d algo.Decision, err error) {
+	via, c := op.via, newCall(ctx)
+	c.request, c.op, c.looks = r, op, cost == 0
+	via.inner, via.found = store.Answer{}, false
+	op.Answer = store.Answer{At: store.Now(op.clock())}
+	isAdmitted := false
+	defer func() { // It also runs if the user's limiter panics.
+		c.end()
+		if via.inner.Charged && !isAdmitted {
+			var kept Charge // The user's limiter has kept a charge for a call that it did not admit.
+			kept.holdInner(op)
+			kept.close(ctx, true)
+		}
+	}()
+	d, err = via.own.Take(c, via.key, cost)
+	isAdmitted, via.failed = err == nil && d.Allowed, err != nil && err != via.inner.Err //nolint:errorlint // A wrapped error has new text.
+	return d, err
+}
+
+// answerOwn sets op's decision to d, which its user's limiter gave. Unless the built-in limiter has
+// seen to it, op is refused if d leaves no room for both the uncharged units and the headroom.
+func (op *Op) answerOwn(d algo.Decision, uncharged int64) {
+	via := op.via
+	op.Decision, op.Outage, op.RefusedBy = d, via.inner.Outage, store.Final
+	if via.found {
+		op.At, op.Held = via.inner.At, d.Held || via.inner.Held
+	}
+	if via.found && !d.Allowed {
+		op.RefusedBy = via.inner.RefusedBy
+	}
+	if op.Headroom > 0 && !(via.found && via.leftHeadroom && via.inner.Limit == d.Limit) {
+		op.Decision.Limit = algo.Capacity(d.Limit, op.Headroom)
+		op.Remaining -= d.Limit - op.Decision.Limit
+		if via.cost > op.Decision.Limit {
+			op.Refuse(algo.Never)
+		}
+	}
+	if op.Remaining < uncharged {
+		op.Refuse(max(op.ResetAfter, time.Nanosecond))
+	}
+}
+
+// take is Take of the built-in limiter l, when a user's limiter calls it with the context of c.
+func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (algo.Decision, error) {
+	c.mu.Lock()
+	op := c.op
+	// A user's limiter may ask several built-in ones. The op is the first that charges or refuses.
+	isOp := op != nil && (!op.via.found || op.via.inner.Allowed && !op.via.inner.Charged)
+	if !isOp {
+		if op != nil && op.Optional {
+			l = &Limiter{Count: l.Count, Size: l.Size, Own: l.Own} // A dry run never waits.
+		}
+		c.mu.Unlock()
+		return l.Reserve(ctx, key, cost, nil, nil)
+	}
+	if l.Queue != nil && (op.Queue == nil || op.Queue.IsDefault) {
+		op.Queue = l.Queue
+	}
+	if l.Count != nil {
+		defer c.mu.Unlock()
+		return c.takeCount(ctx, l, key, cost)
+	}
+
+	// It is a queue for another limiter of the user's, which may have no count in it.
+	op.At = store.Now(op.clock())
+	if cost > 0 && op.Queue == l.Queue && l.Queue != op.via.queue {
+		op.Key = key
+		c.request.mindOthers(op)
+	}
+	isBehind := op.backlog != nil && op.Count == nil && cost > 0
+	c.mu.Unlock()
+	if !isBehind {
+		return l.Own.Take(ctx, key, cost)
+	}
+	d, err := l.Own.Take(ctx, key, 0)
+	d.Refuse(time.Nanosecond)
+	return d, err
+}
+
+// takeCount decides the op of c on the count of l. The caller holds c.mu.
+func (c *call) takeCount(ctx context.Context, l *Limiter, key string, cost int64) (algo.Decision, error) {
+	r, op := c.request, c.op
+	op.Count, op.Counter, op.Limit, op.Key = l.Count, l.Count.Counter, l.Size, key
+	op.Cost, op.earlier, op.OnlyLooks = cost, 0, false
+	if c.looks && cost == 0 {
+		op.Cost = op.via.cost
+	}
+	for i := range r.Ops {
+		if other := &r.Ops[i]; op.sharesCount(other) && (!other.Charged || op.Optional != other.Optional) {
+			op.allowFor(other)
+		}
+	}
+	awaited := op.Open
+	r.ready(op)
+	op.Open = max(op.Open, awaited)
+
+	asked := op.Op
+	if cost == 0 { // The user's limiter asked for a plain look, so it gets one.
+		asked.Cost, asked.Need, asked.Headroom, asked.Open = 0, 0, 0, store.Final
+	}
+	asked.Optional = false
+	err := takeBatch(ctx, []*store.Op{&asked}, op.backlog == nil)
+	asked.Charged = asked.Charged && asked.Cost > 0
+	op.Answer = asked.Answer
+	if err == nil && cost > 0 && op.backlog != nil {
+		op.refuseBehindOthers()
+	}
+	op.via.inner, op.via.found, op.via.leftHeadroom = op.Answer, err == nil, asked.Headroom > 0
+	op.Charged = false // That is for the user's limiter to say.
+	return op.Decision, err
+}
+
+// adjust makes the change if it is to the charge of c, and reports whether it is.
+func (c *call) adjust(ctx context.Context, count *Count, key string, receipt, delta int64) (claimed bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	charge := c.charge
+	if charge == nil || !charge.count.isSame(count) || charge.key != key || charge.receipt.Stamp != receipt {
+		return false, nil
+	}
+	c.charge = nil
+	if !charge.isInStore && delta <= 0 { // The user's limiter admitted a call that the count refused.
+		return true, nil
+	}
+	return true, charge.change(ctx, delta)
+}

@@ -1,0 +1,263 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
+
+// This file decides, step by step, what a request that cannot go at once does next.
+
+// remotePoll is how often the first waiter asks a shared store about charges that may be open on
+// another server, which cannot wake it.
+const remotePoll = 25 * time.Millisecond
+
+// Alarm tells the owner of a Waiter to call Step again. Ring is called with a lock held, and from any
+// goroutine. It must not block, and a ring during a Step must end the next wait.
+type Alarm interface{ Ring() }
+
+// Wait tells the owner of a Waiter when to call Step again, unless the alarm rings first.
+type Wait struct {
+	Clock Clock
+	Until int64 // Unix nanoseconds by Clock
+	// AtMost bounds the wait in real time, whatever Clock does. It may be algo.Never.
+	AtMost time.Duration
+	// Expected is how long the request is known to be held back from now, or 0.
+	Expected time.Duration
+	// IsDelay is set if the request has been admitted, so that no alarm will ring.
+	IsDelay bool
+}
+
+// Waiter is a request that waits for its turn, or for the delay of a leaky bucket. Nothing is charged
+// while it waits for its turn. Only its owner calls its methods.
+type Waiter struct {
+	request     *Request
+	alarm       Alarm
+	arrival     int64
+	isDisplaced atomic.Bool // A newcomer has taken its seat.
+
+	clock     Clock // times the whole wait
+	start     int64
+	realStart time.Time
+	// isFresh is set while the ops hold the answers of an attempt that has not been acted on.
+	isFresh bool
+	// The request will have waited for waitEnd when the last Wait is over.
+	waitEnd time.Duration
+
+	awaited   *Op           // what it waits for
+	queue     *Queue        // the terms of that
+	decidedAt time.Duration // the request's Waited at the last attempt
+	expected  time.Duration // for the next Wait
+	delay     Wait          // set once it has been admitted with a delay
+
+	position
+}
+
+// Start makes the zero Waiter w take over r, for which Decide has reported that it may have to wait.
+func (w *Waiter) Start(r *Request, alarm Alarm) {
+	w.request, w.alarm, w.arrival, w.isFresh = r, alarm, arrivals.Add(1), true
+	w.place.Waiter, w.gate.Waiter, r.waiter = w, w, w
+}
+
+// Step does what can be done now. If it reports that the request is done, the ops have their last
+// answers. After a refusal or an error nothing is charged. Set elapsed if the last Wait lasted to its end.
+func (w *Waiter) Step(ctx context.Context, elapsed bool) (wait Wait, done bool, err error) {
+	r := w.request
+	if w.delay.IsDelay {
+		return w.goOnDelaying(elapsed)
+	}
+	if w.awaited != nil {
+		r.Waited = time.Duration(store.Now(w.clock) - w.start)
+	}
+	if elapsed {
+		r.Waited = max(r.Waited, w.waitEnd)
+	}
+	for {
+		if !w.isFresh {
+			if w.isDisplaced.Load() {
+				return w.giveUp()
+			}
+			if !w.mayTry() {
+				return w.waitBehindOthers(ctx)
+			}
+			if err := r.attempt(ctx); err != nil {
+				w.leave(false)
+				return Wait{}, true, err
+			}
+			w.decidedAt = r.Waited
+		}
+		w.isFresh = false
+		op := w.chooseAwaited(ctx)
+		switch {
+		case op == nil && r.IsRefused():
+			w.leave(false)
+			return Wait{}, true, nil
+		case op == nil:
+			w.leave(true)
+			return w.startDelay(ctx)
+		case w.place.in == op.line():
+			return w.waitAtFront(ctx), false, nil
+		case !w.moveTo(op):
+			w.leave(false)
+			return Wait{}, true, nil
+		}
+	}
+}
+
+// Cancel ends a wait that is not done. It gives up the request's places, or its charges.
+func (w *Waiter) Cancel(ctx context.Context) {
+	w.leave(false)
+	w.request.GiveBack(ctx)
+}
+
+// chooseAwaited returns the refused op to wait for. That is the one whose line the request is in, or
+// else the one with the longest wait. It returns nil if there is none, or if a wait would be in vain.
+func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
+	r, longest := w.request, time.Duration(0)
+	for i := range r.Ops {
+		op := &r.Ops[i]
+		if !op.Blocks() {
+			continue
+		}
+		queue := r.queueOf(op)
+		if queue == nil || op.RetryAfter == algo.Never {
+			return nil
+		}
+		wait, delay := op.RetryAfter, int64(0)
+		if op.waitIsUnknown() {
+			wait = 0
+		} else if op.HasAlgorithm() && op.Limit.Kind == algo.LeakyBucket { // It will enter a full bucket.
+			delay = op.Limit.Span(max(op.Decision.Limit-op.Cost-op.earlier, 0), op.Decision.Limit)
+		}
+		if max(time.Duration(wide.Add(int64(wait), delay)), 1) > w.patience(ctx, queue) {
+			return nil
+		}
+		isOwnLine := w.place.in == op.line()
+		if chosen == nil || isOwnLine || wait > longest && w.place.in != chosen.line() {
+			chosen, longest = op, wait
+		}
+	}
+	if chosen == nil {
+		return nil
+	}
+	if w.awaited == nil {
+		w.clock, w.realStart = chosen.clock(), time.Now()
+		w.start = store.Now(w.clock)
+	}
+	w.awaited, w.queue, w.expected = chosen, r.queueOf(chosen), longest
+	return chosen
+}
+
+// patience returns how much longer the request may wait on the terms of queue.
+func (w *Waiter) patience(ctx context.Context, queue *Queue) time.Duration {
+	return min(queue.MaxWait-w.request.Waited, w.realTimeLeft(ctx, queue))
+}
+
+// realTimeLeft is the part of the patience that no injected clock can stretch.
+func (w *Waiter) realTimeLeft(ctx context.Context, queue *Queue) time.Duration {
+	left := algo.Never
+	if caller := w.request.Caller; caller != nil {
+		left = caller.TimeLeft()
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		left = min(left, time.Until(deadline)-1)
+	}
+	// Handlers run in real time, so a stopped clock must not make a wait for them last for ever.
+	if w.clock != nil && queue != nil && queue == w.request.RefundWait {
+		left = min(left, queue.MaxWait-time.Since(w.realStart))
+	}
+	return left
+}
+
+// waitAtFront waits until the awaited op may fit.
+func (w *Waiter) waitAtFront(ctx context.Context) Wait {
+	op := w.awaited
+	if !op.waitIsUnknown() {
+		w.place.in.read(func(l *waitLine) { l.firstAt = op.At + int64(op.RetryAfter) })
+	}
+	length := min(op.RetryAfter, w.patience(ctx, w.queue))
+	wait := w.newWait(ctx, op.clock(), op.At, length)
+	if op.RefusedBy != store.Final && op.Count != nil && op.Count.remote {
+		wait.AtMost = min(wait.AtMost, remotePoll)
+	}
+	return wait
+}
+
+// waitBehindOthers waits to become first, or gives up if that has taken too long.
+func (w *Waiter) waitBehindOthers(ctx context.Context) (Wait, bool, error) {
+	// It waits a moment past its longest wait, so that a turn which comes just then is not missed.
+	left := w.queue.MaxWait - w.request.Waited + 1
+	if left <= 0 || w.realTimeLeft(ctx, w.queue) <= 0 {
+		return w.giveUp()
+	}
+	return w.newWait(ctx, w.clock, w.start+int64(w.request.Waited), left), false, nil
+}
+
+func (w *Waiter) newWait(ctx context.Context, clock Clock, from int64, length time.Duration) Wait {
+	wait := Wait{Clock: clock, Until: from + int64(length), AtMost: w.realTimeLeft(ctx, w.queue), Expected: w.expected}
+	w.waitEnd, w.expected = w.request.Waited+length, 0
+	return wait
+}
+
+// giveUp refuses the request with what is left of the waits that it was last told.
+func (w *Waiter) giveUp() (Wait, bool, error) {
+	w.leave(false)
+	passed := w.request.Waited - w.decidedAt
+	for i := range w.request.Ops {
+		if op := &w.request.Ops[i]; op.Blocks() && !op.waitIsUnknown() {
+			op.RetryAfter = max(op.RetryAfter-passed, 1)
+			op.ResetAfter, op.At = op.RetryAfter, op.At+int64(passed)
+		} else {
+			op.At += int64(passed)
+		}
+	}
+	return Wait{}, true, nil
+}
+
+// startDelay waits out the longest delay of an admitted request, if it has one and can.
+func (w *Waiter) startDelay(ctx context.Context) (Wait, bool, error) {
+	r := w.request
+	var longest *Op
+	for i := range r.Ops {
+		if op := &r.Ops[i]; r.delays(op) && (longest == nil || op.Delay > longest.Delay) {
+			longest = op
+		}
+	}
+	if longest == nil {
+		return Wait{}, true, nil
+	}
+	left := w.realTimeLeft(ctx, nil)
+	// A turn that was granted in a line has allowed for the delay, however late the timer woke us.
+	if longest.Queue != nil && w.awaited == nil {
+		left = min(left, longest.Queue.MaxWait)
+	}
+	if over := longest.Delay - max(left, 0); over > 0 {
+		r.GiveBack(ctx)
+		longest.Refuse(over)
+		return Wait{}, true, nil
+	}
+	w.awaited = longest
+	w.delay = Wait{Clock: longest.clock(), Until: longest.At + int64(longest.Delay), AtMost: algo.Never, IsDelay: true}
+	wait := w.delay
+	wait.Expected = longest.Delay
+	return wait, false, nil
+}
+
+func (w *Waiter) goOnDelaying(elapsed bool) (Wait, bool, error) {
+	if !elapsed {
+		return w.delay, false, nil
+	}
+	r, delay := w.request, w.awaited.Delay
+	r.Waited += delay
+	for i := range r.Ops { // The response's headers count from now.
+		if op := &r.Ops[i]; op.Charged {
+			op.At += int64(delay)
+			op.ResetAfter = max(op.ResetAfter-delay, 0)
+		}
+	}
+	return Wait{}, true, nil
+}

@@ -1,0 +1,125 @@
+package header
+
+import (
+	"bytes"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
+
+// This file writes the dialects that tell of every limit.
+
+// policy returns the quota for a window of whole seconds, which is 0 if l has none that we know.
+func (l *Limit) policy() (quota, seconds int64) {
+	if l.Size == nil || l.Held {
+		return l.Limit, 0
+	}
+	quota, window := l.Size.Quota, l.Size.Window
+	if l.Size.Calendar != nil {
+		window = l.Size.WindowAt(l.At)
+	}
+	if !l.Size.Kind.IsBucket() {
+		quota = l.Limit // less any headroom, which takes nothing from a bucket's rate
+	}
+	seconds = ceilSeconds(time.Duration(window))
+	return wide.MulDiv(quota, seconds*int64(time.Second), window), seconds
+}
+
+// writeLists puts limits before those that h lists already if they lead, and else after.
+func writeLists(h http.Header, values *Arena, limits []Limit, leads bool) {
+	quotas, remainings, resets := make([]byte, 0, 128), make([]byte, 0, 64), make([]byte, 0, 64)
+	for i := range limits {
+		l := &limits[i]
+		quota, seconds := l.policy()
+		quotas = appendInteger(nextItem(quotas), quota)
+		if seconds > 0 {
+			quotas = appendParameter(quotas, ";w=", seconds)
+		}
+		remainings = appendInteger(nextItem(remainings), l.Remaining)
+		resets = appendInteger(nextItem(resets), l.resetSeconds())
+	}
+	extend(h, standardTrio.limit, values.Bytes(quotas), leads)
+	extend(h, standardTrio.remaining, values.Bytes(remainings), leads)
+	if limits[0].resetSeconds() == noReset {
+		delete(h, standardTrio.reset)
+	} else {
+		extend(h, standardTrio.reset, values.Bytes(resets), leads)
+	}
+}
+
+// writeStructured writes the fields of draft-ietf-httpapi-ratelimit-headers. Draft 12 calls a and w
+// what drafts 8 to 11 call r and t. Readers ignore unknown parameters, so an item has both pairs.
+func writeStructured(h http.Header, values *Arena, limits []Limit) {
+	const policyName, stateName = "Ratelimit-Policy", "Ratelimit"
+	outer := []byte(strings.Join(h[stateName], ", "))
+	policies, states, name := make([]byte, 0, 128), make([]byte, 0, 128), make([]byte, 0, 64)
+	for i := range limits {
+		l := &limits[i]
+		name = AppendQuoted(name[:0], l.Name)
+		for n := 2; namesItem(outer, name) || namesItem(states, name); n++ {
+			name = AppendQuoted(name[:0], l.Name+"-"+strconv.Itoa(n))
+		}
+		quota, seconds := l.policy()
+		policies = appendParameter(append(nextItem(policies), name...), ";q=", quota)
+		if seconds > 0 {
+			policies = appendParameter(policies, ";w=", seconds)
+		} else if l.Held {
+			policies = append(policies, `;qu="concurrent-requests"`...)
+		}
+		states = append(nextItem(states), name...)
+		states = appendParameter(appendParameter(states, ";r=", l.Remaining), ";a=", l.Remaining)
+		if reset := l.resetSeconds(); reset != noReset {
+			states = appendParameter(appendParameter(states, ";t=", reset), ";w=", reset)
+		}
+	}
+	extend(h, policyName, values.Bytes(policies), false)
+	extend(h, stateName, values.Bytes(states), false)
+}
+
+// AppendQuoted appends a limit's name as a string. Printable ASCII is quoted alike in Go, JSON and
+// RFC 9651.
+func AppendQuoted(to []byte, name string) []byte {
+	if strings.IndexByte(name, '"') >= 0 || strings.IndexByte(name, '\\') >= 0 {
+		return strconv.AppendQuote(to, name)
+	}
+	return append(append(append(to, '"'), name...), '"')
+}
+
+// namesItem reports whether field holds the quoted name. The draft compares names without case.
+func namesItem(field, name []byte) bool {
+	for end := len(name); end < len(field); end++ {
+		if start := end - len(name); field[start] == '"' && field[end] == ';' && bytes.EqualFold(field[start:end], name) {
+			return true
+		}
+	}
+	return false
+}
+
+func nextItem(list []byte) []byte {
+	if len(list) == 0 {
+		return list
+	}
+	return append(list, ", "...)
+}
+
+func appendParameter(item []byte, key string, value int64) []byte {
+	return appendInteger(append(item, key...), value)
+}
+
+func appendInteger(field []byte, value int64) []byte {
+	const maxInteger = 999_999_999_999_999 // of RFC 9651
+	return strconv.AppendInt(field, min(value, maxInteger), 10)
+}
+
+// extend sets a header to line, joined with what it holds already.
+func extend(h http.Header, name string, line []string, leads bool) {
+	if outer := strings.Join(h[name], ", "); outer != "" && leads {
+		line[0] += ", " + outer
+	} else if outer != "" {
+		line[0] = outer + ", " + line[0]
+	}
+	h[name] = line
+}

@@ -1,0 +1,114 @@
+package line
+
+import (
+	"container/heap"
+	"container/list"
+)
+
+// Seats counts the waiters of a line, and knows who gives way to a newcomer when it is full.
+// The zero value is empty.
+type Seats[T any] struct {
+	taken int
+	rows  map[Party]*row[T]
+	// Both heaps have a row of the lowest priority on top: that with the newest waiter, and the longest.
+	byNewest, byLength heapOf[*row[T]]
+}
+
+// row is the seats of one party, oldest first.
+type row[T any] struct {
+	Party
+	seats                    list.List
+	newestIndex, lengthIndex int
+}
+
+// Seat is a waiter in Seats. The zero value is in none.
+type Seat[T any] struct {
+	Waiter  T
+	arrival int64
+	row     *row[T]
+	element *list.Element
+}
+
+// IsTaken reports whether the seat is in a Seats.
+func (s *Seat[T]) IsTaken() bool { return s.row != nil }
+
+// Len returns the number of waiters.
+func (s *Seats[T]) Len() int { return s.taken }
+
+// Take seats a newcomer.
+func (s *Seats[T]) Take(seat *Seat[T], rank Rank) {
+	if s.rows == nil {
+		s.rows = make(map[Party]*row[T])
+		s.byNewest.before, s.byNewest.index = (*row[T]).isNewer, func(r *row[T]) *int { return &r.newestIndex }
+		s.byLength.before, s.byLength.index = (*row[T]).isLonger, func(r *row[T]) *int { return &r.lengthIndex }
+	}
+	r, known := s.rows[rank.Party]
+	if !known {
+		r = &row[T]{Party: rank.Party}
+		s.rows[rank.Party] = r
+	}
+	seat.arrival, seat.row, seat.element = rank.Arrival, r, r.seats.PushBack(seat)
+	s.taken++
+	if known {
+		s.reorder(r)
+		return
+	}
+	heap.Push(&s.byNewest, r)
+	heap.Push(&s.byLength, r)
+}
+
+// Free gives a seat up.
+func (s *Seats[T]) Free(seat *Seat[T]) {
+	r := seat.row
+	if r.seats.Len() == 1 {
+		heap.Remove(&s.byNewest, r.newestIndex)
+		heap.Remove(&s.byLength, r.lengthIndex)
+		delete(s.rows, r.Party)
+	} else {
+		r.seats.Remove(seat.element)
+		s.reorder(r)
+	}
+	seat.row, seat.element = nil, nil
+	s.taken--
+}
+
+// YieldsTo returns the seat that a newcomer may take, or nil. That is the newest of the lowest
+// priority if the newcomer's is higher. Otherwise it is the newest of the caller with the most seats,
+// provided that this caller would not end up with fewer than the newcomer's.
+func (s *Seats[T]) YieldsTo(newcomer Party) *Seat[T] {
+	if s.taken == 0 {
+		return nil
+	}
+	longest, own := s.byLength.items[0], 0
+	if r := s.rows[newcomer]; r != nil {
+		own = r.seats.Len()
+	}
+	switch {
+	case longest.Headroom > newcomer.Headroom:
+		return s.byNewest.items[0].newest()
+	case longest.Headroom == newcomer.Headroom && longest.seats.Len() > own+1:
+		return longest.newest()
+	}
+	return nil
+}
+
+func (s *Seats[T]) reorder(r *row[T]) {
+	heap.Fix(&s.byNewest, r.newestIndex)
+	heap.Fix(&s.byLength, r.lengthIndex)
+}
+
+func (r *row[T]) newest() *Seat[T] { return r.seats.Back().Value.(*Seat[T]) }
+
+func (r *row[T]) isNewer(other *row[T]) bool {
+	if r.Headroom != other.Headroom {
+		return r.Headroom > other.Headroom
+	}
+	return r.newest().arrival > other.newest().arrival
+}
+
+func (r *row[T]) isLonger(other *row[T]) bool {
+	if r.Headroom == other.Headroom && r.seats.Len() != other.seats.Len() {
+		return r.seats.Len() > other.seats.Len()
+	}
+	return r.isNewer(other)
+}

@@ -1,0 +1,143 @@
+package store
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+)
+
+// This file holds an op, and the steps of deciding one that are the same in every store.
+
+// Openness says whether a charge may come back, and why.
+type Openness uint8
+
+// The kinds of charge.
+const (
+	// Final charges stay.
+	Final Openness = iota
+	// Provisional charges are estimates, or wait for another store to agree.
+	Provisional
+	// Refundable charges come back whole if their request succeeds.
+	Refundable
+)
+
+// Units returns what a charge of cost adds to its key's open units.
+func (o Openness) Units(cost int64) algo.OpenUnits {
+	switch o {
+	case Provisional:
+		return algo.OpenUnits{All: cost}
+	case Refundable:
+		return algo.OpenUnits{All: cost, Refundable: cost}
+	}
+	return algo.OpenUnits{}
+}
+
+// Op is what one request asks of one limit, and the answer.
+type Op struct {
+	Counter Counter
+	Limit   *algo.Limit // the quota in force
+	Key     string
+	Cost    int64
+	// Need is what has to fit. That is Cost, and whatever must be left for others first, such as
+	// the request's earlier ops on the same count.
+	Need     int64
+	Headroom int  // the percentage of the limit that must be left
+	Optional bool // Its refusal or error does not stop the others.
+	Open     Openness
+
+	Answer
+}
+
+// Answer is what a store says to an op.
+type Answer struct {
+	algo.Decision
+	Charged bool
+	// RefusedBy is the kind of open charge without which a refused op would fit. It is Final if the
+	// op would be refused even so.
+	RefusedBy Openness
+	Order     int64 // of the charge's receipt
+	At        int64 // the local time that the decision's durations count from
+	// Err is why this op has no decision.
+	Err error
+	// Outage is why the decision did not come from the shared store.
+	Outage error
+}
+
+// Blocks reports whether op, once decided, stops its request.
+func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
+
+// FullReceipt identifies the charge that was made.
+func (a *Answer) FullReceipt() Receipt {
+	return Receipt{Receipt: algo.Receipt{Stamp: a.Receipt, Order: a.Order}, InOutage: a.Outage != nil}
+}
+
+// Decide answers op from s, and charges it if charge is set and it fits.
+// It reports whether s must be saved.
+func (op *Op) Decide(s *algo.State, now int64, charge bool) (changed bool) {
+	need, cost := op.Need, int64(0)
+	if charge {
+		need, cost = op.Cost, op.Cost // What the earlier ops charge is in s by now.
+	}
+	changed = op.Limit.Decide(&op.Decision, s, now, need, cost, algo.Capacity(op.Limit.Burst, op.Headroom))
+	op.Charged, op.RefusedBy = charge && op.Allowed, Final
+	return changed
+}
+
+// Excuse takes the open charges out of the wait of op, which s has refused. They would give back
+// so many units.
+func (op *Op) Excuse(s *algo.State, now int64, back algo.OpenUnits) {
+	if back.All == 0 || op.RetryAfter == algo.Never {
+		return
+	}
+	var final algo.Decision
+	op.Limit.Decide(&final, s, now, op.Need, 0, op.Decision.Limit+back.All)
+	if !final.Allowed {
+		op.RetryAfter, op.ResetAfter = final.RetryAfter, final.RetryAfter
+		return
+	}
+	op.BlameOpenCharges(final.Remaining-op.Need, back)
+}
+
+// BlameOpenCharges marks a refusal that only open charges cause. If they all came back, the op would
+// fit with spare units left.
+func (a *Answer) BlameOpenCharges(spare int64, back algo.OpenUnits) {
+	a.RefusedBy = Provisional
+	if spare >= back.All-back.Refundable {
+		a.RefusedBy = Refundable
+	}
+	a.RetryAfter = min(a.RetryAfter, algo.UnknownWait)
+	a.ResetAfter = a.RetryAfter
+}
+
+// Offends reports whether op goes over the whole limit, with so many units of final charges in use.
+// Being kept out of the headroom is no offence, and nor is a cost that could never fit.
+func (op *Op) Offends(final int64) bool {
+	return op.Need > 0 && op.Need <= op.Limit.Burst && op.Need > op.Limit.Burst-final
+}
+
+// ApplyBan refuses op if its key is banned. The state is that of the ban's bucket, which is in use
+// for as long as the ban lasts. If start is set and no ban is running, one starts. It reports
+// whether the state must be saved.
+func (op *Op) ApplyBan(ban *algo.Limit, s *algo.State, now int64, start bool) (changed bool) {
+	var d algo.Decision
+	cost := int64(0)
+	if start {
+		cost = ban.Burst
+	}
+	changed = ban.Decide(&d, s, now, ban.Burst, cost, ban.Burst)
+	switch {
+	case !d.Allowed:
+		op.Refuse(d.RetryAfter)
+		op.RefusedBy = Final
+	case start:
+		op.Refuse(time.Duration(ban.Burst) * time.Microsecond)
+		op.RefusedBy = Final
+	}
+	return changed
+}
+
+// IsNewOverrun reports whether a key can earn a ban. It can unless it has had one and has not been
+// charged since. The arguments are the ban's state and the count's time, both as they were stored.
+func IsNewOverrun(ban *algo.State, chargedAt int64) bool {
+	return ban.Used == 0 || chargedAt >= ban.At+ban.Used*int64(time.Microsecond)
+}

@@ -1,0 +1,199 @@
+// Package xrate makes a store of a rate.Limiter from golang.org/x/time. All keys share its one bucket.
+package xrate
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
+
+// Bucket is both the store.Backend and its only store.Counter.
+type Bucket struct {
+	limiter *rate.Limiter
+	clock   store.Clock
+
+	mu     sync.Mutex
+	latest time.Time
+	ledger algo.Ledger
+	order  int64
+}
+
+// New returns the Bucket of limiter, which its owner may go on using.
+func New(limiter *rate.Limiter) *Bucket { return &Bucket{limiter: limiter} }
+
+// Bind implements store.Backend.
+func (b *Bucket) Bind(spec *store.Spec) (store.Counter, error) {
+	b.clock = spec.Clock
+	return b, nil
+}
+
+// Remote implements store.Backend.
+func (*Bucket) Remote() bool { return false }
+
+// Group implements store.Counter.
+func (b *Bucket) Group(string) any { return b }
+
+// level is the bucket at one moment.
+type level struct {
+	now               time.Time     // It never goes back, since a rate.Limiter would refill that time twice.
+	lag               time.Duration // how far the clock is behind now
+	tokens, perSecond float64
+	burst             int64
+}
+
+// read returns the level now. The caller holds b.mu.
+func (b *Bucket) read() level {
+	now := time.Now()
+	if b.clock != nil {
+		now = b.clock.Now()
+	}
+	if now.After(b.latest) {
+		b.latest = now
+	}
+	return level{b.latest, b.latest.Sub(now), b.limiter.TokensAt(b.latest), float64(b.limiter.Limit()), int64(b.limiter.Burst())}
+}
+
+// until returns the time until the bucket holds so many tokens.
+func (l *level) until(tokens float64) time.Duration {
+	wait := float64(l.lag) + math.Ceil((tokens-l.tokens)/l.perSecond*1e9)
+	switch {
+	case wait >= float64(algo.Never):
+		return algo.Never
+	case wait > 0:
+		return time.Duration(wait)
+	}
+	return 0
+}
+
+// restored returns when the bucket is full again, in Unix nanoseconds.
+func (l *level) restored() int64 {
+	return l.now.Add(min(l.until(float64(l.burst))-l.lag, algo.Never/4)).UnixNano()
+}
+
+// counting returns how many of a charge's units the refill has not returned yet.
+func (b *Bucket) counting(l *level, charge algo.Receipt, units int64) int64 {
+	switch {
+	case b.ledger.IsReset(charge):
+		return 0
+	case l.perSecond == 0:
+		return units
+	}
+	left := time.Unix(0, b.ledger.Restored(charge)).Sub(l.now).Seconds() * l.perSecond
+	return int64(min(float64(units), max(math.Round(left), 0)))
+}
+
+// Take implements store.Counter.
+func (b *Bucket) Take(_ context.Context, ops []*store.Op, commit bool) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l, total := b.read(), int64(0)
+	for _, op := range ops {
+		b.answer(&l, op, max(op.Need, wide.Add(total, op.Cost)))
+		commit = commit && !op.Blocks()
+		if op.Allowed {
+			total = wide.Add(total, op.Cost)
+		}
+	}
+	if commit && b.limiter.Limit() != rate.Inf && !b.limiter.AllowN(l.now, int(total)) {
+		for _, op := range ops { // The limiter's owner has come in between.
+			op.Refuse(max(time.Duration(float64(total)/l.perSecond*1e9), 1))
+		}
+		return nil
+	}
+	for _, op := range ops {
+		if !commit || !op.Allowed {
+			continue
+		}
+		l.tokens -= float64(op.Cost)
+		b.answer(&l, op, 0)
+		b.order++
+		op.Allowed, op.Charged, op.Order = true, true, b.order
+		if op.Open != store.Final && op.Cost > 0 {
+			b.ledger.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
+		}
+	}
+	return nil
+}
+
+// answer says whether need fits in l, and charges nothing.
+func (b *Bucket) answer(l *level, op *store.Op, need int64) {
+	op.Answer = store.Answer{At: l.now.Add(-l.lag).UnixNano()}
+	if b.limiter.Limit() == rate.Inf {
+		op.Decision = algo.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}
+		return
+	}
+	capacity := algo.Capacity(l.burst, op.Headroom)
+	kept := float64(l.burst - capacity)
+	d := &op.Decision
+	d.Limit, d.Remaining, d.Receipt = capacity, int64(max(l.tokens-kept, 0)), l.restored()
+	d.Allowed = need <= capacity && (need == 0 || l.until(kept+float64(need)) <= l.lag)
+	switch {
+	case need > capacity:
+		d.RetryAfter, d.ResetAfter = algo.Never, algo.Never
+	case !d.Allowed:
+		b.refuse(l, op, kept+float64(need))
+	case d.Remaining > 0:
+		d.ResetAfter = l.until(float64(l.burst))
+	case capacity > 0:
+		d.ResetAfter = l.until(kept + 1)
+	}
+}
+
+// refuse sets the wait of op, for which the bucket must hold so many tokens.
+func (b *Bucket) refuse(l *level, op *store.Op, tokens float64) {
+	var back algo.OpenUnits
+	for _, open := range b.ledger.Open {
+		back.All += b.counting(l, open.Newest, open.All)
+		back.Refundable += b.counting(l, open.Newest, open.Refundable)
+	}
+	if spare := l.tokens + float64(back.All) - tokens; back.All > 0 && spare >= 0 {
+		op.RetryAfter = max(l.until(tokens), 1)
+		op.BlameOpenCharges(int64(spare), back)
+		return
+	}
+	op.RetryAfter = max(l.until(tokens-float64(back.All)), 1)
+	op.ResetAfter = op.RetryAfter
+}
+
+// Adjust implements store.Counter.
+func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.ledger.Close(change.Receipt.Order, change.Open)
+	l, charge, delta := b.read(), change.Receipt.Receipt, change.Delta
+	if delta < 0 {
+		delta = -b.counting(&l, charge, -max(delta, -algo.MaxQuota))
+	}
+	// A reservation takes at most the burst, and takes it as debt. A negative one gives back.
+	const maxBursts = 1 << 16
+	for i, left := 0, delta; i < maxBursts && left != 0 && l.burst > 0; i++ {
+		step := max(min(left, l.burst), -l.burst)
+		b.limiter.ReserveN(l.now, int(step))
+		left -= step
+	}
+	if delta < 0 {
+		after := b.read()
+		b.order++
+		b.ledger.NoteRefund(charge, b.order, l.now.UnixNano(), l.restored(), after.restored())
+	}
+	return nil
+}
+
+// Reset implements store.Counter.
+func (b *Bucket) Reset(context.Context, string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l := b.read()
+	b.order++
+	b.ledger.NoteReset(b.order, l.now.UnixNano(), l.restored())
+	missing := math.Ceil(float64(l.burst) - l.tokens)
+	b.limiter.ReserveN(l.now, -int(min(missing, math.MaxInt/2))) // The bucket spills what is too much.
+	return nil
+}

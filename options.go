@@ -1,0 +1,134 @@
+package ratelimit
+
+import (
+	"log/slog"
+	"reflect"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/engine"
+)
+
+// Option configures a Limiter.
+type Option interface{ configure(*settings) error }
+
+type option func(*settings) error
+
+func (o option) configure(s *settings) error { return o(s) }
+
+type settings struct {
+	name   string
+	burst  int64
+	ban    time.Duration
+	clock  Clock
+	store  Store
+	logger *slog.Logger
+}
+
+func applyOptions(opts []Option) (settings, error) {
+	var s settings
+	for _, opt := range opts {
+		if opt == nil {
+			return s, errorf("an option is nil")
+		}
+		if err := opt.configure(&s); err != nil {
+			return s, err
+		}
+	}
+	return s, nil
+}
+
+// WithBurst sets how much a token bucket holds, or how much a leaky bucket queues.
+func WithBurst(burst int64) Option {
+	return option(func(s *settings) error {
+		if burst < 1 || burst > algo.MaxQuota {
+			return errorf("burst %d is not between 1 and 10^12", burst)
+		}
+		s.burst = burst
+		return nil
+	})
+}
+
+// WithBan locks a key out for length once it goes over the limit. Attempts during the ban do not
+// extend it, and the key earns no second ban until it has been admitted again.
+func WithBan(length time.Duration) Option {
+	return option(func(s *settings) error {
+		s.ban = length
+		return checkSpan("ban", length)
+	})
+}
+
+// WithClock replaces the system's clock, or on Redis the server's.
+func WithClock(clock Clock) Option {
+	return option(func(s *settings) error {
+		if clock == nil {
+			return errorf("the clock is nil")
+		}
+		s.clock = clock
+		return nil
+	})
+}
+
+// WithName names the limit in headers, metrics and its store: 1 to 128 printable ASCII characters.
+// Limiters in one store with the same name, algorithm and window share each key's usage, whatever
+// their quotas, so usage follows a customer across a change of plan.
+func WithName(name string) Option {
+	return option(func(s *settings) error {
+		if len(name) < 1 || len(name) > 128 {
+			return errorf("name %.40q has %d bytes, not 1 to 128", name, len(name))
+		}
+		for _, c := range name {
+			if c < ' ' || c > '~' {
+				return errorf("name %q holds %q, which is not printable ASCII", name, c)
+			}
+		}
+		s.name = name
+		return nil
+	})
+}
+
+// WithStore keeps the state in store instead of a memory store of the limiter's own.
+// It requires [WithName].
+func WithStore(store Store) Option {
+	return option(func(s *settings) error {
+		if v := reflect.ValueOf(store); store == nil || v.Kind() == reflect.Pointer && v.IsNil() || engine.StoreOf(store) == nil {
+			return errorf("the store is nil")
+		}
+		s.store = store
+		return nil
+	})
+}
+
+// WithLogger replaces the default [slog.Logger]. A middleware logs errors and advice to it. A limiter
+// gives it to its store, which logs when it is full or cannot be reached.
+func WithLogger(logger *slog.Logger) interface {
+	Option
+	MiddlewareOption
+} {
+	return loggerOption{logger}
+}
+
+type loggerOption struct{ logger *slog.Logger }
+
+func (o loggerOption) apply(m *middleware) { m.logger = o.logger }
+
+func (o loggerOption) configure(s *settings) error {
+	s.logger = o.logger
+	return nil
+}
+
+// clockOption returns the clock that opts set, or nil. They must set nothing else.
+func clockOption(opts []Option) (Clock, error) {
+	s, err := applyOptions(opts)
+	if err == nil && (s.name != "" || s.burst != 0 || s.ban != 0 || s.store != nil) {
+		err = errorf("WithClock is the only option for a limiter that wraps another")
+	}
+	return s.clock, err
+}
+
+func checkSpan(what string, d time.Duration) error {
+	if d <= 0 || d > algo.MaxWindow {
+		return errorf("%s %v is not between 1ns and 366 days", what, d)
+	}
+	return nil
+}
