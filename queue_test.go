@@ -86,11 +86,7 @@ func (tl *timeline) expect(got *turn, allowed bool, at time.Duration) {
 	assert.Equal(tl, at, got.at)
 }
 
-func (tl *timeline) drainedBucket() ratelimit.Limiter {
-	l := tl.must(ratelimit.NewTokenBucket(1, time.Second))
-	tl.take(l, 1)
-	return l
-}
+func (tl *timeline) drainedBucket() ratelimit.Limiter { return tl.drainedBucketFor("k") }
 
 // countingLimiter is a user's own Limiter, which counts its calls of Take.
 type countingLimiter struct {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/limittest"
 )
 
 func TestFromRate(t *testing.T) {
@@ -58,6 +59,24 @@ func TestFromRate(t *testing.T) {
 		assert.EqualValues(t, 10, s.take(l, "k", 0).Remaining)
 		settle(l, 10, 10*time.Second, 0)
 		assert.Zero(t, s.take(l, "k", 0).Remaining)
+	})
+	t.Run("a refund gives back only its own units", func(t *testing.T) {
+		for _, forget := range []func(ratelimit.Limiter, *ratelimit.Reservation) error{
+			func(l ratelimit.Limiter, _ *ratelimit.Reservation) error { return l.Reset(t.Context(), "k") },
+			func(_ ratelimit.Limiter, large *ratelimit.Reservation) error { return large.Settle(t.Context(), 0) },
+		} {
+			l := adapt(rate.NewLimiter(1, 10))
+			large, small := must(ratelimit.Reserve(t.Context(), l, "k", 9)), must(ratelimit.Reserve(t.Context(), l, "k", 1))
+			require.NoError(t, forget(l, large))
+			s.clock.Advance(time.Second)
+			require.True(t, s.take(l, "k", 10).Allowed)
+			require.NoError(t, small.Settle(t.Context(), 0))
+			assert.False(t, s.take(l, "k", 1).Allowed)
+		}
+	})
+	t.Run("right passwords all get in", func(t *testing.T) {
+		rules := []ratelimit.Rule{limittest.FailuresOnly(limittest.Rule(adapt(rate.NewLimiter(0.01, 5)), "k", 1))}
+		assert.Equal(t, 25, limittest.AtOnce(25, 5, 200, func(int) []ratelimit.Rule { return rules }))
 	})
 	t.Run("no limit, and no refill", func(t *testing.T) {
 		assert.True(t, s.take(adapt(rate.NewLimiter(rate.Inf, 0)), "k", 1e15).Allowed)

@@ -70,3 +70,16 @@ func TestUnitsInFlightStayUntilSettled(t *testing.T) {
 		assert.EqualValues(t, 3, s.take(l, "k", 0).Remaining)
 	}
 }
+
+func TestAReleaseFromBeforeAResetFreesNothing(t *testing.T) {
+	l, ctx := must(ratelimit.NewInFlight(1)), t.Context()
+	for _, through := range []ratelimit.Limiter{l, wrappedLimiter{l}, ownLimiter{l}} {
+		a := must(ratelimit.Reserve(ctx, through, "k", 1))
+		require.NoError(t, through.Reset(ctx, "k"))
+		b := must(ratelimit.Reserve(ctx, through, "k", 1))
+		require.NoError(t, a.Settle(ctx, 0))
+		assert.True(t, b.Allowed)
+		assert.False(t, must(through.Take(ctx, "k", 1)).Allowed)
+		require.NoError(t, b.Settle(ctx, 0))
+	}
+}

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -206,29 +205,53 @@ func TestRefundSeesTheStatusThatTheClientGets(t *testing.T) {
 		"upgrade":        {func(w http.ResponseWriter) { w.WriteHeader(http.StatusSwitchingProtocols); hijack(w, "") }, 101, 101},
 		"Hijack":         {func(w http.ResponseWriter) { hijack(w, "HTTP/1.1 403 Forbidden\r\n\r\n") }, 403, unknown},
 	} {
-		t.Run(name, func(t *testing.T) {
-			captureSlog(t) // net/http complains of the second status
-			seen, done := unknown, make(chan struct{})
-			limited := enforcingOne(ratelimit.Rule{
-				Limiter: newRig(t).fixed(5, time.Minute),
-				Refund:  func(status int) bool { seen = status; return false },
-			})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				c.before(w)
-				w.WriteHeader(http.StatusUnauthorized)
-			}))
-			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				defer close(done)
-				limited.ServeHTTP(w, r)
-			}))
-			defer server.Close()
-			response, err := server.Client().Get(server.URL)
-			require.NoError(t, err)
-			defer response.Body.Close()
-			<-done
-			assert.Equal(t, c.sent, response.StatusCode)
-			assert.Equal(t, c.seen, seen)
-		})
+		for place, around := range map[string]struct{ outer, inner wrapper }{
+			"alone":                {noMiddleware, noMiddleware},
+			"under another writer": {unwrapOnly, noMiddleware},
+			"over another writer":  {noMiddleware, unwrapOnly},
+		} {
+			if place == "over another writer" && (name == "Flush" || strings.HasSuffix(name, "ReadFrom")) {
+				continue // The handler's own writer has no such method.
+			}
+			t.Run(name+"/"+place, func(t *testing.T) {
+				captureSlog(t) // net/http complains of the second status
+				seen := unknown
+				server := serveLive(t, 0, around.outer(enforcingOne(ratelimit.Rule{
+					Limiter: newRig(t).fixed(5, time.Minute),
+					Refund:  func(status int) bool { seen = status; return false },
+				})(around.inner(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					c.before(w)
+					w.WriteHeader(http.StatusUnauthorized)
+				})))))
+				response, err := server.Client().Get(server.URL)
+				require.NoError(t, err)
+				defer response.Body.Close()
+				server.awaitReturns(1)
+				assert.Equal(t, c.sent, response.StatusCode)
+				assert.Equal(t, c.seen, seen)
+			})
+		}
 	}
+}
+
+func noMiddleware(next http.Handler) http.Handler { return next }
+
+// unwrappingWriter is another middleware's writer, which has no optional method but Unwrap.
+type unwrappingWriter struct{ http.ResponseWriter }
+
+func (w unwrappingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func unwrapOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next.ServeHTTP(unwrappingWriter{w}, r) })
+}
+
+func TestAPanickingRefundLeavesNothingHeld(t *testing.T) {
+	g := newRig(t)
+	inFlight, counted := g.must(ratelimit.NewInFlight(1)), g.fixed(1, time.Minute)
+	h := enforcing([]ratelimit.Rule{{Limiter: counted, Refund: func(int) bool { panic("refund") }}, {Limiter: inFlight}})
+	assert.PanicsWithValue(t, "refund", func() { hit(h(silentHandler)) })
+	assert.EqualValues(t, 1, g.left(inFlight, testClient))
+	assert.Equal(t, "60", toldBy(hit(h(silentHandler))).retryAfter)
 }
 
 func TestInFlightIsReleasedHoweverTheHandlerEnds(t *testing.T) {

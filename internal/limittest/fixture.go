@@ -139,12 +139,16 @@ func (f *fixture) serve(rules ...ratelimit.Rule) (status int, retryAfter string)
 
 // Run runs every shared test on b.
 func (b Backend) Run(t *testing.T) {
-	for name, test := range cases {
-		t.Run(name, func(t *testing.T) { test(b.fixture(t)) })
+	for _, set := range []map[string]func(*fixture){cases, togetherCases} {
+		for name, test := range set {
+			t.Run(name, func(t *testing.T) { test(b.fixture(t)) })
+		}
 	}
 	for algorithm, construct := range Algorithms {
-		for name, test := range casesForEachAlgorithm {
-			t.Run(algorithm+"/"+name, func(t *testing.T) { test(b.fixture(t), construct) })
+		for _, set := range []map[string]func(*fixture, Constructor){casesForEachAlgorithm, togetherCasesForEachAlgorithm} {
+			for name, test := range set {
+				t.Run(algorithm+"/"+name, func(t *testing.T) { test(b.fixture(t), construct) })
+			}
 		}
 		t.Run(algorithm+"/laws", func(t *testing.T) {
 			require.NoError(t, ratelimittest.TestLimiter(b.Tick, func(quota int64, window time.Duration, clock ratelimit.Clock) (ratelimit.Limiter, error) {
