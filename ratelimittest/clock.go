@@ -40,6 +40,10 @@ func (c *Clock) Advance(d time.Duration) {
 	}
 }
 
+// onSleepKey is the context key of a func() that SleepUntil calls before it blocks. That is how the
+// suite learns that a call has taken its place in a queue.
+type onSleepKey struct{}
+
 // SleepUntil returns nil once the clock has reached t, or ctx's error if ctx ends first.
 func (c *Clock) SleepUntil(ctx context.Context, t time.Time) error {
 	c.mu.Lock()
@@ -50,6 +54,9 @@ func (c *Clock) SleepUntil(ctx context.Context, t time.Time) error {
 	wake := make(chan struct{})
 	c.sleepers[wake] = t
 	c.mu.Unlock()
+	if onSleep, ok := ctx.Value(onSleepKey{}).(func()); ok {
+		onSleep()
+	}
 
 	select {
 	case <-wake:

@@ -16,6 +16,10 @@ import (
 // It calls newLimiter several times. Each limiter must allow about quota units for each key in
 // each window, by clock. Limiters may share their storage, as no key is used twice. The tick is
 // the smallest step of time that they tell apart.
+//
+// A refund must give back only its own units, even if the key is reset and spent again at the same
+// instant. So a limiter's Receipt has to hold more than the time of the charge. A wrapper around a
+// built-in limiter only has to pass the context on.
 func TestLimiter(tick time.Duration, newLimiter func(quota int64, window time.Duration, clock ratelimit.Clock) (ratelimit.Limiter, error)) error {
 	var errs []error
 	for _, law := range laws {

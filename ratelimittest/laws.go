@@ -3,7 +3,7 @@ package ratelimittest
 import (
 	"context"
 	"math"
-	"net/http"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,7 +28,11 @@ var laws = []struct {
 	{"settling corrects a charge", (*trial).settling},
 	{"a late refund mints nothing", (*trial).lateRefund},
 	{"a reset restores one key", (*trial).reset},
+	{"a refund does not reach past a reset", (*trial).refundAfterReset},
+	{"a refund gives back only its own units", (*trial).refundAfterRefunds},
 	{"several limits are charged all or nothing", (*trial).allOrNothing},
+	{"open charges count until they are refunded", (*trial).openCharges},
+	{"a queue serves in order", (*trial).queueOrder},
 }
 
 func (t *trial) neverTooManyAtOnce() {
@@ -186,30 +190,41 @@ func (t *trial) reset() {
 	t.expect(t.drain("other") == 0, "another key was reset too")
 }
 
-func (t *trial) allOrNothing() {
-	rule := func(key string) ratelimit.Rule {
-		return ratelimit.Rule{Limiter: t.limiter, Key: func(*http.Request) (string, error) { return t.run + key, nil }}
-	}
-	t.drain("spent")
-	for _, rules := range [][]ratelimit.Rule{{rule("k"), rule("spent")}, {rule("spent"), rule("k")}} {
-		t.expect(!t.serves(rules), "a request passed a spent limit")
-	}
-	t.expect(t.serves([]ratelimit.Rule{rule("k"), rule("other")}), "refused requests used up a limit")
-	for _, key := range []string{"k", "other"} {
-		t.expect(t.drain(key) == t.limit-1, "one request was not charged once")
+func (t *trial) refundAfterReset() {
+	ctx := context.Background()
+	// Without a pause, the time cannot tell which charge came before the reset.
+	for _, pause := range []time.Duration{0, t.tick} {
+		key := pause.String()
+		before := t.reserve(key, t.limit)
+		t.clock.Advance(pause)
+		t.succeeds(t.limiter.Reset(ctx, t.run+key))
+		after := t.reserve(key, t.limit)
+		t.succeeds(before.Settle(ctx, 0))
+		t.expect(t.drain(key) == 0, "a charge from before the reset was refunded from later usage")
+		t.succeeds(after.Settle(ctx, 0))
+		t.expect(t.drain(key) == t.limit, "a charge from after the reset was not refunded")
 	}
 }
 
-func (t *trial) serves(rules []ratelimit.Rule) (served bool) {
-	enforce := ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return rules },
-		ratelimit.WithHeaders(ratelimit.NoHeaders),
-		ratelimit.WithRefusal(func(http.ResponseWriter, *http.Request, ratelimit.Decision) {}),
-		ratelimit.WithErrorHandler(func(_ http.ResponseWriter, _ *http.Request, err error) { t.succeeds(err) }))
-	enforce(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served = true })).ServeHTTP(headersOnly{}, new(http.Request))
-	return served
+// refundAfterRefunds holds one charge back while others are refunded, which restores a bucket sooner
+// than that charge knows. Once the whole limit has been spent again, the charge has nothing left in it.
+func (t *trial) refundAfterRefunds() {
+	ctx, third := context.Background(), t.limit/3
+	for held := range 3 {
+		key := strconv.Itoa(held)
+		charges := []*ratelimit.Reservation{t.reserve(key, third), t.reserve(key, third), t.reserve(key, third)}
+		t.clock.Advance((t.window / time.Duration(t.quota)).Truncate(t.tick))
+		for i, charge := range charges {
+			if i != held {
+				t.succeeds(charge.Settle(ctx, 0))
+			}
+		}
+		if d := t.take(key, t.limit); !d.Allowed {
+			t.clock.Advance(d.RetryAfter)
+			t.drain(key)
+		}
+		t.succeeds(charges[held].Settle(ctx, 0))
+		passed := t.drain(key)
+		t.expect(passed == 0, "%d passed beyond the Limit after a refund of units that were restored already", passed)
+	}
 }
-
-// headersOnly is a ResponseWriter for a middleware that has been told to write nothing.
-type headersOnly struct{ http.ResponseWriter }
-
-func (headersOnly) Header() http.Header { return http.Header{} }
