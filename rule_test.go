@@ -1,9 +1,12 @@
 package ratelimit_test
 
 import (
+	"context"
 	"errors"
 	"math"
 	"net/http"
+	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -31,14 +34,65 @@ func TestRulesAreChargedAllOrNone(t *testing.T) {
 	})
 }
 
+// bystander is a clock. Each time it is read, another caller looks at a shared limit. So it sees what
+// the rest of the world could see in the middle of a decision.
+type bystander struct {
+	ratelimit.Clock
+	shared  ratelimit.Limiter // nil until it is to start looking
+	seen    chan int64        // the Remaining of each look that has finished
+	started int
+}
+
+func (b *bystander) Now() time.Time {
+	if b.shared != nil {
+		b.started++
+		go b.look()
+		// A store may read the clock under its lock, and then the look cannot finish yet.
+		for len(b.seen)+looksAtALock() < b.started {
+			runtime.Gosched()
+		}
+	}
+	return b.Clock.Now()
+}
+
+func (b *bystander) look() {
+	d, _ := b.shared.Take(context.Background(), "site", 0) // An error shows as nothing remaining.
+	b.seen <- d.Remaining
+}
+
+// looksAtALock counts the looks of bystanders that wait for a mutex.
+func looksAtALock() (blocked int) {
+	stacks := make([]byte, 1<<20)
+	for stack := range strings.SplitSeq(string(stacks[:runtime.Stack(stacks, true)]), "\n\n") {
+		if strings.Contains(stack, "[sync.Mutex.Lock") && strings.Contains(stack, "(*bystander).look(") {
+			blocked++
+		}
+	}
+	return blocked
+}
+
 func TestRefusedUserNeverHoldsSharedQuota(t *testing.T) {
 	onKeyedKinds(t, func(t *testing.T, g kindRig) {
-		site := ratelimit.Rule{Limiter: g.perMinute(200), Key: ratelimit.KeyForAll}
-		flood := enforcing([]ratelimit.Rule{site, {Limiter: g.perMinute(0)}})(silentHandler)
-		var wg sync.WaitGroup
-		wg.Go(func() { assert.Zero(t, passingAtOnce(flood, 500)) })
-		assert.Equal(t, 200, passingAtOnce(enforcingOne(site)(silentHandler), 200))
-		wg.Wait()
+		for name, dress := range map[string]func(ratelimit.Limiter) ratelimit.Limiter{
+			"built-in": func(l ratelimit.Limiter) ratelimit.Limiter { return l },
+			"wrapped":  func(l ratelimit.Limiter) ratelimit.Limiter { return wrappedLimiter{l} },
+			"own":      func(l ratelimit.Limiter) ratelimit.Limiter { return ownLimiter{l} },
+		} {
+			clock := &bystander{Clock: g.Clock, seen: make(chan int64, 100)}
+			site := ratelimit.Rule{Limiter: g.perMinute(200), Key: keyed("site")}
+			user := ratelimit.Rule{Limiter: dress(g.must(ratelimit.NewTokenBucket(1, time.Minute, ratelimit.WithClock(clock))))}
+			require.Equal(t, 1, passing(enforcingOne(user)(silentHandler), 1))
+
+			clock.shared = site.Limiter
+			for _, rules := range [][]ratelimit.Rule{{site, user}, {user, site}} {
+				assert.Equal(t, 429, hit(enforcing(rules)(silentHandler)).Code, name)
+			}
+			require.GreaterOrEqual(t, clock.started, 2, name)
+			for range clock.started {
+				assert.EqualValues(t, 200, <-clock.seen, "while the user's %s limiter decided", name)
+			}
+			assert.EqualValues(t, 200, g.left(site.Limiter, "site"), name)
+		}
 	})
 }
 
