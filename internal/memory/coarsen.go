@@ -38,7 +38,7 @@ func (t *Table) longestClass() int {
 // coarsenNext visits the next segment in turn, and halves its logs of the class until the table is
 // within its bound.
 func (t *Table) coarsenNext(class int) {
-	g := t.lockNext()
+	g := t.lockNext(&t.cursor)
 	defer g.mu.Unlock()
 	// It frees a little more than it must, so that the next log to grow needs no visit.
 	for i := 0; i < len(g.records) && t.bytes.Load() > t.maxBytes-t.maxBytes/64; i++ {

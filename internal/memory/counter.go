@@ -87,6 +87,7 @@ func (c *Counter) Adjust(_ context.Context, change store.Change) error {
 	g, now := c.enter(hash)
 	defer g.unlock()
 	book, known := g.openLedger(hash)
+	book.owner = c.plan.owner
 	book.Close(change.Receipt.Order, change.Open)
 	if change.Delta == 0 {
 		g.closeLedger(hash, book, known)
@@ -112,6 +113,7 @@ func (c *Counter) Reset(_ context.Context, key string) error {
 	var s algo.State
 	i := g.load(c.plan, hash, &s)
 	book, known := g.openLedger(hash)
+	book.owner = c.plan.owner
 	c.plan.Reset(&s, &book.Ledger, now, g.nextOrder())
 	g.closeLedger(hash, book, known)
 	g.remove(i)

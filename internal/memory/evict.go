@@ -123,22 +123,17 @@ func (g *segment) prune(keep int, most loss) {
 // spareSmallLimits ranks as spared the live keys of every limit that takes clearly less room in g
 // than the largest. It returns how many live keys are not spared.
 func (g *segment) spareSmallLimits(losses []loss, owners []uint16, keysAt *[spared + 1]int32) (exposed int) {
-	var room [maxCounts]int64
-	var largest int64
+	var room rooms
+	room.addLedgers(g)
 	for i, level := range losses {
-		if level == 0 {
-			continue
+		if level > 0 {
+			room.addKey(g, i, owners[i])
 		}
-		room[owners[i]] += slotBytes
-		if s := &g.slots[i]; s.isSpilled() {
-			room[owners[i]] += recordBytes + g.records[s.packed].logBytes
-		}
-		largest = max(largest, room[owners[i]])
 	}
 	for i, level := range losses {
 		switch {
 		case level == 0:
-		case room[owners[i]] >= largest-largest/4:
+		case room.isLarge(owners[i]):
 			exposed++
 		default:
 			losses[i] = spared
@@ -147,3 +142,30 @@ func (g *segment) spareSmallLimits(losses []loss, owners []uint16, keysAt *[spar
 	}
 	return exposed
 }
+
+// rooms sums up the memory that each limit takes in one segment.
+type rooms struct {
+	byOwner [maxCounts]int64
+	largest int64
+}
+
+func (r *rooms) add(owner uint16, bytes int64) {
+	r.byOwner[owner] += bytes
+	r.largest = max(r.largest, r.byOwner[owner])
+}
+
+func (r *rooms) addKey(g *segment, i int, owner uint16) {
+	r.add(owner, slotBytes)
+	if s := &g.slots[i]; s.isSpilled() {
+		r.add(owner, recordBytes+g.records[s.packed].logBytes)
+	}
+}
+
+func (r *rooms) addLedgers(g *segment) {
+	for _, book := range g.ledgers {
+		r.add(book.owner, int64(book.bytes))
+	}
+}
+
+// isLarge reports whether no other limit takes clearly more room.
+func (r *rooms) isLarge(owner uint16) bool { return r.byOwner[owner] >= r.largest-r.largest/4 }

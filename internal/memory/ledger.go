@@ -9,7 +9,8 @@ type ledger struct {
 	algo.Ledger
 	// bytes is what the table's account has for it. Open charges are left out, as they cannot be
 	// dropped, and they end with the requests that hold them.
-	bytes int64
+	bytes int32
+	owner uint16 // as in count; set by the calls that can give it any bytes
 }
 
 func (g *segment) nextOrder() int64 {
@@ -31,12 +32,12 @@ func (g *segment) openLedger(hash uint64) (book *ledger, known bool) {
 
 // closeLedger keeps book if it has anything in it, and otherwise drops it.
 func (g *segment) closeLedger(hash uint64, book *ledger, known bool) {
-	bytes := int64(0)
+	bytes := int32(0)
 	if book.Remembers() {
-		bytes = ledgerBytes + int64(cap(book.Dips))*dipBytes
+		bytes = ledgerBytes + int32(cap(book.Dips))*dipBytes
 	}
 	if bytes != book.bytes {
-		g.accountLedgers(bytes - book.bytes)
+		g.accountLedgers(int64(bytes - book.bytes))
 		book.bytes = bytes
 	}
 	switch needed := bytes > 0 || len(book.Open) > 0; {
@@ -66,20 +67,41 @@ func (g *segment) hasOpenCharges(hash uint64) bool {
 	return len(g.ledgers) > 0 && g.ledgers[hash] != nil && len(g.ledgers[hash].Open) > 0
 }
 
-// pruneLedgers drops what no longer matters. If the table is full, it also drops what is remembered
-// of keys that have no state. It reports whether it dropped anything.
-func (g *segment) pruneLedgers(full bool) (dropped bool) {
+// forgetLedgers drops what is remembered in the ledgers that pick chooses, and returns the bytes freed.
+func (g *segment) forgetLedgers(pick func(hash uint64, book *ledger) bool) (freed int64) {
 	for hash, book := range g.ledgers {
-		if book.Remembers() && (book.Until <= g.latest || full && g.slots[g.find(hash)].tag == 0) {
+		if book.Remembers() && pick(hash, book) {
+			freed += int64(book.bytes)
 			book.Forget()
 			g.closeLedger(hash, book, true)
-			dropped = true
 		}
 	}
 	if len(g.ledgers) == 0 {
 		g.ledgers = nil // A map never shrinks.
 	}
-	return dropped
+	return freed
+}
+
+// pruneLedgers drops what no longer matters, and returns the bytes freed.
+func (g *segment) pruneLedgers() int64 {
+	return g.forgetLedgers(func(_ uint64, book *ledger) bool { return book.Until <= g.latest })
+}
+
+// evictLedgers drops what is remembered of keys that have no state, from the limits that take the
+// most room here. It returns the bytes freed.
+func (g *segment) evictLedgers() int64 {
+	var room rooms
+	room.addLedgers(g)
+	for i := range g.slots {
+		if g.slots[i].tag != 0 {
+			var s algo.State
+			c, _ := g.read(i, &s)
+			room.addKey(g, i, c.owner)
+		}
+	}
+	return g.forgetLedgers(func(hash uint64, book *ledger) bool {
+		return room.isLarge(book.owner) && g.slots[g.find(hash)].tag == 0
+	})
 }
 
 // moveLedgers gives upper the ledgers that it owns.

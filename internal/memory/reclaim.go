@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/store"
@@ -25,10 +26,15 @@ const (
 // makeRoom gets a crowded segment ready for another key.
 func (g *segment) makeRoom() {
 	t := g.table
-	// Too few keys are no sample of the table: such a segment grows, and others give way.
-	if g.count >= 256 && t.bytes.Load()+g.bytes/2 > t.maxBytes && t.longestClass() == 0 {
+	// Too few keys are no sample of the table, and nor are keys whose ledgers take much of the room.
+	// Such a segment grows, and others give way.
+	isSample := g.count >= 256 && int64(len(g.ledgers))*ledgerBytes < g.bytes/4
+	if isSample && t.bytes.Load()+g.bytes/2 > t.maxBytes && t.longestClass() == 0 {
 		g.crowded = len(g.slots) * 85 / 100
 		g.prune(len(g.slots)*62/100, mostLoss)
+		if g.count >= g.crowded-g.crowded/32 { // The largest limit has few keys here, so the table must shrink another way.
+			g.resize()
+		}
 		return
 	}
 	if since := time.Duration(g.latest - g.outgrown); t.bytes.Load() > sweepAboveBytes && since.Abs() >= lookAgainAfter {
@@ -81,14 +87,16 @@ func (t *Table) tidy(g *segment, now int64) {
 
 // shrink brings the table back within its bound. It drops keys only when no long log is left.
 func (t *Table) shrink(now int64) {
-	for fruitless := 0; t.bytes.Load() > t.maxBytes; {
+	// A visit that frees only a few bytes does not end it, or the very next call would start it again.
+	for fruitless := 0; t.bytes.Load() > t.maxBytes || fruitless > 0 && t.bytes.Load() > t.maxBytes-t.maxBytes/64; {
 		if class := t.longestClass(); class > 0 {
 			t.coarsenNext(class)
 			continue
 		}
-		// Throttled keys go only after several segments in a row had nothing else to give.
-		most := throttled - 1
-		if fruitless >= 1<<spreadDepth || fruitless >= 4 && t.directory.Load().depth > spreadDepth {
+		// Throttled keys go only after no segment had anything else to give. In a large table, a few
+		// segments are a fair sample.
+		most, depth := throttled-1, t.directory.Load().depth
+		if fruitless >= 1<<depth || fruitless >= 4 && depth > spreadDepth {
 			most = mostLoss
 		}
 		fruitless++
@@ -98,21 +106,30 @@ func (t *Table) shrink(now int64) {
 	}
 }
 
-// lockNext returns the next segment in turn, locked.
-func (t *Table) lockNext() *segment {
-	g := t.lock(t.cursor.Load())
-	t.cursor.Store(g.end())
+// lockNext returns the segment at cursor, locked, and moves the cursor to the one after it.
+func (t *Table) lockNext(cursor *atomic.Uint64) *segment {
+	g := t.lock(cursor.Load())
+	cursor.Store(g.end())
 	return g
 }
 
 // sweepNext visits the next segment in turn. It drops the expired keys, and with most above 0 up
 // to an eighth of all. It reports whether that was worth the visit.
 func (t *Table) sweepNext(now int64, most loss) bool {
-	g := t.lockNext()
+	cursor := &t.cursor
+	if most == mostLoss {
+		cursor = &t.throttledCursor
+	}
+	g := t.lockNext(cursor)
 	defer g.mu.Unlock()
 	before := g.count
 	g.latest = max(g.latest, now)
-	if g.pruneLedgers(most > 0) && most > 0 {
+	freed := g.pruneLedgers()
+	if most > 0 && len(g.ledgers) > 0 {
+		freed += g.evictLedgers()
+	}
+	// If ledgers give only a little, keys go too. Otherwise every new ledger would cost a visit.
+	if most > 0 && freed > g.bytes/16 {
 		return true
 	}
 	g.prune(before*7/8, most)

@@ -48,6 +48,10 @@ type Table struct {
 	longLogs [18]atomic.Int32         // how many there are of each size class
 	logger   atomic.Pointer[slog.Logger]
 	warned   atomic.Bool // of the first eviction
+
+	// throttledCursor makes segments take turns at losing throttled keys. With one cursor, the visits
+	// in between could lead back to the same segment each time, until a small limit was its largest.
+	throttledCursor atomic.Uint64
 }
 
 // directory maps the first bits of a hash to its segment.

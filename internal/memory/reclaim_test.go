@@ -1,0 +1,38 @@
+package memory
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+)
+
+// With six segments, the eight fruitless visits before each eviction must not always end at the same two.
+func TestSegmentsTakeTurnsAtLosingThrottledKeys(t *testing.T) {
+	table := New(1 << 20)
+	for _, hash := range []uint64{0, 0, 1 << 63, 0, 1 << 63} {
+		table.split(table.segmentOf(hash))
+	}
+	clock := &testClock{now: int64(time.Hour)}
+	counter := bindTo(t, table, perMinute(algo.FixedWindow, 1, 1), clock).(*Counter)
+	for i := range 3000 {
+		counter.TakeOne(new(algo.Decision), strconv.Itoa(i), 1, 1)
+	}
+	held := map[*segment]int{}
+	for i := range uint64(8) {
+		g := table.segmentOf(i << 61)
+		g.resize() // Now it shrinks whenever it loses keys.
+		held[g] = g.count
+	}
+	for range held {
+		table.maxBytes = table.bytes.Load() - 1
+		table.shrink(clock.now)
+	}
+	assert.Len(t, held, 6)
+	for g, before := range held {
+		assert.Less(t, g.count, before, "segment %x", g.prefix)
+	}
+}
