@@ -1,10 +1,14 @@
 // Command mutate breaks the algorithms and their Lua twins, one comparison or rounding at a time,
 // and lists the changes that no test notices. Run it from the tools folder, with the files to
 // break (named from the library's root) or none for all. It edits no file: the changes are overlays of the go command.
+//
+// With -engine it makes the named faults of faults.go instead, all or those given, and fails unless
+// the model test alone catches each.
 package main
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -31,13 +35,22 @@ var (
 )
 
 func main() {
+	engine := flag.Bool("engine", false, "try the engine's named faults on the model test")
+	flag.Parse()
 	must(0, os.Chdir(".."))
-	files := os.Args[1:]
+	dir := must(os.MkdirTemp("", "mutate"))
+	defer os.RemoveAll(dir)
+	if !*engine {
+		breakArithmetic(dir, flag.Args())
+	} else if !breakEngine(dir, flag.Args()) {
+		log.Panic("the model test has missed a fault")
+	}
+}
+
+func breakArithmetic(dir string, files []string) {
 	if len(files) == 0 {
 		files = append(must(filepath.Glob("internal/algo/*.go")), must(filepath.Glob("redisstore/lua/*.lua"))...)
 	}
-	dir := must(os.MkdirTemp("", "mutate"))
-	defer os.RemoveAll(dir)
 	if !survives("", "") {
 		log.Panic("the tests fail without any change")
 	}
@@ -78,8 +91,11 @@ func writeOverlay(dir, file, text string) (path string) {
 }
 
 func passes(overlay string, tests []string) bool {
-	args := append([]string{"test", "-overlay=" + overlay, "-vet=off", "-ldflags=-s -w", "-failfast", "-timeout=45s"}, tests...)
-	return exec.Command("go", args...).Run() == nil
+	return exec.Command("go", testArgs(overlay, tests)...).Run() == nil
+}
+
+func testArgs(overlay string, tests []string) []string {
+	return append([]string{"test", "-overlay=" + overlay, "-vet=off", "-ldflags=-s -w", "-failfast", "-timeout=45s"}, tests...)
 }
 
 func must[T any](value T, err error) T {
