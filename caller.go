@@ -1,7 +1,9 @@
 package ratelimit
 
 import (
+	"fmt"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/httpwrap"
@@ -19,8 +21,8 @@ func (x *exchange) Name() string {
 	return x.address()
 }
 
-// TimeLeft returns the time until the server's WriteTimeout, which ends no context. The server counts
-// it from before the first middleware, so a little is kept back for the refusal to be sent.
+// TimeLeft returns the time until the server's WriteTimeout, which ends no context. The server does not
+// say when that began, so this counts from the first call, and keeps a little back for the refusal.
 func (x *exchange) TimeLeft() time.Duration {
 	if x.answerBy.IsZero() {
 		server, _ := x.r.Context().Value(http.ServerContextKey).(*http.Server)
@@ -38,18 +40,25 @@ func (x *exchange) TimeLeft() time.Duration {
 }
 
 // WillSleep starts to read the body, because until then the server cannot see the client hang up.
+// From here on x.r is a copy that has all of it. The server's own request must keep its body, from
+// whose type the server tells whether it can use the connection again.
 func (x *exchange) WillSleep(time.Duration) {
 	if x.body == nil && httpwrap.CanReadAhead(x.r) {
-		x.body = httpwrap.StartReadAhead(x.r.Body)
+		x.r = x.r.WithContext(x.r.Context())
+		x.body = httpwrap.StartReadAhead(x.r)
+		x.r.Body = x.body
 	}
 }
 
-// endReadAhead stops reading the body. From here on x.r is a copy that has all of it. The server's own
-// request must keep its body, from whose type the server tells whether it can use the connection again.
-func (x *exchange) endReadAhead(w http.ResponseWriter, admitted bool) {
-	if isReading := x.body.Stop(); isReading && !admitted {
-		w.Header().Set("Connection", "close") // Otherwise the server would wait for the rest of the body.
+// errStalledBody is why a request that was admitted after a wait did not reach its handler.
+var errStalledBody = fmt.Errorf("ratelimit: the body of a waiting request has stalled: %w", os.ErrDeadlineExceeded)
+
+// endReadAhead stops reading the body, and returns the request's error, which was err.
+func (x *exchange) endReadAhead(w http.ResponseWriter, err error) error {
+	isAdmitted := err == nil && !x.IsRefused()
+	if goesOn := x.body.Stop(x.r.Context(), w, isAdmitted); isAdmitted && !goesOn {
+		x.GiveBack(x.r.Context())
+		return errStalledBody
 	}
-	x.r = x.r.WithContext(x.r.Context())
-	x.r.Body = x.body
+	return err
 }

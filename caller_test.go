@@ -2,6 +2,8 @@ package ratelimit_test
 
 import (
 	"bufio"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -123,7 +125,7 @@ func TestAWaitEndsWhenTheClientHangsUp(t *testing.T) {
 			largest := strings.Repeat("x", 64<<10)
 			requests := []string{
 				postSized(""), postSized("small"), postChunked("small"), postSized(largest), postChunked(largest),
-				post("Content-Length: 1000000", "cut short"),
+				post("Content-Length: 1000", "cut short"),
 			}
 			var conns []net.Conn
 			for _, request := range requests {
@@ -206,5 +208,63 @@ func TestAWaitEndsBeforeTheWriteTimeout(t *testing.T) {
 		outer, _ := delayed(timeout / 2)
 		inner, _ := blocked(t, time.Hour)
 		assert.Equal(t, http.StatusTooManyRequests, status(t, func(h http.Handler) http.Handler { return outer(inner(h)) }))
+	})
+}
+
+func TestAWrappedBodyIsNeverReadBesideTheHandler(t *testing.T) {
+	for rest, want := range map[string]int{"more than ten bytes": http.StatusRequestEntityTooLarge, "": http.StatusServiceUnavailable} {
+		limit, release := blocked(t, time.Minute)
+		conn, replies := serveLive(t, 0, http.MaxBytesHandler(limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			assert.Equal(t, "close", w.Header().Get("Connection"), "the read that went over the limit is over")
+			if _, err := io.ReadAll(r.Body); errors.As(err, new(*http.MaxBytesError)) {
+				w.WriteHeader(http.StatusRequestEntityTooLarge)
+			}
+		})), 10)).write(post("Content-Length: 100", ""))
+		release()
+		time.Sleep(50 * time.Millisecond)
+		_, err := io.WriteString(conn, rest)
+		require.NoError(t, err)
+		status, _ := readResponse(t, replies)
+		assert.Equal(t, want, status)
+		assert.Equal(t, http.StatusOK, hit(limit(silentHandler)).Code, "nothing is left in flight")
+	}
+}
+
+func TestAHandlerCanTurnAwayALargeUploadThatWaited(t *testing.T) {
+	limit, release := blocked(t, time.Minute)
+	_, replies := serveLive(t, 0, limit(answering(http.StatusRequestEntityTooLarge))).write(post("Content-Length: 10000000", "start"))
+	release()
+	status, _ := readResponse(t, replies)
+	assert.Equal(t, http.StatusRequestEntityTooLarge, status)
+}
+
+func TestOuterMiddlewareSeesThePatternOfACopiedRequest(t *testing.T) {
+	mux, r := http.NewServeMux(), requestWith(withPath("/x"))
+	mux.Handle("/x", silentHandler)
+	ratelimit.PerIP(1, time.Hour, ratelimit.WithDecision())(mux).ServeHTTP(httptest.NewRecorder(), r)
+	assert.Equal(t, "/x", r.Pattern)
+}
+
+// overtaken lets another request in between its answer and whatever the engine does next.
+type overtaken struct {
+	ratelimit.Limiter
+	other func()
+}
+
+func (l overtaken) Take(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+	defer l.other()
+	return l.Limiter.Take(ctx, key, cost)
+}
+
+func TestADelayThatIsTooLongTakesNoSlot(t *testing.T) {
+	inTimeline(t, "", func(tl *timeline) {
+		l := tl.must(ratelimit.NewLeakyBucket(1, time.Second, ratelimit.WithBurst(10)))
+		tl.take(l, 3)
+		ctx, cancel := context.WithTimeout(tl.Context(), 1500*time.Millisecond)
+		defer cancel()
+		_, events := limittest.Serve(ctx, limittest.Rule(overtaken{l, func() { must(l.Take(tl.Context(), "k", 1)) }}, "k", 1))
+		assert.Equal(tl, ratelimit.Refused, events[0].Outcome)
+		assert.Equal(tl, 1500*time.Millisecond+1, events[0].Decision.RetryAfter)
+		assert.EqualValues(tl, 6, tl.take(l, 0).Remaining)
 	})
 }

@@ -140,15 +140,15 @@ func (x *exchange) admit(w http.ResponseWriter, rules []Rule) (shown *engine.Op,
 	} else {
 		err = x.Admit(x.r.Context())
 	}
-	shown = x.Tightest()
-	admitted = err == nil && (shown == nil || shown.Allowed)
 	if x.body != nil {
-		x.endReadAhead(w, admitted)
+		err = x.endReadAhead(w, err)
 	}
 	if err != nil {
 		x.fail(w, x.r, x.blame(err))
 		return nil, false
 	}
+	shown = x.Tightest()
+	admitted = shown == nil || shown.Allowed
 	if shown != nil && x.headers != NoHeaders {
 		x.writeHeaders(w.Header(), shown)
 	}

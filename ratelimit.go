@@ -65,6 +65,8 @@ type Clock interface {
 	SleepUntil(ctx context.Context, t time.Time) error
 }
 
+var errNilLimiter = errorf("the limiter is nil")
+
 func checkCost(cost int64) error {
 	if cost < 0 {
 		return errorf("cost %d is negative", cost)

@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"context"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -82,4 +83,18 @@ func TestAReleaseFromBeforeAResetFreesNothing(t *testing.T) {
 		assert.False(t, must(through.Take(ctx, "k", 1)).Allowed)
 		require.NoError(t, b.Settle(ctx, 0))
 	}
+}
+
+func TestAResetThroughAFasterPlanIsRememberedLongEnough(t *testing.T) {
+	s := newBoundedStore(t, 0)
+	slow, fast := s.limiter(ratelimit.NewTokenBucket, 10, time.Hour), s.limiter(ratelimit.NewTokenBucket, 1e6, time.Hour)
+	early := must(ratelimit.Reserve(t.Context(), slow, "k", 10))
+	require.NoError(t, fast.Reset(t.Context(), "k"))
+	s.take(slow, "k", 10)
+	for i := range 3000 { // These calls sweep the store.
+		s.clock.Advance(10 * time.Millisecond)
+		s.take(slow, strconv.Itoa(i), 1)
+	}
+	require.NoError(t, early.Settle(t.Context(), 0))
+	assert.Zero(t, s.take(slow, "k", 0).Remaining)
 }

@@ -84,7 +84,7 @@ func (m *middleware) fail(w http.ResponseWriter, r *http.Request, err error) {
 		return
 	}
 	status := http.StatusServiceUnavailable
-	if errors.Is(err, ErrUnavailable) || isCallersEnd(r, err) {
+	if errors.Is(err, ErrUnavailable) || errors.Is(err, errStalledBody) || isCallersEnd(r, err) {
 		w.Header().Set("Retry-After", "1")
 	} else {
 		status = http.StatusInternalServerError

@@ -12,7 +12,45 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file holds what happens to an admitted request's charges while its handler runs, and after.
+// This file changes charges after they were made: those of reservations, and those of admitted requests.
+
+// ErrSettled is the error of a second settlement, which changes nothing.
+var ErrSettled = engine.ErrSettled
+
+// Reservation is a charge that can be corrected once. If it never is, the estimate stands.
+type Reservation struct {
+	Decision
+	charge engine.Charge
+}
+
+// Reserve takes estimate from l, for work whose cost is known only at its end.
+func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reservation, error) {
+	if l == nil {
+		return nil, errNilLimiter
+	}
+	if err := checkCost(estimate); err != nil {
+		return nil, err
+	}
+	r, described := new(Reservation), describe(l)
+	d, err := described.Reserve(ctx, key, estimate, nil, &r.charge)
+	if err != nil {
+		return nil, err
+	}
+	r.Decision = Decision(d)
+	return r, nil
+}
+
+// Settle replaces the estimate with cost, even if ctx has ended. An overrun becomes debt, which
+// later windows pay off. A refund is made only as far as the estimate still counts, so it never
+// adds to a later window's quota, or to what was spent after a reset. Units in flight are all given
+// back, whatever the cost, and a reservation that was refused has nothing to settle.
+// If Settle fails it can be called again.
+func (r *Reservation) Settle(ctx context.Context, cost int64) error {
+	if err := checkCost(cost); err != nil {
+		return err
+	}
+	return r.charge.Settle(ctx, cost)
+}
 
 // admission is what is kept of an admitted request. If the handler or an inner middleware may ask for
 // it, it is also the request's context.
@@ -69,7 +107,7 @@ func Settle(ctx context.Context, cost int64) error {
 	var failures, repeated error
 	settledAny := false
 	for a := admissionOf(ctx); a != nil; a = a.outer {
-		for i := range a.charges {
+		for i := len(a.charges) - 1; i >= 0; i-- {
 			c := &a.charges[i]
 			if !c.estimate {
 				continue
@@ -103,6 +141,9 @@ func (x *exchange) admission(rules []Rule, shown *engine.Op) *admission {
 			changing++
 		}
 	}
+	if x.Waited == 0 {
+		x.answerBy = time.Time{} // No inner middleware needs to know of it.
+	}
 	if changing == 0 && !x.showDecision && x.body == nil && x.answerBy.IsZero() {
 		return nil
 	}
@@ -132,10 +173,10 @@ func (x *exchange) admission(rules []Rule, shown *engine.Op) *admission {
 func (a *admission) serve(w http.ResponseWriter, original *http.Request, next http.Handler) {
 	status, isKnown := 0, false
 	defer func() { // It also runs if the handler panics.
-		if a.request != original && a.request.MultipartForm != original.MultipartForm {
-			original.MultipartForm = a.request.MultipartForm // The server deletes only its own request's files.
+		if a.request != original {
+			copyBack(original, a.request)
 		}
-		a.finish(0, status, isKnown)
+		a.finish(len(a.charges)-1, status, isKnown)
 	}()
 	for i := range a.charges {
 		if a.charges[i].refund != nil {
@@ -146,13 +187,25 @@ func (a *admission) serve(w http.ResponseWriter, original *http.Request, next ht
 	next.ServeHTTP(w, a.request)
 }
 
-// finish ends the charges from index i on, even if a Refund function or a user's limiter panics.
+// copyBack gives the original request what the handler has left in its copy. The server deletes only
+// its own request's uploaded files, and outer middleware reads the route's pattern.
+func copyBack(original, copied *http.Request) {
+	if copied.MultipartForm != original.MultipartForm {
+		original.MultipartForm = copied.MultipartForm
+	}
+	if copied.Pattern != original.Pattern {
+		original.Pattern = copied.Pattern
+	}
+}
+
+// finish ends the charges up to index i, even if a Refund function or a user's limiter panics.
+// The last goes first, because a leaky bucket takes back only its last slot.
 func (a *admission) finish(i, status int, isKnown bool) {
-	if i == len(a.charges) {
+	if i < 0 {
 		return
 	}
 	c := &a.charges[i]
-	defer a.finish(i+1, status, isKnown)
+	defer a.finish(i-1, status, isKnown)
 	defer c.Close(a)
 	if !c.IsHeld() && (c.refund == nil || !isKnown || !c.refund(status)) {
 		return

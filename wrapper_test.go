@@ -136,6 +136,52 @@ func TestAWrapperHasTheLastWord(t *testing.T) {
 		}
 		assert.Equal(t, "3600", toldBy(hit(countingFailures(both)(silentHandler))).retryAfter, "what it kept is final")
 	})
+	t.Run("when it first asks a limiter of its own", func(t *testing.T) {
+		g := newRig(t)
+		sampler, l := g.fixed(1, time.Minute), g.fixed(5, time.Minute, ratelimit.WithName("login"), ratelimit.WithBan(time.Hour))
+		rules := []ratelimit.Rule{limittest.FailuresOnly(ratelimit.Rule{Limiter: takeFunc{l,
+			func(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+				must(sampler.Take(ctx, "log", 1))
+				return l.Take(ctx, key, cost)
+			}}})}
+		running := limittest.Begin(rules...)
+		assert.Equal(t, []string{"login admitted"}, outcomesOf(observed(rules...)()))
+		assert.Equal(t, time.Second, must(l.Take(t.Context(), testClient, 5)).RetryAfter)
+		running.End(http.StatusOK)
+	})
+	inTimeline(t, "on the deadline of a queue inside it", func(tl *timeline) {
+		q := tl.queue(tl.drainedBucket(), time.Minute)
+		hasty := takeFunc{q, func(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+			ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+			defer cancel()
+			return q.Take(ctx, key, cost)
+		}}
+		tl.expect(tl.request(tl.Context(), limittest.Rule(hasty, "k", 1)), false, 0)
+	})
+	inTimeline(t, "and its own refunds do not keep a waiter busy", func(tl *timeline) {
+		a, b := tl.must(ratelimit.NewFixedWindow(5, time.Hour)), tl.drainedBucket()
+		both := &countingLimiter{Limiter: takeFunc{a, func(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+			first, second := must(a.Take(ctx, key, cost)), must(b.Take(ctx, key, cost))
+			if !second.Allowed {
+				return second, a.Adjust(context.Background(), key, first.Receipt, -cost)
+			}
+			return first, nil
+		}}}
+		tl.expect(tl.take(tl.queue(both, time.Minute), 1), true, time.Second)
+		assert.Less(tl, both.takes.Load(), int64(20))
+	})
+	t.Run("but its panic leaves nothing held", func(t *testing.T) {
+		g, inFlight := newRig(t), must(ratelimit.NewInFlight(1))
+		panicking := takeFunc{take: func(_ context.Context, _ string, cost int64) (ratelimit.Decision, error) {
+			if cost > 0 {
+				panic("take")
+			}
+			return ratelimit.Decision{Allowed: true, Limit: 1, Remaining: 1}, nil
+		}}
+		h := enforcing([]ratelimit.Rule{{Limiter: wrappedLimiter{inFlight}}, {Limiter: panicking}})(silentHandler)
+		assert.PanicsWithValue(t, "take", func() { hit(h) })
+		assert.EqualValues(t, 1, g.left(inFlight, testClient))
+	})
 	t.Run("and may keep the context", func(t *testing.T) {
 		g := newRig(t)
 		l, other := g.fixed(5, time.Minute), g.fixed(5, time.Minute)

@@ -27,6 +27,10 @@ func (c *counter) Take(ctx context.Context, ops []*store.Op, commit bool) error 
 	return c.take(ctx, ops, commit, 0)
 }
 
+func (c *counter) TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64) store.Answer {
+	return store.TakeAlone(ctx, c, limit, key, cost)
+}
+
 // take asks once more if the server's time is not within the periods sent around calendarAt.
 func (c *counter) take(ctx context.Context, ops []*store.Op, commit bool, calendarAt int64) error {
 	for attempt := 0; ; attempt++ {

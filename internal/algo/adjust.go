@@ -31,7 +31,7 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	case overrun > 0:
 		s.Used += overrun
 	}
-	return l.Used(s, now) > 0
+	return l.unitsIn(s) > 0
 }
 
 // Reset notes in book that the usage in s is being forgotten, so that no charge in it is refunded
@@ -42,7 +42,11 @@ func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
 		book.Open = nil
 		return
 	}
-	book.NoteReset(order, now, now+int64(l.look(s, now).ResetAfter))
+	var d Decision
+	stored := *l
+	stored.Quota = s.Rate // A faster plan than the one that charged would see the usage end too early.
+	stored.Decide(&d, s, now, 0, 0, 4*maxDebt) // With more capacity than can be used, the reset is that of all the usage.
+	book.NoteReset(order, now, now+int64(d.ResetAfter))
 }
 
 // refund takes up to units off s, which is up to date.
@@ -89,5 +93,5 @@ func (l *Limit) Returnable(s *State, book *Ledger, now int64) (back OpenUnits) {
 	if l.Kind == SlidingLog {
 		return OpenUnits{min(back.All, used), min(back.Refundable, used)}
 	}
-	return OpenUnits{used - l.Used(&all, now), used - l.Used(&refundable, now)}
+	return OpenUnits{used - l.unitsIn(&all), used - l.unitsIn(&refundable)}
 }

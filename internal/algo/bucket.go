@@ -24,7 +24,8 @@ func (l *Limit) bucketUntil(s *State, level int64) int64 {
 // restored. What the refill has returned since is not returned again.
 func (l *Limit) bucketRefund(s *State, restored, units int64) {
 	ahead := CeilMicro(restored) - s.At // in the coarser tick, so that stores agree
-	if ahead <= 0 || ahead > l.Recovery+2000 {
+	// A plan with a larger burst can have filled the bucket beyond this one's time to recover.
+	if ahead <= 0 || ahead > l.Recovery+2000 && ahead > l.bucketUntil(s, 0)+2000 {
 		return // long drained, or from before a step of the clock
 	}
 	if l.Kind == LeakyBucket && l.bucketUntil(s, 0) > ahead {

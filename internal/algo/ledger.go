@@ -10,7 +10,8 @@ const MaxLedgerEntries = 32
 type Ledger struct {
 	// Open holds the charges that may still come back, oldest first.
 	Open []OpenCharges
-	// Dips are a bucket's refunds that limit the refunds of earlier charges. Both of their fields rise.
+	// Dips are a bucket's refunds that limit the refunds of earlier charges. They are oldest first,
+	// and each is less deep than the one before it.
 	Dips []Dip
 	// ResetOrder and ResetAt tell when the key was last reset. ResetOrder is 0 if it never was.
 	ResetOrder, ResetAt int64

@@ -133,13 +133,18 @@ func (l *Limit) adopt(s *State, now int64) (moved bool) {
 
 // Used brings s to now and returns the units in use, rounded up.
 func (l *Limit) Used(s *State, now int64) int64 {
-	d := l.look(s, now)
-	return d.Limit - d.Remaining
+	var d Decision
+	l.Decide(&d, s, now, 0, 0, 0) // With no capacity, it works out no wait.
+	return l.unitsIn(s)
 }
 
-// look decides with more capacity than any state can use, so that Remaining and ResetAfter tell
-// of all the usage, debt included.
-func (l *Limit) look(s *State, now int64) (d Decision) {
-	l.Decide(&d, s, now, 0, 0, 4*maxDebt)
-	return d
+// unitsIn returns the units that s has in use at its own time, rounded up.
+func (l *Limit) unitsIn(s *State) int64 {
+	switch l.Kind {
+	case TokenBucket, LeakyBucket:
+		return s.Used + min(s.Part, 1)
+	case SlidingCounter:
+		return l.counterAdvance(s, s.At, l.epochWindowEnd(s.At))
+	}
+	return s.Used
 }

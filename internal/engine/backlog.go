@@ -14,8 +14,8 @@ import (
 
 // backlog is what waits ahead of an op. Such an op is only looked at, and is then refused.
 type backlog struct {
-	// The look is for as many of the waiting units as can fit at once. These are the rest, which are
-	// a multiple of the capacity.
+	// A store can say when up to capacity units will fit. The look asks that for the units ahead and
+	// the op's own, less fullRefills. Those are whole capacities, whose time is added afterwards.
 	fullRefills, capacity int64
 	firstAt               int64
 	// isUnknown is set if the wait depends on what other requests will do.
@@ -43,13 +43,10 @@ func (r *Request) standsInLine(op *Op) bool {
 
 // rank returns the request's rank in the line of op.
 func (r *Request) rank(op *Op) line.Rank {
-	if r.caller == nil {
-		r.caller = new(string)
-		if r.Caller != nil {
-			*r.caller = r.Caller.Name()
-		}
+	if r.Caller != nil && !r.isNamed {
+		r.callerName, r.isNamed = r.Caller.Name(), true
 	}
-	rank := line.Rank{Party: line.Party{Headroom: op.Headroom, Caller: *r.caller}, Arrival: math.MaxInt64}
+	rank := line.Rank{Party: line.Party{Headroom: op.Headroom, Caller: r.callerName}, Arrival: math.MaxInt64}
 	if r.waiter != nil {
 		rank.Arrival = r.waiter.arrival
 	}
@@ -62,23 +59,29 @@ func (r *Request) mindOthers(op *Op) {
 	if !r.standsInLine(op) {
 		return
 	}
-	id, exists := op.line(), false
-	id.read(func(*waitLine) { exists = true })
-	if !exists {
+	id := op.line()
+	isOwnLine := r.waiter != nil && r.waiter.place.isIn(id)
+	if isOwnLine && r.waiter.place.line.holder.Load() == nil {
 		return
 	}
-	rank := r.rank(op) // It calls the user's code, so no lock is held.
-	isOwnLine := r.waiter != nil && r.waiter.place.in == id
+	if r.Caller != nil && !r.isNamed { // The name is the user's code, and is not worth asking for in vain.
+		exists := false
+		id.read(func(*waitLine) { exists = true })
+		if !exists {
+			return
+		}
+	}
+	rank := r.rank(op)
 	var isBehind, hasOpeners bool
 	var higher, equal, held, firstAt int64
 	id.read(func(l *waitLine) {
-		if !isOwnLine { // There it only tries when it is first.
+		if !isOwnLine { // In its own line, a waiter makes an attempt only when it is first.
 			isBehind, higher, equal = l.turns.Ahead(rank)
 		}
-		if l.holder != nil && l.holder.holdsBefore(rank) {
+		if holder := l.holder.Load(); holder != nil && holder.holdsBefore(rank) {
 			held = l.heldUnits
 		}
-		hasOpeners, firstAt = l.openers > 0, l.firstAt
+		hasOpeners, firstAt = l.openers > 0, l.firstAt.Load()
 	})
 
 	// A larger need would count as an offence against a limit with a ban.

@@ -46,7 +46,7 @@ func (c *Charge) Hold(op *Op) {
 	c.isAdmitted, c.isHeld = op.Charged, op.Held
 	if op.via == nil {
 		c.cost = op.Cost
-		c.holdStored(op, &op.Answer)
+		c.holdOp(op, &op.Answer)
 		return
 	}
 	c.cost, c.via = op.via.cost, &ownCharge{op.via.own, op.via.key, op.Receipt, op.Queue}
@@ -55,16 +55,20 @@ func (c *Charge) Hold(op *Op) {
 
 func (c *Charge) holdInner(op *Op) {
 	if op.via.found {
-		c.holdStored(op, &op.via.inner)
+		c.holdOp(op, &op.via.inner)
 	}
 }
 
-func (c *Charge) holdStored(op *Op, answer *store.Answer) {
-	c.count, c.size, c.key, c.units = op.Count, op.Limit, op.Key, op.Cost
-	c.receipt, c.isInStore = answer.FullReceipt(), answer.Charged
+func (c *Charge) holdOp(op *Op, answer *store.Answer) {
+	c.holdStored(op.Count, op.Limit, op.Key, op.Cost, answer)
 	if answer.Charged && op.Cost > 0 {
 		c.open = op.Open
 	}
+}
+
+func (c *Charge) holdStored(count *Count, size *algo.Limit, key string, units int64, answer *store.Answer) {
+	c.count, c.size, c.key, c.units = count, size, key, units
+	c.receipt, c.isInStore = answer.FullReceipt(), answer.Charged
 }
 
 // IsHeld reports whether the units stay in use until they are given back.

@@ -38,15 +38,21 @@ func (r *Request) takeApart(ctx context.Context, commit bool) error {
 	if !commit && firstLook == 0 {
 		return nil
 	}
+	isAgreed := false
+	defer func() { // It also runs if a user's limiter panics.
+		if !isAgreed {
+			r.GiveBack(ctx)
+		}
+	}()
 	for i, g := range groups {
 		if i+1 < len(groups) && !groups[i+1].isOptional() {
 			g.awaitAgreement()
 		}
 		if err := r.takeGroup(ctx, g, commit); err != nil || !commit || g.blocks() {
-			r.GiveBack(ctx)
 			return err
 		}
 	}
+	isAgreed = true
 	for i := range r.Ops {
 		r.Ops[i].agree(ctx)
 	}

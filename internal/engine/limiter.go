@@ -32,6 +32,19 @@ func (l *Limiter) Take(ctx context.Context, key string, cost int64) (algo.Decisi
 
 // Reserve is Take for a caller, who may be nil. It also fills in charge, unless that is nil.
 func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Caller, charge *Charge) (algo.Decision, error) {
+	if l.Count == nil || l.Queue != nil {
+		return l.reserveAsRequest(ctx, key, cost, caller, charge)
+	}
+	// A lone op without a queue has no one to agree with and nothing to wait for.
+	answer := l.Count.Counter.TakeAlone(ctx, l.Size, key, cost)
+	if charge != nil {
+		charge.isAdmitted, charge.isHeld, charge.cost = answer.Charged, answer.Held, cost
+		charge.holdStored(l.Count, l.Size, key, cost, &answer)
+	}
+	return answer.Decision, answer.Err
+}
+
+func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, caller Caller, charge *Charge) (algo.Decision, error) {
 	r := singles.Get().(*Request)
 	op := &r.Start(1)[0]
 	op.Set(l, key, cost)

@@ -15,24 +15,30 @@ const maxWaitersInAll = 1 << 16
 // lines holds the lines of a store. Only the first waiter of a line asks the store, so the cost of
 // a waiter does not depend on how many there are.
 type lines struct {
-	open   atomic.Int64 // the number of lines, for reading without the lock
-	mu     sync.Mutex
-	byKey  map[lineKey]*waitLine
-	seated map[string]int // by the count's ID
+	open    atomic.Int64 // the number of lines, for reading without the lock
+	mu      sync.Mutex
+	byKey   map[lineKey]*waitLine
+	tallies map[string]*tally // by the count's ID
 }
 
 type lineKey struct{ countID, key string }
 
+// tally sums up the lines of one count.
+type tally struct{ lines, seated int }
+
 type waitLine struct {
+	id    lineID
+	tally *tally
 	// turns has those whom this line's limit keeps waiting now. Seats bound the line: a request takes
 	// one in each line that keeps it waiting when it arrives, and keeps them to the end.
-	turns line.Turns[*Waiter]
+	turns line.Turns[*place]
 	seats line.Seats[*Waiter]
+	first atomic.Pointer[place] // of turns, for reading without the lock
 	// holder waits in another line, and has heldUnits of this line's limit kept for it.
-	holder    *Waiter
+	holder    atomic.Pointer[Waiter]
 	heldUnits int64
-	firstAt   int64 // when the first waiter expects to go, or 0
-	openers   int   // the waiters in turns whose charges may come back
+	firstAt   atomic.Int64 // when the first waiter expects to go, or 0
+	openers   int          // the waiters in turns whose charges may come back
 }
 
 func (ls *lines) inUse() bool { return ls.open.Load() > 0 }
@@ -68,8 +74,7 @@ func (id lineID) read(use func(*waitLine)) {
 	}
 }
 
-// edit calls change with the line locked. It makes the line if need be, and drops it if it ends up
-// empty. If another waiter is then first, it rouses that one and the one that was, but not the editor.
+// edit calls change with the line locked, and makes the line if need be.
 func (id lineID) edit(editor *Waiter, change func(*waitLine)) {
 	ls := id.lines
 	ls.mu.Lock()
@@ -77,119 +82,153 @@ func (id lineID) edit(editor *Waiter, change func(*waitLine)) {
 	l := ls.byKey[id.lineKey]
 	if l == nil {
 		if ls.byKey == nil {
-			ls.byKey, ls.seated = make(map[lineKey]*waitLine), make(map[string]int)
+			ls.byKey, ls.tallies = make(map[lineKey]*waitLine), make(map[string]*tally)
 		}
-		l = new(waitLine)
+		if ls.tallies[id.countID] == nil {
+			ls.tallies[id.countID] = new(tally)
+		}
+		l = &waitLine{id: id, tally: ls.tallies[id.countID]}
+		l.tally.lines++
 		ls.byKey[id.lineKey] = l
 		ls.open.Add(1)
 	}
-	wasFirst := l.turns.First()
 	change(l)
-	if first := l.turns.First(); first != wasFirst {
-		l.firstAt = 0
-		for _, p := range [...]*line.Place[*Waiter]{first, wasFirst} {
-			if p != nil && p.Waiter != editor {
-				rouse(p)
+	l.settle(editor)
+}
+
+// settle ends a change of the locked line. If another waiter is now first, it rouses that one and the
+// one that was, but not the editor. It drops the line if that is empty.
+func (l *waitLine) settle(editor *Waiter) {
+	var first *place
+	if p := l.turns.First(); p != nil {
+		first = p.Waiter
+	}
+	if wasFirst := l.first.Load(); first != wasFirst {
+		l.first.Store(first)
+		l.firstAt.Store(0)
+		for _, p := range [...]*place{first, wasFirst} {
+			if p != nil && p.waiter != editor {
+				p.waiter.alarm.Ring()
 			}
 		}
 	}
-	if l.turns.First() == nil && l.seats.Len() == 0 && l.holder == nil {
-		delete(ls.byKey, id.lineKey)
-		if ls.open.Add(-1) == 0 {
-			ls.byKey, ls.seated = nil, nil // A map never shrinks.
-		}
+	if first != nil || l.seats.Len() > 0 || l.holder.Load() != nil {
+		return
+	}
+	ls := l.id.lines
+	delete(ls.byKey, l.id.lineKey)
+	l.tally.lines--
+	if l.tally.lines == 0 {
+		delete(ls.tallies, l.id.countID)
+	}
+	if ls.open.Add(-1) == 0 {
+		ls.byKey, ls.tallies = nil, nil // A map never shrinks.
 	}
 }
 
 // wake makes the first waiter try again, as units may have come free.
-func (id lineID) wake() { id.read(func(l *waitLine) { rouse(l.turns.First()) }) }
-
-func rouse(p *line.Place[*Waiter]) {
-	if p != nil {
-		p.Waiter.alarm.Ring()
+func (id lineID) wake() {
+	if id.lines != nil && id.lines.inUse() {
+		id.read((*waitLine).rouseFirst)
 	}
 }
 
-// seat is a waiter's seat in a line.
+func (l *waitLine) rouseFirst() {
+	if first := l.first.Load(); first != nil {
+		first.waiter.wake()
+	}
+}
+
+// seat is a waiter's seat in a line. It has none if line is nil.
 type seat struct {
 	line.Seat[*Waiter]
-	in lineID
+	line *waitLine
 }
 
-// take seats the waiter, if need be in place of another. It reports false if there is no room.
-func (s *seat) take(rank line.Rank, maxWaiters int) (taken bool) {
-	s.in.edit(s.Waiter, func(l *waitLine) {
-		seated := s.in.lines.seated
-		if l.seats.Len() >= maxWaiters || seated[s.in.countID] >= max(maxWaiters, maxWaitersInAll) {
-			other := l.seats.YieldsTo(rank.Party)
-			if other == nil {
-				return
-			}
-			l.seats.Free(other)
-			seated[s.in.countID]--
-			other.Waiter.isDisplaced.Store(true)
-			other.Waiter.alarm.Ring()
+// take seats w in the locked line, if need be in place of another. It reports false if there is no room.
+func (s *seat) take(l *waitLine, w *Waiter, rank line.Rank, maxWaiters int) bool {
+	if l.seats.Len() >= maxWaiters || l.tally.seated >= max(maxWaiters, maxWaitersInAll) {
+		other := l.seats.YieldsTo(rank.Party)
+		if other == nil {
+			return false
 		}
-		l.seats.Take(&s.Seat, rank)
-		seated[s.in.countID]++
-		taken = true
-	})
-	return taken
+		l.seats.Free(other)
+		l.tally.seated--
+		other.Waiter.isDisplaced.Store(true)
+		other.Waiter.alarm.Ring()
+	}
+	s.Waiter, s.line = w, l
+	l.seats.Take(&s.Seat, rank)
+	l.tally.seated++
+	return true
 }
 
+// free gives the seat up, if the waiter still has it.
 func (s *seat) free() {
-	s.in.edit(s.Waiter, func(l *waitLine) {
-		if !s.IsTaken() {
-			return
-		}
-		l.seats.Free(&s.Seat)
-		seated := s.in.lines.seated
-		seated[s.in.countID]--
-		if seated[s.in.countID] == 0 {
-			delete(seated, s.in.countID)
-		}
-	})
-}
-
-// place is a waiter's place in the order of a line. The zero place is in none.
-type place struct {
-	line.Place[*Waiter]
-	in    lineID
-	opens bool // The waiter's charge may come back.
-}
-
-func (p *place) isTaken() bool { return p.in.lines != nil }
-
-func (p *place) join(in lineID, rank line.Rank, units int64, opens bool) {
-	p.in, p.opens = in, opens
-	in.edit(p.Waiter, func(l *waitLine) {
-		l.turns.Join(&p.Place, rank, units)
-		if opens {
-			l.openers++
-		}
-	})
-}
-
-// leave gives the place up, if it is taken. If the waiter was served, its caller's turn is over.
-func (p *place) leave(wasServed bool) {
-	if !p.isTaken() {
+	l := s.line
+	if l == nil {
 		return
 	}
-	p.in.edit(p.Waiter, func(l *waitLine) {
-		if wasServed {
-			l.turns.EndTurn(&p.Place, arrivals.Add(1))
-		}
-		l.turns.Leave(&p.Place)
-		if p.opens {
-			l.openers--
-		}
-	})
-	p.in = lineID{}
+	l.id.lines.mu.Lock()
+	defer l.id.lines.mu.Unlock()
+	if s.freeLocked() {
+		l.settle(s.Waiter)
+	}
 }
 
-func (p *place) isFirst() (first bool) {
-	p.in.read(func(l *waitLine) { first = l.turns.First() == &p.Place })
-	return first
+func (s *seat) freeLocked() (wasTaken bool) {
+	l := s.line
+	s.line = nil
+	if !s.IsTaken() {
+		return false
+	}
+	l.seats.Free(&s.Seat)
+	l.tally.seated--
+	return true
+}
+
+// place is a waiter's place in the order of a line. It has none if line is nil.
+type place struct {
+	line.Place[*place]
+	waiter *Waiter
+	line   *waitLine
+	opens  bool // The waiter's charge may come back.
+}
+
+func (p *place) isIn(id lineID) bool { return p.line != nil && p.line.id == id }
+
+func (p *place) isFirst() bool { return p.line.first.Load() == p }
+
+// join puts p in the locked line.
+func (p *place) join(l *waitLine, rank line.Rank, units int64, opens bool) {
+	p.Waiter, p.line, p.opens = p, l, opens
+	l.turns.Join(&p.Place, rank, units)
+	if opens {
+		l.openers++
+	}
+}
+
+// leave gives the place up, if it is taken, and with it the seat if that is in the same line.
+// The seat may be nil. If the waiter was served, its caller's turn is over.
+func (p *place) leave(wasServed bool, s *seat) {
+	l := p.line
+	if l == nil {
+		return
+	}
+	l.id.lines.mu.Lock()
+	defer l.id.lines.mu.Unlock()
+	if wasServed {
+		l.turns.EndTurn(&p.Place, arrivals.Add(1))
+	}
+	l.turns.Leave(&p.Place)
+	if p.opens {
+		l.openers--
+	}
+	if s != nil && s.line == l {
+		s.freeLocked()
+	}
+	p.line = nil
+	l.settle(p.waiter)
 }
 
 // arrivals numbers waiters and turns. It is one sequence, so that a rank means the same in every line.

@@ -147,15 +147,20 @@ func (r *Request) askOwn(ctx context.Context, op *Op, cost int64) (d algo.Decisi
 	isAdmitted := false
 	defer func() { // It also runs if the user's limiter panics.
 		c.end()
-		if via.inner.Charged && !isAdmitted {
-			var kept Charge // The user's limiter has kept a charge for a call that it did not admit.
-			kept.holdInner(op)
-			kept.close(ctx, true)
+		if !isAdmitted {
+			op.closeInner(ctx)
 		}
 	}()
 	d, err = via.own.Take(c, via.key, cost)
 	isAdmitted, via.failed = err == nil && d.Allowed, err != nil && err != via.inner.Err //nolint:errorlint // A wrapped error has new text.
 	return d, err
+}
+
+// closeInner makes final a charge that op's user's limiter has made, but that is not the op's to settle.
+func (op *Op) closeInner(ctx context.Context) {
+	var kept Charge
+	kept.holdInner(op)
+	kept.close(ctx, true)
 }
 
 // answerOwn sets op's decision to d, which its user's limiter gave. Unless the built-in limiter has
@@ -185,8 +190,13 @@ func (op *Op) answerOwn(d algo.Decision, uncharged int64) {
 func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (algo.Decision, error) {
 	c.mu.Lock()
 	op := c.op
-	// A user's limiter may ask several built-in ones. The op is the first that charges or refuses.
+	// A user's limiter may ask several built-in ones. The op is the first call that charges or refuses,
+	// unless that is for another key and a later one is for the op's own.
 	isOp := op != nil && (!op.via.found || op.via.inner.Allowed && !op.via.inner.Charged)
+	if op != nil && !isOp && key == op.via.key && op.Key != key {
+		op.closeInner(ctx)
+		op.via.found, op.Queue, isOp = false, op.via.queue, true
+	}
 	if !isOp {
 		if op != nil && op.Optional {
 			l = &Limiter{Count: l.Count, Size: l.Size, Own: l.Own} // A dry run never waits.
@@ -196,6 +206,9 @@ func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (al
 	}
 	if l.Queue != nil && (op.Queue == nil || op.Queue.IsDefault) {
 		op.Queue = l.Queue
+		if c.request.deadline.IsZero() {
+			c.request.deadline, _ = ctx.Deadline()
+		}
 	}
 	if l.Count != nil {
 		defer c.mu.Unlock()
@@ -232,7 +245,7 @@ func (c *call) takeCount(ctx context.Context, l *Limiter, key string, cost int64
 		}
 	}
 	awaited := op.Open
-	r.ready(op)
+	r.ready(ctx, op)
 	op.Open = max(op.Open, awaited)
 
 	asked := op.Op
@@ -243,11 +256,11 @@ func (c *call) takeCount(ctx context.Context, l *Limiter, key string, cost int64
 	err := takeBatch(ctx, []*store.Op{&asked}, op.backlog == nil)
 	asked.Charged = asked.Charged && asked.Cost > 0
 	op.Answer = asked.Answer
-	if err == nil && cost > 0 && op.backlog != nil {
-		op.refuseBehindOthers()
+	if err == nil && cost > 0 {
+		op.finishAnswer()
 	}
 	op.via.inner, op.via.found, op.via.leftHeadroom = op.Answer, err == nil, asked.Headroom > 0
-	op.Charged = false // That is for the user's limiter to say.
+	op.Charged = false // It counts as charged only if the user's limiter admits the call.
 	return op.Decision, err
 }
 

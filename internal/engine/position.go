@@ -22,13 +22,14 @@ import (
 
 // position is where a waiter is.
 type position struct {
-	place     place
-	seats     []*seat
-	firstSeat seat // Most waiters need no other.
-	gate      place
-	isAtGate  bool // It has not yet been first at its gate.
-	refusers  []refuser
-	holds     []lineID
+	place place
+	// Its seat is in the line where it first stood. It has others if several limits refused it then.
+	seat       seat
+	otherSeats []*seat
+	gate       place
+	isAtGate   bool      // It has not yet been first at its gate.
+	refusers   []refuser // empty until it first moves
+	holds      []lineID
 	// holdHeadroom is its headroom in the lines where it holds units. It is set while it holds none.
 	holdHeadroom int
 }
@@ -42,13 +43,47 @@ type refuser struct {
 // gates holds a line for each set of lines that waiters need together.
 var gates lines
 
-// moveTo puts the waiter in the line of op. It reports false if there is no room for a newcomer.
-func (w *Waiter) moveTo(op *Op) bool {
+// enter puts a newcomer in the line of op, with a seat in the line of each op that refuses it.
+// It reports false if there is no room.
+func (w *Waiter) enter(op *Op) (entered bool) {
 	r, to := w.request, op.line()
-	if w.seats == nil && !w.takeSeats() {
-		return false
+	for i := range r.Ops {
+		other := &r.Ops[i]
+		isSeated := other.line() == to || slices.ContainsFunc(w.otherSeats, func(s *seat) bool { return s.line.id == other.line() })
+		if !other.Blocks() || isSeated {
+			continue
+		}
+		s, rank := new(seat), r.rank(other)
+		other.line().edit(w, func(l *waitLine) { entered = s.take(l, w, rank, r.queueOf(other).MaxWaiters) })
+		if !entered {
+			return false
+		}
+		w.otherSeats = append(w.otherSeats, s)
 	}
+	rank := r.rank(op)
+	to.edit(w, func(l *waitLine) {
+		// A number that is drawn under the lock is the line's highest, so its place needs no search.
+		w.arrival = arrivals.Add(1)
+		rank.Arrival = w.arrival
+		entered = w.seat.take(l, w, rank, w.queue.MaxWaiters)
+		if entered {
+			w.join(l, op, rank)
+		}
+	})
+	return entered
+}
+
+func (w *Waiter) join(l *waitLine, op *Op, rank line.Rank) {
 	op.HasWaited = true
+	w.place.join(l, rank, op.Cost, op.MayReturn != store.Final && !op.Held)
+}
+
+// moveTo takes the waiter from where it is to the line of op, or to the gate before that.
+func (w *Waiter) moveTo(op *Op) {
+	to, rank := op.line(), w.request.rank(op)
+	if len(w.refusers) == 0 {
+		w.refusers = append(w.refusers, refuser{w.place.line.id, true})
+	}
 	w.releaseHolds()
 	i := slices.IndexFunc(w.refusers, func(known refuser) bool { return known.line == to })
 	switch {
@@ -56,51 +91,28 @@ func (w *Waiter) moveTo(op *Op) bool {
 		w.holdFreeUnits() // This comes first, because leaving lets the next waiter try.
 	case i < 0:
 		i, w.refusers = len(w.refusers), append(w.refusers, refuser{line: to})
-		if i > 0 && !w.passGate(r.rank(op)) {
-			w.place.leave(false)
-			return true
-		}
+		w.queueAtGate(rank)
 	}
-	w.refusers[i].wasVisited = true
-	w.place.leave(false)
-	w.place.join(to, r.rank(op), op.Cost, op.MayReturn != store.Final && !op.Held)
-	return true
+	w.place.leave(false, nil)
+	if !w.isAtGate {
+		w.refusers[i].wasVisited = true
+		to.edit(w, func(l *waitLine) { w.join(l, op, rank) })
+	}
 }
 
-// takeSeats takes a seat in the line of each op that refuses the newcomer.
-func (w *Waiter) takeSeats() bool {
-	r := w.request
-	for i := range r.Ops {
-		op := &r.Ops[i]
-		if !op.Blocks() || slices.ContainsFunc(w.seats, func(s *seat) bool { return s.in == op.line() }) {
-			continue
-		}
-		s := &w.firstSeat
-		if len(w.seats) > 0 {
-			s = new(seat)
-		}
-		s.Waiter, s.in = w, op.line()
-		if !s.take(r.rank(op), r.queueOf(op).MaxWaiters) {
-			return false
-		}
-		w.seats = append(w.seats, s)
-	}
-	return true
-}
-
-// passGate queues the waiter at the gate of its refusers, and reports whether it is first there.
-func (w *Waiter) passGate(rank line.Rank) bool {
+// queueAtGate puts the waiter at the gate of its refusers. It passes at once if it is first there.
+func (w *Waiter) queueAtGate(rank line.Rank) {
 	var sum uint64 // The order of the lines makes no difference to a sum.
 	for _, known := range w.refusers {
 		sum += maphash.Comparable(hashSeed, known.line)
 	}
-	w.gate.leave(false)
-	w.gate.join(lineID{&gates, lineKey{key: string(binary.BigEndian.AppendUint64(nil, sum))}}, rank, 0, false)
+	w.gate.leave(false, nil)
+	gate := lineID{&gates, lineKey{key: string(binary.BigEndian.AppendUint64(nil, sum))}}
+	gate.edit(w, func(l *waitLine) { w.gate.join(l, rank, 0, false) })
 	w.isAtGate = !w.gate.isFirst()
 	for i := 0; w.isAtGate && i < len(w.refusers); i++ {
 		w.refusers[i].wasVisited = false
 	}
-	return !w.isAtGate
 }
 
 // mayTry reports whether it is the waiter's turn to ask the stores. If not, it holds nothing.
@@ -112,7 +124,7 @@ func (w *Waiter) mayTry() bool {
 	if w.place.isFirst() {
 		return true
 	}
-	// Only the first of a line holds units. So the oldest holder waits for no one who waits for it.
+	// A holder that is behind someone could be keeping that very waiter from going, which is a deadlock.
 	w.releaseHolds()
 	return false
 }
@@ -128,8 +140,9 @@ func (w *Waiter) holdFreeUnits() {
 		}
 		rank := w.request.rank(op)
 		op.line().edit(w, func(l *waitLine) {
-			if l.holder == nil || !l.holder.holdsBefore(rank) {
-				l.holder, l.heldUnits = w, op.Cost+op.earlier
+			if holder := l.holder.Load(); holder == nil || !holder.holdsBefore(rank) {
+				l.holder.Store(w)
+				l.heldUnits = op.Cost + op.earlier
 			}
 		})
 		w.holds = append(w.holds, op.line())
@@ -147,9 +160,8 @@ func (w *Waiter) holdsBefore(rank line.Rank) bool {
 func (w *Waiter) releaseHolds() {
 	for _, id := range w.holds {
 		id.edit(w, func(l *waitLine) {
-			if l.holder == w {
-				l.holder = nil
-				rouse(l.turns.First())
+			if l.holder.CompareAndSwap(w, nil) {
+				l.rouseFirst()
 			}
 		})
 	}
@@ -159,10 +171,10 @@ func (w *Waiter) releaseHolds() {
 // leave takes the waiter out of everything. It may be called again.
 func (w *Waiter) leave(wasServed bool) {
 	w.releaseHolds()
-	for _, s := range w.seats {
+	w.gate.leave(wasServed, nil)
+	w.place.leave(wasServed, &w.seat)
+	w.seat.free()
+	for _, s := range w.otherSeats {
 		s.free()
 	}
-	w.seats = w.seats[:0]
-	w.gate.leave(wasServed)
-	w.place.leave(wasServed)
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -27,9 +26,11 @@ type Op struct {
 	// HasWaited is set if the request has stood in this op's line.
 	HasWaited bool
 
-	earlier int64    // what the request's earlier ops charge to the same count
-	via     *passage // set for a user's limiter
-	backlog *backlog // set if others wait ahead of it
+	earlier int64 // what the request's earlier ops charge to the same count
+	// delaySlack is set if Need was raised to keep a delay short. The bucket then has to drain this much longer.
+	delaySlack time.Duration
+	via        *passage // set for a user's limiter
+	backlog    *backlog // set if others wait ahead of it
 }
 
 // Set makes the zero Op op ask l for cost.
@@ -95,9 +96,11 @@ type Request struct {
 	// Waited is how long the request has been held back.
 	Waited time.Duration
 
-	batch  []*store.Op
-	waiter *Waiter
-	caller *string // its name, once that has been asked for
+	batch      []*store.Op
+	waiter     *Waiter
+	deadline   time.Time // of the context that a user's limiter gave the queue inside it
+	callerName string
+	isNamed    bool // The caller has been asked for its name.
 }
 
 // Start returns n zero ops for the caller to set.
@@ -112,7 +115,10 @@ func (r *Request) Start(n int) []Op {
 // End lets go of all that r refers to.
 func (r *Request) End() {
 	clear(r.Ops)
-	r.Caller, r.Waited, r.waiter, r.caller = nil, 0, nil, nil
+	r.Caller, r.Waited, r.deadline = nil, 0, time.Time{}
+	if r.waiter != nil || r.isNamed {
+		r.waiter, r.callerName, r.isNamed = nil, "", false
+	}
 }
 
 // Decide makes the first attempt. If it reports that the request may have to wait, the caller goes on
@@ -136,7 +142,11 @@ func (r *Request) Decide(ctx context.Context) (mayWait bool, err error) {
 
 // delays reports whether op was admitted with a delay that the engine has to wait out.
 func (r *Request) delays(op *Op) bool {
-	return op.Delay > 0 && op.Charged && !op.Optional && (!r.KeepsDelay || op.Queue != nil)
+	return op.Delay > 0 && op.Charged && r.waitsOutDelay(op)
+}
+
+func (r *Request) waitsOutDelay(op *Op) bool {
+	return !op.Optional && (!r.KeepsDelay || op.Queue != nil)
 }
 
 // attempt decides all ops once.
@@ -149,7 +159,7 @@ func (r *Request) attempt(ctx context.Context) error {
 			together = false
 			continue
 		}
-		r.ready(op)
+		r.ready(ctx, op)
 		commit = commit && op.backlog == nil
 		if len(r.Ops) > 1 && together {
 			previous := group
@@ -164,22 +174,75 @@ func (r *Request) attempt(ctx context.Context) error {
 	} else {
 		err = r.takeApart(ctx, commit)
 	}
-	for i := 0; !commit && i < len(r.Ops); i++ {
-		if op := &r.Ops[i]; op.via == nil && op.backlog != nil {
-			op.refuseBehindOthers()
+	for i := range r.Ops {
+		if op := &r.Ops[i]; op.via == nil && (op.backlog != nil || op.delaySlack > 0) {
+			op.finishAnswer()
 		}
 	}
 	return err
 }
 
 // ready sets what the store is to be asked for op, whose count is known.
-func (r *Request) ready(op *Op) {
+func (r *Request) ready(ctx context.Context, op *Op) {
 	op.Need, op.Open, op.backlog = wide.Add(op.Cost, op.earlier), op.MayReturn, nil
 	if op.Open != store.Final && op.Limit.Kind == algo.InFlight {
 		op.Open = store.Final // Units in flight always come back, and a refusal says so already.
 	}
 	if op.Count.store.lines.inUse() {
 		r.mindOthers(op)
+	}
+	if op.Limit.Kind == algo.LeakyBucket {
+		r.boundDelay(ctx, op)
+	}
+}
+
+// boundDelay makes the store refuse op if its delay would be too long. Taking the slot and giving it
+// back would not do, because a leaky bucket cannot take back a slot that has others behind it.
+func (r *Request) boundDelay(ctx context.Context, op *Op) {
+	op.delaySlack = 0
+	// A larger need would count as an offence against a limit with a ban.
+	if !r.waitsOutDelay(op) || op.Cost == 0 || op.backlog != nil || op.Count.Ban != nil {
+		return
+	}
+	longest := r.longestDelay(ctx, op)
+	ahead := wide.MulDivUp(int64(longest), op.Limit.Quota, op.Limit.Window)
+	if need := algo.Capacity(op.Limit.Burst, op.Headroom) - ahead; need > op.Need {
+		op.Need, op.delaySlack = need, time.Duration(op.Limit.Span(ahead, 1))-longest
+	}
+}
+
+// longestDelay returns for how long the request can wait out a delay of op.
+func (r *Request) longestDelay(ctx context.Context, op *Op) time.Duration {
+	longest := r.timeLeft(ctx)
+	// A turn that was granted in a line has allowed for the delay, however late the timer woke us.
+	if op.Queue != nil && (r.waiter == nil || r.waiter.awaited == nil) {
+		longest = min(longest, op.Queue.MaxWait)
+	}
+	return max(longest, 0)
+}
+
+// timeLeft returns for how much longer the caller can use an answer, in real time.
+func (r *Request) timeLeft(ctx context.Context) time.Duration {
+	left := algo.Never
+	if r.Caller != nil {
+		left = r.Caller.TimeLeft()
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		left = min(left, time.Until(deadline)-1)
+	}
+	if !r.deadline.IsZero() {
+		left = min(left, time.Until(r.deadline)-1)
+	}
+	return left
+}
+
+// finishAnswer corrects the store's answer to op, which was asked for more than its own need.
+func (op *Op) finishAnswer() {
+	switch {
+	case op.backlog != nil:
+		op.refuseBehindOthers()
+	case op.delaySlack > 0 && !op.Allowed && op.Err == nil && op.RefusedBy == store.Final:
+		op.Refuse(op.RetryAfter + op.delaySlack)
 	}
 }
 
@@ -241,7 +304,8 @@ func (op *Op) onlyLook() {
 
 // IsRefused reports whether any op stops the request.
 func (r *Request) IsRefused() bool {
-	return slices.ContainsFunc(r.Ops, func(op Op) bool { return op.Blocks() })
+	tightest := r.Tightest()
+	return tightest != nil && !tightest.Allowed
 }
 
 // Tightest returns the op that the caller should hear of, or nil if all are dry runs.
@@ -256,7 +320,7 @@ func (r *Request) Tightest() (best *Op) {
 
 // GiveBack undoes the charges of a request that will not be served.
 func (r *Request) GiveBack(ctx context.Context) {
-	for i := range r.Ops {
+	for i := len(r.Ops) - 1; i >= 0; i-- { // A leaky bucket takes back only its last slot.
 		r.Ops[i].giveBack(ctx)
 	}
 }

@@ -2,11 +2,11 @@ package engine
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
 // This file is the thin caller that sleeps between the engine's steps.
@@ -23,9 +23,12 @@ func (r *Request) Admit(ctx context.Context) error {
 func (r *Request) sleepUntilDone(ctx context.Context) error {
 	s := new(struct {
 		Waiter
-		Sleeper
+		sleeper
 	})
-	s.Start(r, &s.Sleeper)
+	if r.IsRefused() { // An admitted request has only its delay to wait for.
+		s.rung = make(chan struct{}, 1)
+	}
+	s.Start(r, &s.sleeper)
 	done := false
 	defer func() {
 		if !done { // The context has ended, or the user's code has panicked.
@@ -41,78 +44,65 @@ func (r *Request) sleepUntilDone(ctx context.Context) error {
 		if r.Caller != nil {
 			r.Caller.WillSleep(wait.Expected)
 		}
-		elapsed = s.Sleep(ctx, wait)
+		elapsed = s.sleep(ctx, wait)
 		if err := ctx.Err(); err != nil && !(elapsed && wait.IsDelay) {
 			return err
 		}
 	}
 }
 
-// Sleeper is an Alarm that ends a sleep. The zero value is ready to use.
-type Sleeper struct {
-	mu      sync.Mutex
-	hasRung bool
-	wake    func() // set during a sleep
+// sleeper is an Alarm that ends a sleep.
+type sleeper struct {
+	rung      chan struct{}                      // holds a ring until a sleep takes it
+	interrupt atomic.Pointer[context.CancelFunc] // set during a sleep on an injected clock
 }
 
 // Ring ends the current sleep, or else the next.
-func (s *Sleeper) Ring() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.hasRung = true
-	if s.wake != nil {
-		s.wake()
-		s.wake = nil
+func (s *sleeper) Ring() {
+	select {
+	case s.rung <- struct{}{}:
+	default:
+	}
+	if interrupt := s.interrupt.Load(); interrupt != nil {
+		(*interrupt)()
 	}
 }
 
-// Sleep lasts for wait, unless the alarm rings or ctx ends. It reports whether the clock got to wait.Until.
-func (s *Sleeper) Sleep(ctx context.Context, wait Wait) (elapsed bool) {
-	if wait.Clock == nil {
-		return s.sleepOnSystemClock(ctx, wait)
-	}
-	if wait.IsDelay {
+// sleep lasts for wait, unless the alarm rings or ctx ends. It reports whether the clock got to wait.Until.
+func (s *sleeper) sleep(ctx context.Context, wait Wait) (elapsed bool) {
+	switch {
+	case wait.IsDelay && wait.Clock == nil:
+		return sysclock.Clock{}.SleepUntil(ctx, time.Now().Add(time.Duration(wait.Until-sysclock.Now()))) == nil
+	case wait.IsDelay:
 		return wait.Clock.SleepUntil(ctx, time.Unix(0, wait.Until)) == nil
+	case wait.Clock == nil:
+		return s.sleepOnSystemClock(ctx, wait)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if wait.AtMost != algo.Never {
 		defer time.AfterFunc(wait.AtMost, cancel).Stop()
 	}
-	defer s.stopListening()
-	return s.listen(cancel) && wait.Clock.SleepUntil(ctx, time.Unix(0, wait.Until)) == nil
+	s.interrupt.Store(&cancel)
+	elapsed = len(s.rung) == 0 && wait.Clock.SleepUntil(ctx, time.Unix(0, wait.Until)) == nil
+	select {
+	case <-s.rung: // The step that follows sees whatever the ring was for.
+	default:
+	}
+	return elapsed
 }
 
 // sleepOnSystemClock needs no context of its own, which would cost as much as the rest of a wait.
-func (s *Sleeper) sleepOnSystemClock(ctx context.Context, wait Wait) (elapsed bool) {
-	rung := make(chan struct{})
-	defer s.stopListening()
-	if !s.listen(func() { close(rung) }) {
-		return false
+func (s *sleeper) sleepOnSystemClock(ctx context.Context, wait Wait) (elapsed bool) {
+	length := time.Duration(wait.Until - sysclock.Now())
+	timer := time.AfterFunc(min(length, wait.AtMost), s.Ring)
+	if done := ctx.Done(); done == nil {
+		<-s.rung
+	} else {
+		select {
+		case <-s.rung:
+		case <-done:
+		}
 	}
-	length := time.Duration(wait.Until - store.Now(nil))
-	timer := time.NewTimer(min(length, wait.AtMost))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return length <= wait.AtMost
-	case <-rung:
-	case <-ctx.Done():
-	}
-	return false
-}
-
-// listen makes the next ring call wake. It reports false if the alarm has rung already.
-func (s *Sleeper) listen(wake func()) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.wake = wake
-	return !s.hasRung
-}
-
-// stopListening forgets the rings so far. The step that follows sees whatever they were for.
-func (s *Sleeper) stopListening() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.wake, s.hasRung = nil, false
+	return !timer.Stop() && length <= wait.AtMost
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +41,9 @@ type Waiter struct {
 	arrival     int64
 	isDisplaced atomic.Bool // A newcomer has taken its seat.
 
+	isAskingUser, wasWokenMeanwhile atomic.Bool
+	backoff                         time.Duration // the next wait after such a wake-up
+
 	clock     Clock // times the whole wait
 	start     int64
 	realStart time.Time
@@ -60,7 +64,7 @@ type Waiter struct {
 // Start makes the zero Waiter w take over r, for which Decide has reported that it may have to wait.
 func (w *Waiter) Start(r *Request, alarm Alarm) {
 	w.request, w.alarm, w.arrival, w.isFresh = r, alarm, arrivals.Add(1), true
-	w.place.Waiter, w.gate.Waiter, r.waiter = w, w, w
+	w.place.waiter, w.gate.waiter, r.waiter = w, w, w
 }
 
 // Step does what can be done now. If it reports that the request is done, the ops have their last
@@ -84,12 +88,13 @@ func (w *Waiter) Step(ctx context.Context, elapsed bool) (wait Wait, done bool, 
 			if !w.mayTry() {
 				return w.waitBehindOthers(ctx)
 			}
-			if err := r.attempt(ctx); err != nil {
+			if err := w.attempt(ctx); err != nil {
 				w.leave(false)
 				return Wait{}, true, err
 			}
 			w.decidedAt = r.Waited
 		}
+		isNew := w.isFresh
 		w.isFresh = false
 		op := w.chooseAwaited(ctx)
 		switch {
@@ -99,13 +104,34 @@ func (w *Waiter) Step(ctx context.Context, elapsed bool) (wait Wait, done bool, 
 		case op == nil:
 			w.leave(true)
 			return w.startDelay(ctx)
-		case w.place.in == op.line():
+		case w.place.isIn(op.line()):
 			return w.waitAtFront(ctx), false, nil
-		case !w.moveTo(op):
+		case !isNew:
+			w.moveTo(op)
+		case !w.enter(op):
 			w.leave(false)
 			return Wait{}, true, nil
 		}
 	}
+}
+
+// attempt decides the ops again. A user's limiter may take units and give them back while it decides.
+// The wake-up from that would start the next attempt at once, for ever, so it only shortens the wait.
+func (w *Waiter) attempt(ctx context.Context) error {
+	w.isAskingUser.Store(slices.ContainsFunc(w.request.Ops, func(op Op) bool { return op.via != nil }))
+	defer w.isAskingUser.Store(false)
+	return w.request.attempt(ctx)
+}
+
+// wake tells the waiter that units may have come free.
+func (w *Waiter) wake() {
+	if w.isAskingUser.Load() {
+		w.wasWokenMeanwhile.Store(true)
+		if w.isAskingUser.Load() { // Otherwise it may have looked at the flag already.
+			return
+		}
+	}
+	w.alarm.Ring()
 }
 
 // Cancel ends a wait that is not done. It gives up the request's places, or its charges.
@@ -136,8 +162,8 @@ func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
 		if max(time.Duration(wide.Add(int64(wait), delay)), 1) > w.patience(ctx, queue) {
 			return nil
 		}
-		isOwnLine := w.place.in == op.line()
-		if chosen == nil || isOwnLine || wait > longest && w.place.in != chosen.line() {
+		isOwnLine := w.place.isIn(op.line())
+		if chosen == nil || isOwnLine || wait > longest && !w.place.isIn(chosen.line()) {
 			chosen, longest = op, wait
 		}
 	}
@@ -145,8 +171,10 @@ func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
 		return nil
 	}
 	if w.awaited == nil {
-		w.clock, w.realStart = chosen.clock(), time.Now()
-		w.start = store.Now(w.clock)
+		w.clock, w.start = chosen.clock(), chosen.At
+		if w.clock != nil {
+			w.realStart = time.Now()
+		}
 	}
 	w.awaited, w.queue, w.expected = chosen, r.queueOf(chosen), longest
 	return chosen
@@ -159,15 +187,9 @@ func (w *Waiter) patience(ctx context.Context, queue *Queue) time.Duration {
 
 // realTimeLeft is the part of the patience that no injected clock can stretch.
 func (w *Waiter) realTimeLeft(ctx context.Context, queue *Queue) time.Duration {
-	left := algo.Never
-	if caller := w.request.Caller; caller != nil {
-		left = caller.TimeLeft()
-	}
-	if deadline, ok := ctx.Deadline(); ok {
-		left = min(left, time.Until(deadline)-1)
-	}
+	left := w.request.timeLeft(ctx)
 	// Handlers run in real time, so a stopped clock must not make a wait for them last for ever.
-	if w.clock != nil && queue != nil && queue == w.request.RefundWait {
+	if w.clock != nil && queue == w.request.RefundWait {
 		left = min(left, queue.MaxWait-time.Since(w.realStart))
 	}
 	return left
@@ -177,12 +199,16 @@ func (w *Waiter) realTimeLeft(ctx context.Context, queue *Queue) time.Duration {
 func (w *Waiter) waitAtFront(ctx context.Context) Wait {
 	op := w.awaited
 	if !op.waitIsUnknown() {
-		w.place.in.read(func(l *waitLine) { l.firstAt = op.At + int64(op.RetryAfter) })
+		w.place.line.firstAt.Store(op.At + int64(op.RetryAfter))
 	}
 	length := min(op.RetryAfter, w.patience(ctx, w.queue))
 	wait := w.newWait(ctx, op.clock(), op.At, length)
 	if op.RefusedBy != store.Final && op.Count != nil && op.Count.remote {
 		wait.AtMost = min(wait.AtMost, remotePoll)
+	}
+	if w.wasWokenMeanwhile.Swap(false) {
+		wait.AtMost = min(wait.AtMost, w.backoff)
+		w.backoff = min(max(2*w.backoff, time.Millisecond), algo.UnknownWait)
 	}
 	return wait
 }
@@ -230,12 +256,7 @@ func (w *Waiter) startDelay(ctx context.Context) (Wait, bool, error) {
 	if longest == nil {
 		return Wait{}, true, nil
 	}
-	left := w.realTimeLeft(ctx, nil)
-	// A turn that was granted in a line has allowed for the delay, however late the timer woke us.
-	if longest.Queue != nil && w.awaited == nil {
-		left = min(left, longest.Queue.MaxWait)
-	}
-	if over := longest.Delay - max(left, 0); over > 0 {
+	if over := longest.Delay - r.longestDelay(ctx, longest); over > 0 {
 		r.GiveBack(ctx)
 		longest.Refuse(over)
 		return Wait{}, true, nil

@@ -172,6 +172,21 @@ var togetherCases = map[string]func(*fixture){
 		defer f.begin(Estimating(Rule(l, "k", 1))).End(http.StatusOK)
 		assert.Equal(f, 58*minute, f.take(l, 2).RetryAfter)
 	},
+	"a plan with a small burst sees the open charges of a larger one": func(f *fixture) {
+		small, large := f.limiter(token, 3, 12*second, burst(1), withBan(hour)), f.limiter(token, 3, 12*second)
+		for range 2 {
+			defer f.begin(FailuresOnly(Rule(large, "k", 1))).End(http.StatusOK)
+		}
+		assert.Equal(f, second, f.take(small, 1).RetryAfter)
+	},
+	"a request gives back all its slots of a leaky bucket": func(f *fixture) {
+		l := f.limiter(leaky, 1, minute, burst(5))
+		brief, err := ratelimit.NewQueue(l, second, 1)
+		require.NoError(f, err)
+		status, _ := f.serve(Rule(brief, "k", 1), Rule(brief, "k", 1))
+		assert.Equal(f, http.StatusTooManyRequests, status)
+		assert.EqualValues(f, 5, f.take(l, 0).Remaining)
+	},
 	"one overrun earns one ban": func(f *fixture) {
 		l := f.limiter(log, 5, 15*minute, withBan(10*minute))
 		f.take(l, 5)

@@ -33,7 +33,12 @@ func inLockOrder(a, b target) int {
 
 // Take implements store.Counter.
 func (c *Counter) Take(_ context.Context, ops []*store.Op, commit bool) error {
-	if op := ops[0]; len(ops) == 1 && commit && c.isPlain(op) {
+	if len(ops) > 1 {
+		takeAll(ops, commit)
+		return nil
+	}
+	op := ops[0]
+	if commit && op.Need == op.Cost && op.Open == store.Final && c.isUsual(op.Limit) {
 		var decided bool
 		op.At, op.Order, decided = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
 		if decided {
@@ -41,12 +46,34 @@ func (c *Counter) Take(_ context.Context, ops []*store.Op, commit bool) error {
 			return nil
 		}
 	}
-	takeAll(ops, commit)
+	c.takeLone(op, commit)
 	return nil
 }
 
-func (c *Counter) isPlain(op *store.Op) bool {
-	return op.Need == op.Cost && op.Open == store.Final && op.Limit.Quota == c.plan.Quota && op.Limit.Burst == c.plan.Burst
+// TakeAlone implements store.Counter.
+func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, cost int64) (a store.Answer) {
+	if c.isUsual(limit) {
+		var decided bool
+		a.At, a.Order, decided = c.TakeOne(&a.Decision, key, cost, limit.Burst)
+		if decided {
+			a.Charged = a.Allowed
+			return a
+		}
+	}
+	op := store.Op{Limit: limit, Key: key, Cost: cost, Need: cost}
+	c.takeLone(&op, true)
+	return op.Answer
+}
+
+func (c *Counter) isUsual(l *algo.Limit) bool {
+	return l.Quota == c.plan.Quota && l.Burst == c.plan.Burst
+}
+
+func (c *Counter) takeLone(op *store.Op, commit bool) {
+	t := target{counter: c, hash: c.hash(op.Key)}
+	t.segment, op.At = c.enter(t.hash)
+	t.decide(op, commit)
+	t.segment.unlock()
 }
 
 func takeAll(ops []*store.Op, commit bool) {
@@ -66,24 +93,33 @@ func takeAll(ops []*store.Op, commit bool) {
 			op.At = systemNow
 		}
 		t.segment.latest = op.At
-		t.look(op)
+		t.decide(op, commit && i == len(targets)-1 && !sharesState(targets, i))
 		commit = commit && !op.Blocks()
 	}
 	for i := 0; commit && i < len(targets); i++ {
-		if op := ops[targets[i].op]; op.Allowed {
+		if op := ops[targets[i].op]; op.Allowed && !op.Charged {
 			targets[i].charge(op)
 		}
 	}
 	unlockAll(targets, ops)
 }
 
-// look answers op without charging it, and starts the ban that it may have earned.
-func (t *target) look(op *store.Op) {
+// sharesState reports whether the target before i is on the same state, and so must be charged first.
+func sharesState(targets []target, i int) bool { return i > 0 && targets[i-1].hash == targets[i].hash }
+
+// decide answers op, and starts the ban that it may have earned. If commit is set and op fits, it
+// also charges it.
+func (t *target) decide(op *store.Op, commit bool) {
 	g, c := t.segment, t.counter
-	var s algo.State
+	var s, ban algo.State
+	if c.ban != nil {
+		g.load(c.ban, t.hash^banBit, &ban)
+	}
+	// Most ops can be charged in the step that looks at them.
+	atOnce := commit && op.Need == op.Cost && ban.Used == 0
 	i := g.load(c.plan, t.hash, &s)
 	chargedAt := s.At
-	changed := op.Decide(&s, op.At, false)
+	changed := op.Decide(&s, op.At, atOnce)
 	var back algo.OpenUnits
 	if !op.Allowed && g.hasOpenCharges(t.hash) {
 		back = op.Limit.Returnable(&s, &g.ledgers[t.hash].Ledger, op.At)
@@ -93,23 +129,29 @@ func (t *target) look(op *store.Op) {
 	if changed {
 		g.save(i, c.plan, op.Limit.Burst, t.hash, &s)
 	}
-	if c.ban == nil {
-		return
+	if (offends || ban.Used > 0) && op.ApplyBan(&c.ban.Limit, &ban, op.At, offends && store.IsNewOverrun(&ban, chargedAt)) {
+		g.save(g.find(t.hash^banBit), c.ban, c.ban.Burst, t.hash^banBit, &ban)
 	}
-	var ban algo.State
-	i = g.load(c.ban, t.hash^banBit, &ban)
-	if op.ApplyBan(&c.ban.Limit, &ban, op.At, offends && store.IsNewOverrun(&ban, chargedAt)) {
-		g.save(i, c.ban, c.ban.Burst, t.hash^banBit, &ban)
+	if op.Charged {
+		t.noteCharge(op)
+	} else if commit && op.Allowed {
+		t.charge(op)
 	}
 }
 
-// charge charges op, which look has found to fit.
+// charge charges op, which has been found to fit.
 func (t *target) charge(op *store.Op) {
 	g, p := t.segment, t.counter.plan
 	var s algo.State
 	if i := g.load(p, t.hash, &s); op.Decide(&s, op.At, true) {
 		g.save(i, p, op.Limit.Burst, t.hash, &s)
 	}
+	t.noteCharge(op)
+}
+
+// noteCharge gives the charge of op its order, and enters it in the ledger if it is open.
+func (t *target) noteCharge(op *store.Op) {
+	g := t.segment
 	op.Order = g.order
 	if op.Charged && op.Open != store.Final && op.Cost > 0 {
 		op.Order = g.nextOrder()

@@ -122,6 +122,11 @@ func (b *Bucket) Take(_ context.Context, ops []*store.Op, commit bool) error {
 	return nil
 }
 
+// TakeAlone implements store.Counter.
+func (b *Bucket) TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64) store.Answer {
+	return store.TakeAlone(ctx, b, limit, key, cost)
+}
+
 // answer says whether need fits in l, and charges nothing.
 func (b *Bucket) answer(l *level, op *store.Op, need int64) {
 	op.Answer = store.Answer{At: l.now.Add(-l.lag).UnixNano()}

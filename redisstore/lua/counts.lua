@@ -78,7 +78,8 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
       elseif kind <= LEAKY then
         local dip = book and ledgers().dipAfter(book, receiptOrder)
         local ahead = (dip and math.min(receipt, dip.restored) or receipt) - at
-        if ahead <= 0 or ahead > recovery + 2 or kind == LEAKY and restoredAt(u, p) - at > ahead then
+        local untilRestored = restoredAt(u, p) - at
+        if ahead <= 0 or ahead > math.max(recovery, untilRestored) + 2 or kind == LEAKY and untilRestored > ahead then
           return u, p
         end
         local whole, fraction = muladddiv(ahead, quota, 0, window)
