@@ -65,6 +65,9 @@ func (m *reference) termsFor(t *ticket, o obstacle) terms {
 // isHopeless reports whether t may not wait for one of the obstacles, or would be sure to wait too long.
 func (m *reference) isHopeless(t *ticket, obstacles []obstacle) bool {
 	return slices.ContainsFunc(obstacles, func(o obstacle) bool {
+		if o.isTooSlow && o.wait != never { // The delay may shorten while it waits for another limit.
+			return !spansSlots(t, obstacles)
+		}
 		u, least := t.rules[o.index], time.Duration(1)
 		patience := t.arrived + m.termsFor(t, o).maxWait - m.now
 		if patience > 0 && o.cause == final && !o.isBehind && u.algorithm != inFlight {
@@ -77,6 +80,10 @@ func (m *reference) isHopeless(t *ticket, obstacles []obstacle) bool {
 	})
 }
 
+func spansSlots(t *ticket, obstacles []obstacle) bool {
+	return slices.ContainsFunc(obstacles, func(o obstacle) bool { return t.slot(o.index) != t.slot(obstacles[0].index) })
+}
+
 // waitOrRefuse deals with a newcomer that cannot go at once.
 func (m *reference) waitOrRefuse(t *ticket, obstacles []obstacle) {
 	o := obstacles[len(obstacles)-1]
@@ -85,7 +92,7 @@ func (m *reference) waitOrRefuse(t *ticket, obstacles []obstacle) {
 		m.refuse(t, obstacles)
 		return
 	}
-	if slices.ContainsFunc(obstacles, func(o obstacle) bool { return t.slot(o.index) != s }) {
+	if spansSlots(t, obstacles) {
 		m.doubt = "a request waits for two limits"
 		return
 	}

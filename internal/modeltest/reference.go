@@ -60,8 +60,9 @@ func (m *reference) next() int {
 // obstacle is a rule that keeps a request from going now.
 type obstacle struct {
 	verdict
-	index    int
-	isBehind bool // Others wait ahead of it.
+	index     int
+	isBehind  bool // Others wait ahead of it.
+	isTooSlow bool // A leaky bucket's delay would be longer than its queue allows.
 }
 
 // obstacles returns what keeps t from going.
@@ -71,11 +72,27 @@ func (m *reference) obstacles(t *ticket) (found []obstacle) {
 			continue
 		}
 		o := obstacle{verdict: m.meter(t.slot(i)).judge(m.now, u, t.need(i)), index: i, isBehind: m.isBehind(t, i)}
+		if over := m.excessDelay(t, i); over > 0 && !o.isBehind {
+			o.fits, o.isTooSlow, o.wait = false, true, max(o.wait, over)
+		}
 		if !o.fits || o.isBehind {
 			found = append(found, o)
 		}
 	}
 	return found
+}
+
+// excessDelay returns by how much a leaky bucket would delay a newcomer longer than the queue of rule i allows.
+func (m *reference) excessDelay(t *ticket, i int) time.Duration {
+	u, meter := t.rules[i], m.meter(t.slot(i))
+	if u.algorithm != leakyBucket || !u.isQueued() || u.cost == 0 || t.hasWaited() {
+		return 0
+	}
+	over := max(meter.emptyAt-m.now, 0) + time.Duration(t.need(i)-u.cost)*u.interval() - u.queue.maxWait
+	if over > 0 && meter.without(m.now, estimated).emptyAt != meter.emptyAt {
+		m.doubt = "open charges make a delay too long" // The laws allow both a wait and a refusal.
+	}
+	return over
 }
 
 func (m *reference) arrive(r *request) {
@@ -111,7 +128,7 @@ func (m *reference) refuse(t *ticket, obstacles []obstacle) {
 
 // admit charges t, which fits, and starts it or its delay.
 func (m *reference) admit(t *ticket) {
-	var delay, maxDelay time.Duration
+	var delay time.Duration
 	for i, u := range t.rules {
 		s, meter := t.slot(i), m.meter(t.slot(i))
 		if u.dryRun && (t.enforces(s) || !meter.judge(m.now, u, u.cost).fits) {
@@ -122,22 +139,18 @@ func (m *reference) admit(t *ticket) {
 		if u.cost == 0 {
 			continue
 		}
-		if u.algorithm == leakyBucket && !u.dryRun && !t.isDirect && meter.emptyAt-m.now > delay {
-			delay, maxDelay = meter.emptyAt-m.now, u.queue.maxWait
+		if u.algorithm == leakyBucket && !u.dryRun && !t.isDirect {
+			delay = max(delay, meter.emptyAt-m.now)
 		}
 		meter.add(charge{id: h.id, at: m.now, units: u.cost, open: t.openness(u)})
 		h.isOpen = t.openness(u) != final
 	}
-	switch {
-	case delay == 0:
+	if delay == 0 {
 		t.phase = running
-	case maxDelay > 0 && delay > maxDelay && !t.hasWaited():
-		m.giveBack(t)
-		t.phase, t.retryAfter = refused, delay-maxDelay
-	default:
-		m.tally["delayed"]++
-		t.startsAt = m.now + delay
+		return
 	}
+	m.tally["delayed"]++
+	t.startsAt = m.now + delay
 }
 
 func (r *request) openness(u rule) openness {
