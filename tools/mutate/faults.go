@@ -19,7 +19,7 @@ var faults = []fault{
 	// Waking and leaving.
 	{"cancelled-keeps-place", "internal/engine/waiter.go", "w.leave(false)\n\tw.request.GiveBack(ctx)", "w.request.GiveBack(ctx)"},
 	{"seat-not-freed", "internal/engine/lines.go", "l.seats.Free(&s.Seat)", ""},
-	{"gate-not-left", "internal/engine/position.go", "w.gate.leave(wasServed, nil)", ""},
+	{"gate-not-left", "internal/engine/position.go", "w.leaveGate(wasServed)", ""},
 	{"held-units-not-released", "internal/engine/position.go", "if l.holder.CompareAndSwap(w, nil) {", "if false {"},
 	{"no-wake-on-refund", "internal/engine/charge.go", "false\n\t\tlineOf(c.count, nil, c.key).wake()", "false"},
 	{"no-wake-on-close", "internal/engine/charge.go", "\n\tlineOf(c.count, nil, c.key).wake()", ""},
@@ -40,7 +40,7 @@ var faults = []fault{
 	{"cancelled-delay-not-given-back", "internal/engine/waiter.go", "w.request.GiveBack(ctx)", ""},
 	{"reset-mark-ignored", "internal/algo/adjust.go", "if book.IsReset(charge) {", "if false {"},
 	{"release-crosses-reset", "internal/algo/adjust.go", "if charge.Stamp == s.Part {", "if true {"},
-	{"earlier-refunds-ignored", "internal/algo/adjust.go", "book.Restored(charge)", "charge.Stamp"},
+	{"earlier-refunds-ignored", "internal/algo/adjust.go", "if len(book.Refunds) > 0 && l.Quota > 0 {", "if false {"},
 	{"same-count-not-summed", "internal/engine/request.go", "op.earlier = wide.Add(op.earlier, other.Cost)", ""},
 	{"dry-run-vetoes", "internal/store/op.go", "return !op.Allowed && !op.Optional", "return !op.Allowed"},
 	{"dry-run-charges-shared-count", "internal/engine/request.go", "wide.Add(op.earlier, op.Cost), 0, true", "op.earlier, op.Cost, true"},
