@@ -107,8 +107,8 @@ func (p *keyPart) read(r *http.Request, address string) (string, error) {
 	case part == address && p.isAddress.Load():
 		return "", nil
 	}
-	switch blank, err := p.key(new(keyScope).enter(r)); {
-	case err != nil:
+	switch blank, failure := p.key(new(keyScope).enter(r)); {
+	case failure != nil: // It needs a real address, so it does more than pass that on.
 	case blank == "" && part == address:
 		p.isAddress.Store(true)
 		return "", nil

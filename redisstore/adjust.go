@@ -61,7 +61,7 @@ func (c *counter) adjustCall(change *store.Change, calendarAt int64) *call {
 	call, r := newCall(adjust), c.request(calendarAt)
 	r.capacity, r.need, r.cost = change.Limit.MaxUsed, change.Receipt.Stamp/micro, change.Delta
 	call.addOp(c, change.Limit, change.Key, r)
-	call.input = appendNumbers(call.input, change.Receipt.Order, change.Open.All, change.Open.Refundable)
+	call.input = appendNumbers(call.input, change.Receipt.Order, floorMicro(change.Receipt.At)/micro, change.Open.All, change.Open.Refundable)
 	return call
 }
 

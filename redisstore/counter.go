@@ -48,6 +48,7 @@ func (c *counter) take(ctx context.Context, ops []*store.Op, commit bool, calend
 			}
 			if spec.Clock == nil {
 				op.At = store.Now(nil) // after the reply, so that no wait ends early
+				op.Lead = call.serverNow - op.At
 			}
 		}
 		if calendarAt == 0 || attempt > 0 {

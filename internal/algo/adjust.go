@@ -1,5 +1,7 @@
 package algo
 
+import "github.com/ratelimit/ratelimit/internal/wide"
+
 // This file changes a charge after it was made.
 
 // Receipt identifies a charge.
@@ -7,8 +9,9 @@ type Receipt struct {
 	// Stamp is the Receipt of the charge's Decision.
 	Stamp int64
 	// Order places the charge among the key's resets and refunds. A store hands out these numbers in
-	// rising order, from 1. It is 0 if the caller kept only the stamp.
+	// rising order, from 1. It is 0 if the caller kept only the stamp, and then so is At.
 	Order int64
+	At    int64 // when the charge was made, by the store's clock
 }
 
 // Adjust brings s to now, and changes by delta the charge with the given receipt. An increase always
@@ -44,7 +47,7 @@ func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
 	}
 	var d Decision
 	stored := *l
-	stored.Quota = s.Rate // A faster plan than the one that charged would see the usage end too early.
+	stored.Quota = s.Rate                      // A faster plan than the one that charged would see the usage end too early.
 	stored.Decide(&d, s, now, 0, 0, 4*maxDebt) // With more capacity than can be used, the reset is that of all the usage.
 	book.NoteReset(order, now, now+int64(d.ResetAfter))
 }
@@ -56,7 +59,11 @@ func (l *Limit) refund(s *State, book *Ledger, charge Receipt, units int64) {
 	}
 	switch l.Kind {
 	case TokenBucket, LeakyBucket:
-		l.bucketRefund(s, book.Restored(charge), units)
+		restored := charge.Stamp
+		if len(book.Refunds) > 0 && l.Quota > 0 {
+			restored = book.Restored(charge, wide.MulDivUp(units, l.Window, l.Quota))
+		}
+		l.bucketRefund(s, restored, units)
 	case FixedWindow:
 		if l.windowIndex(charge.Stamp) == l.windowIndex(s.At) {
 			s.Used -= min(units, s.Used)

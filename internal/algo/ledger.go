@@ -10,12 +10,11 @@ const MaxLedgerEntries = 32
 type Ledger struct {
 	// Open holds the charges that may still come back, oldest first.
 	Open []OpenCharges
-	// Dips are a bucket's refunds that limit the refunds of earlier charges. They are oldest first,
-	// and each is less deep than the one before it.
-	Dips []Dip
+	// Refunds are those of a bucket that had later charges behind them, oldest first.
+	Refunds []Refund
 	// ResetOrder and ResetAt tell when the key was last reset. ResetOrder is 0 if it never was.
 	ResetOrder, ResetAt int64
-	// Until is when the charges from before the dips and the reset have all stopped counting.
+	// Until is when the charges from before the refunds and the reset have all stopped counting.
 	Until int64
 }
 
@@ -39,15 +38,17 @@ type OpenCharges struct {
 	OpenUnits
 }
 
-// Dip records that a refund lowered a bucket. A charge from before it can give back no more than
-// what was in the bucket then, because whatever is there beyond that was charged later.
-type Dip struct {
-	Order    int64
-	Restored int64 // when the bucket was to be restored, just after the refund
+// Refund records that units were taken out of the middle of a bucket. A bucket drains its charges in
+// order, so those that were behind these units drain that much sooner than their receipts say.
+type Refund struct {
+	// It applies to the charges whose orders lie between these: the refunded charge's, and its own.
+	After, Before int64
+	Sooner        int64
+	Until         int64 // when all of those charges have drained, even by their receipts
 }
 
 // Remembers reports whether b holds more than open charges.
-func (b *Ledger) Remembers() bool { return len(b.Dips) > 0 || b.ResetOrder != 0 }
+func (b *Ledger) Remembers() bool { return len(b.Refunds) > 0 || b.ResetOrder != 0 }
 
 // Forget drops all but the open charges.
 func (b *Ledger) Forget() { *b = Ledger{Open: b.Open} }
@@ -58,7 +59,7 @@ func (b *Ledger) AddOpen(charge Receipt, units OpenUnits) {
 	if len(b.Open) <= MaxLedgerEntries {
 		return
 	}
-	i := narrowest(len(b.Open)-1, func(i int) int64 { return b.Open[i+1].Newest.Order - b.Open[i].FirstOrder })
+	i := narrowest(len(b.Open)-1, func(i int) float64 { return float64(b.Open[i+1].Newest.Order - b.Open[i].FirstOrder) })
 	b.Open[i].Newest = b.Open[i+1].Newest
 	b.Open[i].add(b.Open[i+1].OpenUnits)
 	b.Open = slices.Delete(b.Open, i+1, i+2)
@@ -90,47 +91,50 @@ func (b *Ledger) IsReset(charge Receipt) bool {
 	return charge.Order < b.ResetOrder
 }
 
-// Restored returns the time at which a bucket's charge stops counting.
-func (b *Ledger) Restored(charge Receipt) int64 {
-	if dip := b.dipAfter(charge); dip != nil {
-		return min(charge.Stamp, dip.Restored)
-	}
-	return charge.Stamp
-}
-
-// dipAfter returns the first dip after the charge, which is the deepest, or nil.
-func (b *Ledger) dipAfter(charge Receipt) *Dip {
-	for i := range b.Dips {
-		if charge.Order != 0 && b.Dips[i].Order > charge.Order {
-			return &b.Dips[i]
+// Restored returns the time at which a bucket's charge has drained. The units that are to be refunded
+// need drainTime for that, so it is no sooner than that long after the charge.
+func (b *Ledger) Restored(charge Receipt, drainTime int64) int64 {
+	restored := charge.Stamp
+	for _, r := range b.Refunds {
+		if r.After < charge.Order && charge.Order < r.Before {
+			restored = max(restored-r.Sooner, charge.At)
 		}
 	}
-	return nil
+	if restored == charge.Stamp {
+		return restored
+	}
+	return max(restored, charge.At+min(drainTime, charge.Stamp-charge.At))
 }
 
 // NoteRefund records that a refund of the charge moved the time at which its bucket is restored from
 // before to after.
 func (b *Ledger) NoteRefund(charge Receipt, order, now, before, after int64) {
-	// Undoing the last charge leaves the bucket as the earlier ones knew it, so it needs no dip.
-	wasLast := CeilMicro(charge.Stamp) >= before && b.dipAfter(charge) == nil
-	if after >= before || wasLast {
+	if after >= before || CeilMicro(b.Restored(charge, 0)) >= before { // No charge was behind it.
 		return
 	}
-	dips := slices.DeleteFunc(b.Dips, func(d Dip) bool { return d.Restored >= after })
-	dips = append(dips, Dip{order, after})
-	for len(dips) > 1 && dips[1].Restored <= now { // Both leave nothing to refund, so the later will do.
-		dips = slices.Delete(dips, 0, 1)
+	drained := before
+	if n := len(b.Refunds); n > 0 {
+		drained = max(before, b.Refunds[n-1].Until)
 	}
-	if len(dips) > MaxLedgerEntries { // The joined dip is the deeper one, so it only refunds less.
-		i := narrowest(len(dips)-2, func(i int) int64 { return dips[i+2].Restored - dips[i].Restored })
-		dips[i].Order = dips[i+1].Order
-		dips = slices.Delete(dips, i+1, i+2)
+	refunds := slices.DeleteFunc(b.Refunds, func(r Refund) bool { return r.Until <= now })
+	refunds = append(refunds, Refund{charge.Order, order, before - after, drained})
+	if len(refunds) > MaxLedgerEntries {
+		// A joined refund applies to more charges, so it only makes later refunds smaller. Most charges
+		// are recent, so the older refunds are, the larger they may get by joining.
+		var newer [MaxLedgerEntries + 2]float64
+		for i := len(refunds) - 1; i >= 0; i-- {
+			newer[i] = newer[i+1] + float64(refunds[i].Sooner)
+		}
+		i := narrowest(len(refunds)-1, func(i int) float64 { return 1 - newer[i+2]/newer[i] })
+		next := &refunds[i+1]
+		next.After, next.Sooner = min(next.After, refunds[i].After), min(next.Sooner+refunds[i].Sooner, int64(MaxRecovery))
+		refunds = slices.Delete(refunds, i, i+1)
 	}
-	b.Dips, b.Until = dips, max(b.Until, before)
+	b.Refunds, b.Until = refunds, max(b.Until, drained)
 }
 
 // narrowest returns the first i below n with the least width.
-func narrowest(n int, width func(i int) int64) (best int) {
+func narrowest(n int, width func(i int) float64) (best int) {
 	least := width(0)
 	for i := 1; i < n; i++ {
 		if w := width(i); w < least {

@@ -60,35 +60,30 @@ func TestJoinedOpenChargesKeepTheirUnitsAndCountNoShorter(t *testing.T) {
 	}
 }
 
-func TestJoinedDipsOnlyRefundLess(t *testing.T) {
+func TestJoinedRefundsOnlyRefundLess(t *testing.T) {
+	const stamp int64 = 1 << 50
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 2))
 		var book Ledger
-		var all []Dip
-		now, restored, everFull := int64(0), int64(0), false
+		var all []Refund
 		for order := int64(2); order <= 400; order += 2 { // The charges have the odd numbers.
-			now += 1000 * random.Int64N(4)
-			before := max(restored, now) + 1000*(2+random.Int64N(40))
-			restored = before - 1000*(1+random.Int64N(20))
-			restored = max(restored, now)
-			book.NoteRefund(Receipt{Stamp: now, Order: order - 1}, order, now, before, restored)
-			all = append(all, Dip{order, restored})
-			require.LessOrEqual(t, len(book.Dips), MaxLedgerEntries)
-			require.GreaterOrEqual(t, book.Until, before)
-			everFull = everFull || len(book.Dips) == MaxLedgerEntries
+			refund := Refund{After: order - 1 - 2*random.Int64N(order/2), Before: order, Sooner: 1000 * (1 + random.Int64N(20))}
+			book.NoteRefund(Receipt{Stamp: 1000, Order: refund.After}, order, 0, stamp, stamp-refund.Sooner)
+			all = append(all, refund)
+			require.Len(t, book.Refunds, min(len(all), MaxLedgerEntries))
 
-			// A charge stops counting with the deepest dip after it. Times in the past are all alike.
-			const stamp int64 = 1 << 50
-			exact := stamp
-			for _, dip := range slices.Backward(all) {
-				exact = max(min(exact, dip.Restored), now)
-				got := max(book.Restored(Receipt{Stamp: stamp, Order: dip.Order - 1}), now)
-				if got > exact || got < exact && !everFull {
-					t.Fatalf("seed %d, order %d: charge %d counts until %d, not %d", seed, order, dip.Order-1, got, exact)
+			for charge := int64(1); charge <= order+1; charge += 2 {
+				exact := stamp
+				for _, r := range all {
+					if r.After < charge && charge < r.Before {
+						exact -= r.Sooner
+					}
+				}
+				got := book.Restored(Receipt{Stamp: stamp, Order: charge}, 0)
+				if got > exact || got < exact && (len(all) <= MaxLedgerEntries || charge > order) {
+					t.Fatalf("seed %d, order %d: charge %d counts until %d, not %d", seed, order, charge, got, exact)
 				}
 			}
-			require.Equal(t, stamp, book.Restored(Receipt{Stamp: stamp, Order: order + 1}), "a later charge")
 		}
-		assert.True(t, everFull, "nothing was joined with seed %d", seed)
 	}
 }

@@ -20,6 +20,9 @@ type backlog struct {
 	firstAt               int64
 	// isUnknown is set if the wait depends on what other requests will do.
 	isUnknown bool
+	// isIrregular is set if some of those ahead have another quota, or charges that may come back.
+	// Their units then say nothing sure about the wait.
+	isIrregular bool
 }
 
 // queueOf returns the terms on which the request may wait for op, as it was last decided, or nil.
@@ -72,7 +75,7 @@ func (r *Request) mindOthers(op *Op) {
 		}
 	}
 	rank := r.rank(op)
-	var isBehind, hasOpeners bool
+	var isBehind, isIrregular bool
 	var higher, equal, held, firstAt int64
 	id.read(func(l *waitLine) {
 		if !isOwnLine { // In its own line, a waiter makes an attempt only when it is first.
@@ -81,7 +84,7 @@ func (r *Request) mindOthers(op *Op) {
 		if holder := l.holder.Load(); holder != nil && holder.holdsBefore(rank) {
 			held = l.heldUnits
 		}
-		hasOpeners, firstAt = l.openers > 0, l.firstAt.Load()
+		isIrregular, firstAt = l.openers > 0 || l.hasOtherSize(op.Limit), l.firstAt.Load()
 	})
 
 	// A larger need would count as an offence against a limit with a ban.
@@ -92,8 +95,8 @@ func (r *Request) mindOthers(op *Op) {
 	}
 	switch {
 	case isBehind:
-		op.backlog = &backlog{capacity: capacity, firstAt: firstAt, isUnknown: hasOpeners}
-		if canAskForMore && op.Need <= capacity && op.Queue != nil && r.waiter == nil && !hasOpeners {
+		op.backlog = &backlog{capacity: capacity, firstAt: firstAt, isUnknown: isIrregular, isIrregular: isIrregular}
+		if canAskForMore && op.Need <= capacity && op.Queue != nil && r.waiter == nil && !isIrregular {
 			op.askBehind(higher, equal)
 		}
 	case held > 0 && wide.Add(op.Need, held) <= capacity:
@@ -106,6 +109,9 @@ func (r *Request) mindOthers(op *Op) {
 // askBehind makes the look at op tell how long the units ahead of it and its own need at least.
 func (op *Op) askBehind(higher, equal int64) {
 	b := op.backlog
+	if op.Limit.Kind == algo.SlidingCounter {
+		return // There, units that go one after another can go sooner than they would all fit at once.
+	}
 	if !op.Limit.Kind.IsBucket() { // Those with less headroom can use more of each window.
 		higher = wide.MulDiv(higher, b.capacity, op.Limit.Burst)
 	}

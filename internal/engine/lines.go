@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/line"
 )
 
@@ -38,7 +39,10 @@ type waitLine struct {
 	holder    atomic.Pointer[Waiter]
 	heldUnits int64
 	firstAt   atomic.Int64 // when the first waiter expects to go, or 0
-	openers   int          // the waiters in turns whose charges may come back
+	// size is that of the newest waiter's limit, and isMixed is set once two sizes have been in the line.
+	size    *algo.Limit
+	isMixed bool
+	openers int // the waiters in turns whose charges may come back
 }
 
 func (ls *lines) inUse() bool { return ls.open.Load() > 0 }
@@ -126,6 +130,11 @@ func (l *waitLine) settle(editor *Waiter) {
 	}
 }
 
+// hasOtherSize reports whether any waiter of the locked line may have another quota or burst than size.
+func (l *waitLine) hasOtherSize(size *algo.Limit) bool {
+	return l.isMixed || l.size != nil && size != nil && (l.size.Quota != size.Quota || l.size.Burst != size.Burst)
+}
+
 // wake makes the first waiter try again, as units may have come free.
 func (id lineID) wake() {
 	if id.lines != nil && id.lines.inUse() {
@@ -192,6 +201,7 @@ type place struct {
 	line.Place[*place]
 	waiter *Waiter
 	line   *waitLine
+	units  int64
 	opens  bool // The waiter's charge may come back.
 }
 
@@ -201,7 +211,7 @@ func (p *place) isFirst() bool { return p.line.first.Load() == p }
 
 // join puts p in the locked line.
 func (p *place) join(l *waitLine, rank line.Rank, units int64, opens bool) {
-	p.Waiter, p.line, p.opens = p, l, opens
+	p.Waiter, p.line, p.units, p.opens = p, l, units, opens
 	l.turns.Join(&p.Place, rank, units)
 	if opens {
 		l.openers++
@@ -217,6 +227,15 @@ func (p *place) leave(wasServed bool, s *seat) {
 	}
 	l.id.lines.mu.Lock()
 	defer l.id.lines.mu.Unlock()
+	p.leaveLocked(wasServed)
+	if s != nil && s.line == l {
+		s.freeLocked()
+	}
+	l.settle(p.waiter)
+}
+
+func (p *place) leaveLocked(wasServed bool) {
+	l := p.line
 	if wasServed {
 		l.turns.EndTurn(&p.Place, arrivals.Add(1))
 	}
@@ -224,11 +243,7 @@ func (p *place) leave(wasServed bool, s *seat) {
 	if p.opens {
 		l.openers--
 	}
-	if s != nil && s.line == l {
-		s.freeLocked()
-	}
 	p.line = nil
-	l.settle(p.waiter)
 }
 
 // arrivals numbers waiters and turns. It is one sequence, so that a rank means the same in every line.

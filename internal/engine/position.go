@@ -27,9 +27,11 @@ type position struct {
 	seat       seat
 	otherSeats []*seat
 	gate       place
-	isAtGate   bool      // It has not yet been first at its gate.
-	refusers   []refuser // empty until it first moves
-	holds      []lineID
+	// heirRank is set while it waits at its gate with no place. It is guarded by the lock of the gates.
+	heirRank *line.Rank
+	isAtGate bool      // It has not yet been first at its gate.
+	refusers []refuser // empty until it first moves
+	holds    []lineID
 	// holdHeadroom is its headroom in the lines where it holds units. It is set while it holds none.
 	holdHeadroom int
 }
@@ -75,6 +77,7 @@ func (w *Waiter) enter(op *Op) (entered bool) {
 
 func (w *Waiter) join(l *waitLine, op *Op, rank line.Rank) {
 	op.HasWaited = true
+	l.isMixed, l.size = l.hasOtherSize(op.Limit), op.Limit
 	w.place.join(l, rank, op.Cost, op.MayReturn != store.Final && !op.Held)
 }
 
@@ -91,13 +94,16 @@ func (w *Waiter) moveTo(op *Op) {
 		w.holdFreeUnits() // This comes first, because leaving lets the next waiter try.
 	case i < 0:
 		i, w.refusers = len(w.refusers), append(w.refusers, refuser{line: to})
+		w.leaveGate(false)
+		w.place.leave(false, nil)
 		w.queueAtGate(rank)
+		if w.isAtGate {
+			return
+		}
 	}
 	w.place.leave(false, nil)
-	if !w.isAtGate {
-		w.refusers[i].wasVisited = true
-		to.edit(w, func(l *waitLine) { w.join(l, op, rank) })
-	}
+	w.refusers[i].wasVisited = true
+	to.edit(w, func(l *waitLine) { w.join(l, op, rank) })
 }
 
 // queueAtGate puts the waiter at the gate of its refusers. It passes at once if it is first there.
@@ -106,22 +112,55 @@ func (w *Waiter) queueAtGate(rank line.Rank) {
 	for _, known := range w.refusers {
 		sum += maphash.Comparable(hashSeed, known.line)
 	}
-	w.gate.leave(false, nil)
 	gate := lineID{&gates, lineKey{key: string(binary.BigEndian.AppendUint64(nil, sum))}}
-	gate.edit(w, func(l *waitLine) { w.gate.join(l, rank, 0, false) })
-	w.isAtGate = !w.gate.isFirst()
-	for i := 0; w.isAtGate && i < len(w.refusers); i++ {
-		w.refusers[i].wasVisited = false
+	gate.edit(w, func(l *waitLine) {
+		w.gate.join(l, rank, 0, false)
+		w.isAtGate = l.turns.First() != &w.gate.Place
+		if w.isAtGate {
+			w.heirRank = &rank
+		}
+	})
+}
+
+// leaveGate lets the next waiter through the gate. That one is put in this waiter's line at once, or
+// else a later request could go before it has woken.
+func (w *Waiter) leaveGate(wasServed bool) {
+	gate := w.gate.line
+	if gate == nil {
+		return
 	}
+	gates.mu.Lock()
+	defer gates.mu.Unlock()
+	w.gate.leaveLocked(wasServed)
+	w.heirRank = nil
+	if next := gate.turns.First(); next != nil && next.Waiter.waiter.heirRank != nil && w.place.line != nil {
+		heir := next.Waiter.waiter
+		w.place.line.id.edit(w, func(l *waitLine) { heir.place.join(l, *heir.heirRank, w.place.units, w.place.opens) })
+		heir.heirRank = nil
+	}
+	gate.settle(w)
+}
+
+// passGate reports whether the waiter, who is at its gate, has come first there or been given a place.
+func (w *Waiter) passGate() bool {
+	gates.mu.Lock()
+	defer gates.mu.Unlock()
+	if w.heirRank != nil && !w.gate.isFirst() {
+		return false
+	}
+	w.heirRank, w.isAtGate = nil, false
+	for i := range w.refusers {
+		w.refusers[i].wasVisited = w.place.isIn(w.refusers[i].line)
+	}
+	return true
 }
 
 // mayTry reports whether it is the waiter's turn to ask the stores. If not, it holds nothing.
 func (w *Waiter) mayTry() bool {
-	if w.isAtGate {
-		w.isAtGate = !w.gate.isFirst()
-		return !w.isAtGate
+	if w.isAtGate && !w.passGate() {
+		return false
 	}
-	if w.place.isFirst() {
+	if w.place.line == nil || w.place.isFirst() {
 		return true
 	}
 	// A holder that is behind someone could be keeping that very waiter from going, which is a deadlock.
@@ -171,7 +210,7 @@ func (w *Waiter) releaseHolds() {
 // leave takes the waiter out of everything. It may be called again.
 func (w *Waiter) leave(wasServed bool) {
 	w.releaseHolds()
-	w.gate.leave(wasServed, nil)
+	w.leaveGate(wasServed)
 	w.place.leave(wasServed, &w.seat)
 	w.seat.free()
 	for _, s := range w.otherSeats {

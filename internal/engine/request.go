@@ -206,7 +206,7 @@ func (r *Request) boundDelay(ctx context.Context, op *Op) {
 	}
 	longest := r.longestDelay(ctx, op)
 	ahead := wide.MulDivUp(int64(longest), op.Limit.Quota, op.Limit.Window)
-	if need := algo.Capacity(op.Limit.Burst, op.Headroom) - ahead; need > op.Need {
+	if need := algo.Capacity(op.Limit.Burst, op.Headroom) - ahead; need >= op.Need {
 		op.Need, op.delaySlack = need, time.Duration(op.Limit.Span(ahead, 1))-longest
 	}
 }

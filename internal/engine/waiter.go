@@ -156,7 +156,8 @@ func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
 		wait, delay := op.RetryAfter, int64(0)
 		if op.waitIsUnknown() {
 			wait = 0
-		} else if op.HasAlgorithm() && op.Limit.Kind == algo.LeakyBucket { // It will enter a full bucket.
+		} else if op.HasAlgorithm() && op.Limit.Kind == algo.LeakyBucket && (op.backlog == nil || !op.backlog.isIrregular) {
+			// It will enter a full bucket.
 			delay = op.Limit.Span(max(op.Decision.Limit-op.Cost-op.earlier, 0), op.Decision.Limit)
 		}
 		if max(time.Duration(wide.Add(int64(wait), delay)), 1) > w.patience(ctx, queue) {

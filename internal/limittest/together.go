@@ -208,6 +208,28 @@ var togetherCases = map[string]func(*fixture){
 		small(0)
 		assert.Zero(f, f.passes(l, 1))
 	},
+	"two refunds cannot claim the same undrained unit": func(f *fixture) {
+		l := f.limiter(token, 1, second, burst(3))
+		a, b, c := f.reserve(l, 1), f.reserve(l, 1), f.reserve(l, 1)
+		a(0)
+		f.at(second)
+		passed := f.passes(l, 3)
+		b(0)
+		passed += f.passes(l, 3)
+		c(0)
+		assert.Equal(f, 3, passed+f.passes(l, 3))
+	},
+	"hundreds of refunds at once all come back, in any order": func(f *fixture) {
+		l := f.limiter(token, 701, hour)
+		var settle []func(int64)
+		for range 300 {
+			settle = append(settle, f.reserve(l, 2))
+		}
+		for i := range settle {
+			settle[i*127%300](0)
+		}
+		assert.EqualValues(f, 701, f.take(l, 0).Remaining)
+	},
 	"a bucket that refunds have lowered takes back only what was left": func(f *fixture) {
 		l := f.limiter(token, 14, 14*second)
 		large, small := f.reserve(l, 9), f.reserve(l, 5)

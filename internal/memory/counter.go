@@ -69,7 +69,7 @@ func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (n
 			g.save(i, p, p.Burst, hash, &s)
 		}
 	}
-	order, decided = g.order, d.Allowed || !g.hasOpenCharges(hash)
+	order, decided = g.nextOrder(), d.Allowed || !g.hasOpenCharges(hash)
 	due := g.needsTidying()
 	g.mu.Unlock()
 	if due {

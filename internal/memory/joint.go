@@ -152,9 +152,8 @@ func (t *target) charge(op *store.Op) {
 // noteCharge gives the charge of op its order, and enters it in the ledger if it is open.
 func (t *target) noteCharge(op *store.Op) {
 	g := t.segment
-	op.Order = g.order
+	op.Order = g.nextOrder()
 	if op.Charged && op.Open != store.Final && op.Cost > 0 {
-		op.Order = g.nextOrder()
 		book, known := g.openLedger(t.hash)
 		book.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
 		g.closeLedger(t.hash, book, known)

@@ -34,7 +34,7 @@ func (g *segment) openLedger(hash uint64) (book *ledger, known bool) {
 func (g *segment) closeLedger(hash uint64, book *ledger, known bool) {
 	bytes := int32(0)
 	if book.Remembers() {
-		bytes = ledgerBytes + int32(cap(book.Dips))*dipBytes
+		bytes = ledgerBytes + int32(cap(book.Refunds))*refundBytes
 	}
 	if bytes != book.bytes {
 		g.accountLedgers(int64(bytes - book.bytes))

@@ -14,7 +14,7 @@ const (
 	sizeBytes    = 8
 	recordBytes  = 136
 	ledgerBytes  = 128 // with its share of the map
-	dipBytes     = 16
+	refundBytes  = 32
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.

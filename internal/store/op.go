@@ -57,6 +57,7 @@ type Answer struct {
 	RefusedBy Openness
 	Order     int64 // of the charge's receipt
 	At        int64 // the local time that the decision's durations count from
+	Lead      int64 // how far the store's clock was ahead of At
 	// Err is why this op has no decision.
 	Err error
 	// Outage is why the decision did not come from the shared store.
@@ -68,7 +69,7 @@ func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
 
 // FullReceipt identifies the charge that was made.
 func (a *Answer) FullReceipt() Receipt {
-	return Receipt{Receipt: algo.Receipt{Stamp: a.Receipt, Order: a.Order}, InOutage: a.Outage != nil}
+	return Receipt{Receipt: algo.Receipt{Stamp: a.Receipt, Order: a.Order, At: a.At + a.Lead}, InOutage: a.Outage != nil}
 }
 
 // Decide answers op from s, and charges it if charge is set and it fits.

@@ -85,7 +85,7 @@ func (b *Bucket) counting(l *level, charge algo.Receipt, units int64) int64 {
 	case l.perSecond == 0:
 		return units
 	}
-	left := time.Unix(0, b.ledger.Restored(charge)).Sub(l.now).Seconds() * l.perSecond
+	left := time.Unix(0, b.ledger.Restored(charge, int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery))))).Sub(l.now).Seconds() * l.perSecond
 	return int64(min(float64(units), max(math.Round(left), 0)))
 }
 

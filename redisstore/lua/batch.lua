@@ -75,7 +75,7 @@ while pos <= #input do
     end
     local openUnits, openRefundable
     if verb == ADJUST then
-      chargeOrder, openUnits, openRefundable, pos = unpack('<ddd', input, pos)
+      chargeOrder, chargeAt, openUnits, openRefundable, pos = unpack('<dddd', input, pos)
     end
     if kind == LOG and not stepLog then
       stepLog, closeLog = newLog()
@@ -92,7 +92,7 @@ while pos <= #input do
       local charged = fits and does == TAKE
       reply[r], reply[r + 1] = record or ABSENT, charged and YES or back and pack('<Bdd', 0, back, refundable) or NO
       if charged and isOpen and cost > 0 then
-        ledgers().addOpen(at, cost, flags % CLOCK >= REFUNDABLE and cost or 0)
+        ledgers().addOpen(now, at, cost, flags % CLOCK >= REFUNDABLE and cost or 0)
       elseif units and verb == ADJUST and openUnits > 0 then
         ledgers().close(chargeOrder, openUnits, openRefundable)
       end

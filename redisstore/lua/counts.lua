@@ -72,12 +72,14 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
     end
 
     -- Returns used and part after count units of a charge have come off u and p.
-    local function refund(u, p, receipt, receiptOrder, count)
+    local function refund(u, p, receipt, receiptOrder, receiptAt, count)
       if book and ledgers().isReset(book, receipt, receiptOrder) then
         return u, p
       elseif kind <= LEAKY then
-        local dip = book and ledgers().dipAfter(book, receiptOrder)
-        local ahead = (dip and math.min(receipt, dip.restored) or receipt) - at
+        if book and quota > 0 then
+          receipt = ledgers().restored(book, receipt, receiptOrder, receiptAt, (muladddiv(count, window, quota - 1, quota)))
+        end
+        local ahead = receipt - at
         local untilRestored = restoredAt(u, p) - at
         if ahead <= 0 or ahead > math.max(recovery, untilRestored) + 2 or kind == LEAKY and untilRestored > ahead then
           return u, p
@@ -100,7 +102,7 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
       local u, p = used, part
       for i = #book.open, 1, -1 do
         local open = book.open[i]
-        u, p = refund(u, p, open.stamp, open.order, open[field])
+        u, p = refund(u, p, open.stamp, open.order, open.at, open[field])
       end
       if kind == COUNTER then
         return units - u - muladddiv(p, finish - at, window - 1, window)
@@ -115,13 +117,13 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
       if cost > 0 then
         used = math.max(used, math.min(used + cost, capacity))
       elseif kind > LEAKY then
-        used, part = refund(used, part, need, chargeOrder, -cost)
+        used, part = refund(used, part, need, chargeOrder, chargeAt, -cost)
       else
         local restored = restoredAt(used, part)
-        local wasLast = need >= restored and not (book and ledgers().dipAfter(book, chargeOrder))
-        used, part = refund(used, part, need, chargeOrder, -cost)
+        local wasLast = (book and ledgers().restored(book, need, chargeOrder, chargeAt, 0) or need) >= restored
+        used, part = refund(used, part, need, chargeOrder, chargeAt, -cost)
         if not wasLast and restoredAt(used, part) < restored then
-          ledgers().addDip(at, restoredAt(used, part), math.max(restored - now, minTTL))
+          ledgers().noteRefund(at, restored, restoredAt(used, part), math.max(restored - now, minTTL))
         end
       end
       changed = true

@@ -3,36 +3,37 @@
 -- are by the Redis server's clock. newLedgers returns the functions on a ledger.
 local function newLedgers()
   local HEADER, HEADER_BYTES, KIND = '<BBdddBB', 28, 7
-  local OPEN, OPEN_BYTES, DIP, DIP_BYTES = '<dddddd', 48, '<dd', 16
+  local OPEN, OPEN_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<dddd', 32
   local MAX_ENTRIES, OPEN_FOR = 32, 600e6
   local ledger = {}
 
   local function empty()
-    return { open = {}, dips = {}, resetOrder = 0, resetAt = 0, keepUntil = 0 }
+    return { open = {}, refunds = {}, resetOrder = 0, resetAt = 0, keepUntil = 0 }
   end
 
   -- A value that is no ledger counts as none, because no usage is kept in it.
   function ledger.parse(value)
     if #value < HEADER_BYTES then return false end
     local book = empty()
-    local version, kind, opens, dips, pos
-    version, kind, book.resetOrder, book.resetAt, book.keepUntil, opens, dips, pos = unpack(HEADER, value)
-    if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * OPEN_BYTES + dips * DIP_BYTES then
+    local version, kind, opens, refunds, pos
+    version, kind, book.resetOrder, book.resetAt, book.keepUntil, opens, refunds, pos = unpack(HEADER, value)
+    if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * OPEN_BYTES + refunds * REFUND_BYTES then
       return false
     end
     for _ = 1, opens do
-      local firstOrder, lastOrder, stamp, all, refundable, finalAt
-      firstOrder, lastOrder, stamp, all, refundable, finalAt, pos = unpack(OPEN, value, pos)
+      local firstOrder, lastOrder, stamp, at, all, refundable, finalAt
+      firstOrder, lastOrder, stamp, at, all, refundable, finalAt, pos = unpack(OPEN, value, pos)
       if finalAt > serverNow then
         book.open[#book.open + 1] = {
-          firstOrder = firstOrder, order = lastOrder, stamp = stamp, all = all, refundable = refundable, finalAt = finalAt,
+          firstOrder = firstOrder, order = lastOrder, stamp = stamp, at = at,
+          all = all, refundable = refundable, finalAt = finalAt,
         }
       end
     end
-    for i = 1, dips do
-      local dipOrder, restored
-      dipOrder, restored, pos = unpack(DIP, value, pos)
-      book.dips[i] = { order = dipOrder, restored = restored }
+    for i = 1, refunds do
+      local after, before, sooner, drained
+      after, before, sooner, drained, pos = unpack(REFUND, value, pos)
+      book.refunds[i] = { after = after, before = before, sooner = sooner, drained = drained }
     end
     return book
   end
@@ -52,10 +53,11 @@ local function newLedgers()
     return best
   end
 
-  function ledger.addOpen(stamp, all, refundable)
+  function ledger.addOpen(at, stamp, all, refundable)
     local open = edit().open
     open[#open + 1] = {
-      firstOrder = order, order = order, stamp = stamp, all = all, refundable = refundable, finalAt = serverNow + OPEN_FOR,
+      firstOrder = order, order = order, stamp = stamp, at = at,
+      all = all, refundable = refundable, finalAt = serverNow + OPEN_FOR,
     }
     if #open > MAX_ENTRIES then
       local i = narrowest(#open - 1, function(i) return open[i + 1].order - open[i].firstOrder end)
@@ -81,7 +83,7 @@ local function newLedgers()
   function ledger.noteReset(now, life)
     if life > 0 then
       local book = edit()
-      book.open, book.dips, book.resetOrder, book.resetAt = {}, {}, order, now
+      book.open, book.refunds, book.resetOrder, book.resetAt = {}, {}, order, now
       book.keepUntil = math.max(book.keepUntil, serverNow + life)
     elseif readBook() then
       edit().open = {}
@@ -95,26 +97,35 @@ local function newLedgers()
     return chargeOrder < book.resetOrder
   end
 
-  function ledger.dipAfter(book, chargeOrder)
-    for _, dip in ipairs(book.dips) do
-      if chargeOrder ~= 0 and dip.order > chargeOrder then return dip end
+  function ledger.restored(book, stamp, chargeOrder, chargeAt, drainTime)
+    local restored = stamp
+    for _, refund in ipairs(book.refunds) do
+      if refund.after < chargeOrder and chargeOrder < refund.before then
+        restored = math.max(restored - refund.sooner, chargeAt)
+      end
     end
+    if restored == stamp then return stamp end
+    return math.max(restored, math.min(chargeAt + drainTime, stamp))
   end
 
   -- The life is how long the bucket's usage would have lasted without the refund.
-  function ledger.addDip(at, restored, life)
+  function ledger.noteRefund(at, before, after, life)
     local book = edit()
-    local dips = book.dips
-    while #dips > 0 and dips[#dips].restored >= restored do
-      dips[#dips] = nil
+    local refunds = book.refunds
+    local drained = math.max(before, #refunds > 0 and refunds[#refunds].drained or before)
+    while #refunds > 0 and refunds[1].drained <= at do
+      table.remove(refunds, 1)
     end
-    dips[#dips + 1] = { order = order, restored = restored }
-    while #dips > 1 and dips[2].restored <= at do
-      table.remove(dips, 1)
-    end
-    if #dips > MAX_ENTRIES then
-      local i = narrowest(#dips - 2, function(i) return dips[i + 2].restored - dips[i].restored end)
-      dips[i].order = table.remove(dips, i + 1).order
+    refunds[#refunds + 1] = { after = chargeOrder, before = order, sooner = before - after, drained = drained }
+    if #refunds > MAX_ENTRIES then
+      local newer = { [#refunds + 1] = 0 }
+      for i = #refunds, 1, -1 do
+        newer[i] = newer[i + 1] + refunds[i].sooner
+      end
+      local i = narrowest(#refunds - 1, function(i) return 1 - newer[i + 2] / newer[i] end)
+      local older = table.remove(refunds, i)
+      local joined = refunds[i]
+      joined.after, joined.sooner = math.min(joined.after, older.after), math.min(joined.sooner + older.sooner, MAX_RECOVERY)
     end
     book.keepUntil = math.max(book.keepUntil, serverNow + life)
   end
@@ -123,14 +134,14 @@ local function newLedgers()
   function ledger.saveAll()
     for key, book in pairs(books) do
       if book and book.changed then
-        local parts = { pack(HEADER, VERSION, KIND, book.resetOrder, book.resetAt, book.keepUntil, #book.open, #book.dips) }
+        local parts = { pack(HEADER, VERSION, KIND, book.resetOrder, book.resetAt, book.keepUntil, #book.open, #book.refunds) }
         local keepUntil = book.keepUntil
         for i, open in ipairs(book.open) do
-          parts[i + 1] = pack(OPEN, open.firstOrder, open.order, open.stamp, open.all, open.refundable, open.finalAt)
+          parts[i + 1] = pack(OPEN, open.firstOrder, open.order, open.stamp, open.at, open.all, open.refundable, open.finalAt)
           keepUntil = math.max(keepUntil, open.finalAt)
         end
-        for _, dip in ipairs(book.dips) do
-          parts[#parts + 1] = pack(DIP, dip.order, dip.restored)
+        for _, refund in ipairs(book.refunds) do
+          parts[#parts + 1] = pack(REFUND, refund.after, refund.before, refund.sooner, refund.drained)
         end
         states[key], ttls[key] = keepUntil > serverNow and table.concat(parts), keepUntil - serverNow
       end
