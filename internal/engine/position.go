@@ -95,7 +95,6 @@ func (w *Waiter) moveTo(op *Op) {
 	case i < 0:
 		i, w.refusers = len(w.refusers), append(w.refusers, refuser{line: to})
 		w.leaveGate(false)
-		w.place.leave(false, nil)
 		w.queueAtGate(rank)
 		if w.isAtGate {
 			return
@@ -106,20 +105,42 @@ func (w *Waiter) moveTo(op *Op) {
 	to.edit(w, func(l *waitLine) { w.join(l, op, rank) })
 }
 
-// queueAtGate puts the waiter at the gate of its refusers. It passes at once if it is first there.
-func (w *Waiter) queueAtGate(rank line.Rank) {
-	var sum uint64 // The order of the lines makes no difference to a sum.
-	for _, known := range w.refusers {
+// gateOf returns the gate of those whom these lines have refused, in any order.
+func gateOf(refusers ...refuser) lineID {
+	var sum uint64
+	for _, known := range refusers {
 		sum += maphash.Comparable(hashSeed, known.line)
 	}
-	gate := lineID{&gates, lineKey{key: string(binary.BigEndian.AppendUint64(nil, sum))}}
-	gate.edit(w, func(l *waitLine) {
-		w.gate.join(l, rank, 0, false)
-		w.isAtGate = l.turns.First() != &w.gate.Place
-		if w.isAtGate {
-			w.heirRank = &rank
+	return lineID{&gates, lineKey{key: string(binary.BigEndian.AppendUint64(nil, sum))}}
+}
+
+// queueAtGate puts the waiter at the gate of its refusers. Unless it is first there, it gives up its place.
+func (w *Waiter) queueAtGate(rank line.Rank) {
+	gate := gateOf(w.refusers...)
+	gate.edit(w, func(l *waitLine) { w.gate.join(l, rank, 0, false) })
+	w.isAtGate = !w.gate.isFirst()
+	if w.isAtGate {
+		w.place.leave(false, nil)
+		gate.read(func(*waitLine) { w.heirRank = &rank })
+	}
+}
+
+// joinOthersAtGate sends the waiter, who is first in its line and has no gate, to one at which others
+// wait for two of its limits. They stand in no line, so it would otherwise overtake them.
+func (w *Waiter) joinOthersAtGate() {
+	own := refuser{w.place.line.id, true}
+	for i := range w.request.Ops {
+		op, exists := &w.request.Ops[i], false
+		other := refuser{line: op.line()}
+		if w.request.standsInLine(op) && other.line != own.line {
+			gateOf(own, other).read(func(*waitLine) { exists = true })
 		}
-	})
+		if exists {
+			w.refusers = []refuser{own, other}
+			w.queueAtGate(w.request.rank(w.awaited))
+			return
+		}
+	}
 }
 
 // leaveGate lets the next waiter through the gate. That one is put in this waiter's line at once, or
@@ -157,6 +178,9 @@ func (w *Waiter) passGate() bool {
 
 // mayTry reports whether it is the waiter's turn to ask the stores. If not, it holds nothing.
 func (w *Waiter) mayTry() bool {
+	if w.gate.line == nil && gates.inUse() && w.place.isFirst() {
+		w.joinOthersAtGate()
+	}
 	if w.isAtGate && !w.passGate() {
 		return false
 	}

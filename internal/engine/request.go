@@ -206,7 +206,7 @@ func (r *Request) boundDelay(ctx context.Context, op *Op) {
 	}
 	longest := r.longestDelay(ctx, op)
 	ahead := wide.MulDivUp(int64(longest), op.Limit.Quota, op.Limit.Window)
-	if need := algo.Capacity(op.Limit.Burst, op.Headroom) - ahead; need >= op.Need {
+	if need := algo.Capacity(op.Limit.Burst, op.Headroom) - ahead + min(op.earlier, algo.MaxQuota); need >= op.Need {
 		op.Need, op.delaySlack = need, time.Duration(op.Limit.Span(ahead, 1))-longest
 	}
 }
@@ -242,7 +242,7 @@ func (op *Op) finishAnswer() {
 	case op.backlog != nil:
 		op.refuseBehindOthers()
 	case op.delaySlack > 0 && !op.Allowed && op.Err == nil && op.RefusedBy == store.Final:
-		op.Refuse(op.RetryAfter + op.delaySlack)
+		op.Refuse(time.Duration(wide.Add(int64(op.RetryAfter), int64(op.delaySlack))))
 	}
 }
 

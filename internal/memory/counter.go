@@ -69,7 +69,7 @@ func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (n
 			g.save(i, p, p.Burst, hash, &s)
 		}
 	}
-	order, decided = g.nextOrder(), d.Allowed || !g.hasOpenCharges(hash)
+	order, decided = g.nextOrder(), d.Allowed || g.openCharges(hash) == nil
 	due := g.needsTidying()
 	g.mu.Unlock()
 	if due {
@@ -86,17 +86,16 @@ func (c *Counter) Adjust(_ context.Context, change store.Change) error {
 	hash := c.hash(change.Key)
 	g, now := c.enter(hash)
 	defer g.unlock()
-	book, known := g.openLedger(hash)
-	book.owner = c.plan.owner
+	book, isMapped := g.openLedger(hash, c.plan.owner)
 	book.Close(change.Receipt.Order, change.Open)
 	if change.Delta == 0 {
-		g.closeLedger(hash, book, known)
+		g.closeLedger(book, isMapped)
 		return nil
 	}
 	var s algo.State
 	i := g.load(c.plan, hash, &s)
 	inUse := change.Limit.Adjust(&s, &book.Ledger, now, g.nextOrder(), change.Receipt.Receipt, change.Delta)
-	g.closeLedger(hash, book, known)
+	g.closeLedger(book, isMapped)
 	if inUse {
 		g.save(i, c.plan, change.Limit.Burst, hash, &s)
 	} else {
@@ -112,10 +111,9 @@ func (c *Counter) Reset(_ context.Context, key string) error {
 	defer g.unlock()
 	var s algo.State
 	i := g.load(c.plan, hash, &s)
-	book, known := g.openLedger(hash)
-	book.owner = c.plan.owner
+	book, isMapped := g.openLedger(hash, c.plan.owner)
 	c.plan.Reset(&s, &book.Ledger, now, g.nextOrder())
-	g.closeLedger(hash, book, known)
+	g.closeLedger(book, isMapped)
 	g.remove(i)
 	g.remove(g.find(hash ^ banBit))
 	return nil

@@ -121,8 +121,8 @@ func (t *target) decide(op *store.Op, commit bool) {
 	chargedAt := s.At
 	changed := op.Decide(&s, op.At, atOnce)
 	var back algo.OpenUnits
-	if !op.Allowed && g.hasOpenCharges(t.hash) {
-		back = op.Limit.Returnable(&s, &g.ledgers[t.hash].Ledger, op.At)
+	if !op.Allowed && g.openCharges(t.hash) != nil {
+		back = op.Limit.Returnable(&s, g.openCharges(t.hash), op.At)
 		op.Excuse(&s, op.At, back)
 	}
 	offends := c.ban != nil && !op.Allowed && op.Offends(op.Limit.Used(&s, op.At)-back.All)
@@ -154,9 +154,9 @@ func (t *target) noteCharge(op *store.Op) {
 	g := t.segment
 	op.Order = g.nextOrder()
 	if op.Charged && op.Open != store.Final && op.Cost > 0 {
-		book, known := g.openLedger(t.hash)
+		book, isMapped := g.openLedger(t.hash, t.counter.plan.owner)
 		book.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
-		g.closeLedger(t.hash, book, known)
+		g.closeLedger(book, isMapped)
 	}
 }
 

@@ -7,10 +7,11 @@ import "github.com/ratelimit/ratelimit/internal/algo"
 // ledger is a key's algo.Ledger in its segment.
 type ledger struct {
 	algo.Ledger
+	hash uint64
 	// bytes is what the table's account has for it. Open charges are left out, as they cannot be
 	// dropped, and they end with the requests that hold them.
 	bytes int32
-	owner uint16 // as in count; set by the calls that can give it any bytes
+	owner uint16 // as in count
 }
 
 func (g *segment) nextOrder() int64 {
@@ -18,20 +19,41 @@ func (g *segment) nextOrder() int64 {
 	return g.order
 }
 
-// openLedger returns the ledger of hash, or an empty one. The caller must pass it to closeLedger
-// before anything else changes the segment.
-func (g *segment) openLedger(hash uint64) (book *ledger, known bool) {
-	if book = g.ledgers[hash]; book != nil {
-		return book, true
+// ledgerOf returns the ledger of hash, or nil.
+func (g *segment) ledgerOf(hash uint64) *ledger {
+	switch {
+	case g.nearLedger != nil && g.nearLedger.hash == hash && len(g.nearLedger.Open) > 0:
+		return g.nearLedger
+	case len(g.ledgers) == 0:
+		return nil
 	}
-	if g.spareLedger == nil {
-		g.spareLedger = new(ledger)
+	return g.ledgers[hash]
+}
+
+// openLedger returns the ledger of hash, or an empty one, and whether it is in the map. The caller
+// must pass both to closeLedger before anything else changes the segment.
+func (g *segment) openLedger(hash uint64, owner uint16) (book *ledger, isMapped bool) {
+	if book = g.ledgerOf(hash); book != nil {
+		return book, book != g.nearLedger
 	}
-	return g.spareLedger, false
+	if g.nearLedger == nil || len(g.nearLedger.Open) > 0 {
+		g.mapNearLedger()
+		g.nearLedger = new(ledger)
+	}
+	g.nearLedger.hash, g.nearLedger.owner = hash, owner
+	return g.nearLedger, false
+}
+
+// mapNearLedger moves the near ledger into the map, if it is in use.
+func (g *segment) mapNearLedger() {
+	if book := g.nearLedger; book != nil && (len(book.Open) > 0 || book.Remembers()) {
+		g.keepLedger(book.hash, book)
+		g.nearLedger = nil
+	}
 }
 
 // closeLedger keeps book if it has anything in it, and otherwise drops it.
-func (g *segment) closeLedger(hash uint64, book *ledger, known bool) {
+func (g *segment) closeLedger(book *ledger, isMapped bool) {
 	bytes := int32(0)
 	if book.Remembers() {
 		bytes = ledgerBytes + int32(cap(book.Refunds))*refundBytes
@@ -40,13 +62,11 @@ func (g *segment) closeLedger(hash uint64, book *ledger, known bool) {
 		g.accountLedgers(int64(bytes - book.bytes))
 		book.bytes = bytes
 	}
-	switch needed := bytes > 0 || len(book.Open) > 0; {
-	case needed && !known:
-		g.keepLedger(hash, book)
-		g.spareLedger = nil
-	case !needed && known:
-		delete(g.ledgers, hash)
-		g.spareLedger = book
+	switch {
+	case !isMapped && bytes > 0:
+		g.mapNearLedger()
+	case isMapped && bytes == 0 && len(book.Open) == 0:
+		delete(g.ledgers, book.hash)
 	}
 }
 
@@ -62,9 +82,12 @@ func (g *segment) accountLedgers(bytes int64) {
 	g.grew = g.grew || bytes > 0
 }
 
-// hasOpenCharges reports whether the key with hash does.
-func (g *segment) hasOpenCharges(hash uint64) bool {
-	return len(g.ledgers) > 0 && g.ledgers[hash] != nil && len(g.ledgers[hash].Open) > 0
+// openCharges returns the ledger of hash if it has open charges, and otherwise nil.
+func (g *segment) openCharges(hash uint64) *algo.Ledger {
+	if book := g.ledgerOf(hash); book != nil && len(book.Open) > 0 {
+		return &book.Ledger
+	}
+	return nil
 }
 
 // forgetLedgers drops what is remembered in the ledgers that pick chooses, and returns the bytes freed.
@@ -73,7 +96,7 @@ func (g *segment) forgetLedgers(pick func(hash uint64, book *ledger) bool) (free
 		if book.Remembers() && pick(hash, book) {
 			freed += int64(book.bytes)
 			book.Forget()
-			g.closeLedger(hash, book, true)
+			g.closeLedger(book, true)
 		}
 	}
 	if len(g.ledgers) == 0 {
@@ -106,6 +129,7 @@ func (g *segment) evictLedgers() int64 {
 
 // moveLedgers gives upper the ledgers that it owns.
 func (g *segment) moveLedgers(upper *segment) {
+	g.mapNearLedger()
 	for hash, book := range g.ledgers {
 		if upper.owns(hash) {
 			upper.keepLedger(hash, book)

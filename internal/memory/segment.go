@@ -13,7 +13,7 @@ const (
 	slotBytes    = 24
 	sizeBytes    = 8
 	recordBytes  = 136
-	ledgerBytes  = 128 // with its share of the map
+	ledgerBytes  = 144 // with its share of the map
 	refundBytes  = 32
 )
 
@@ -28,8 +28,8 @@ type segment struct {
 	grew         bool  // since the table last tidied up after it
 
 	ledgers        map[uint64]*ledger
-	spareLedger    *ledger
-	sizes          []size // beside the slots; nil until one of them is sized
+	nearLedger     *ledger // It has only open charges, if anything. Most requests so never touch the map.
+	sizes          []size  // beside the slots; nil until one of them is sized
 	records        []record
 	count, crowded int // keys held, and the count at which it needs more room
 	bytes          int64
