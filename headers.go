@@ -29,24 +29,24 @@ const (
 	NoHeaders Headers = 0
 )
 
-// writeHeaders sets the headers of the request's limits, of which shown is the tightest.
-func (x *exchange) writeHeaders(h http.Header, shown *engine.Op) {
-	dialects := header.Dialects(x.headers)
-	limits := append(make([]header.Limit, 0, 1), limitOf(shown))
-	if len(x.Ops) > 1 && dialects.ListsAll() {
-		x.limits = append(x.limits[:0], limits[0])
-		for i := range x.Ops {
-			if op := &x.Ops[i]; op != shown && !op.Optional {
-				x.limits = append(x.limits, limitOf(op))
+// write sets the headers of the limits of ops, of which shown is the tightest.
+func (set Headers) write(h http.Header, ops engine.Ops, shown *engine.Op) {
+	dialects, values := header.Dialects(set), header.GetArena()
+	limits := []header.Limit{limitOf(shown)}
+	if len(ops) > 1 && dialects.ListsAll() {
+		limits = append(make([]header.Limit, 0, stackOps), limits[0])
+		for i := range ops {
+			if op := &ops[i]; op != shown && !op.Optional {
+				limits = append(limits, limitOf(op))
 			}
 		}
-		limits = x.limits
 	}
-	dialects.Write(h, &x.values, limits)
+	dialects.Write(h, values, limits)
+	values.Release()
 }
 
 func limitOf(op *engine.Op) header.Limit {
-	l := header.Limit{Decision: &op.Decision, Name: op.Name(), At: op.At}
+	l := header.Limit{Decision: op.Decision, Name: op.Name(), At: op.At}
 	if op.HasAlgorithm() {
 		l.Size = op.Limit
 	}

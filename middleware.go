@@ -1,17 +1,18 @@
 package ratelimit
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/header"
 	"github.com/ratelimit/ratelimit/internal/httpwrap"
+	"github.com/ratelimit/ratelimit/internal/memory"
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // PerIP returns middleware that allows each client address quota requests in each window, from a
@@ -76,93 +77,121 @@ func newMiddleware(opts []MiddlewareOption) *middleware {
 	return m
 }
 
-// exchange is one request on its way through a middleware, up to the handler or the refusal.
+// exchange is one request on its way through a middleware, up to the handler or the refusal. Its ops
+// are passed beside it, because that lets them stay on the stack.
 type exchange struct {
-	engine.Request
-	visit
-	// These are used again by later requests.
-	values  header.Arena
-	limits  []header.Limit
-	scratch []byte
-}
-
-// visit is the part of an exchange that is cleared after each request.
-type visit struct {
 	*middleware
 	r        *http.Request
 	scoped   *http.Request // the copy of r that key functions get, if they need one
 	clientIP string        // the address's key, once it has been found
-	caller   string        // the middleware's key, once it has been found
-	answerBy time.Time     // when the server's WriteTimeout ends, once a wait has asked
+	ownKey   string        // the middleware's key, once it has been found
+	waited   time.Duration
+	answerBy time.Time // when the server's WriteTimeout ends, once a wait has asked
 	body     *httpwrap.ReadAhead
 }
 
-// exchanges spares each request the allocation of its ops.
-var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+// stackOps is how many ops a request can have on the stack.
+const stackOps = 10
 
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	var rules []Rule
 	if m.exempt == nil || !m.exempt(r) {
 		rules = m.choose(r)
 	}
-	if len(rules) == 0 {
+	// A request does not pay for clearing much more of the stack than it needs.
+	switch n := len(rules); {
+	case n == 0:
 		next.ServeHTTP(w, r)
+	case n == 1:
+		var ops [1]engine.Op
+		m.enforce(w, r, next, rules, ops[:])
+	case n <= 4:
+		var ops [4]engine.Op
+		m.enforce(w, r, next, rules, ops[:n])
+	case n <= stackOps:
+		var ops [stackOps]engine.Op
+		m.enforce(w, r, next, rules, ops[:n])
+	default:
+		m.enforce(w, r, next, rules, make([]engine.Op, n))
+	}
+}
+
+func (m *middleware) enforce(w http.ResponseWriter, r *http.Request, next http.Handler, rules []Rule, ops engine.Ops) {
+	x := exchange{middleware: m, r: r}
+	err := x.prepare(rules, ops)
+	if err == nil && m.observe != nil {
+		err = x.admitObserved(ops)
+	} else if err == nil {
+		err = x.admit(ops)
+	}
+	if x.body != nil {
+		err = x.endReadAhead(w, ops, err)
+	}
+	if err != nil {
+		m.fail(w, x.r, blame(ops, err))
 		return
 	}
-	x := exchanges.Get().(*exchange)
-	x.middleware, x.r, x.Caller, x.RefundWait = m, r, x, m.refundWait
-	shown, admitted := x.admit(w, rules)
-	var after *admission
-	if admitted {
-		after = x.admission(rules, shown)
+	shown := ops.Tightest()
+	if shown != nil && m.headers != NoHeaders {
+		m.headers.write(w.Header(), ops, shown)
 	}
-	x.End()
-	x.visit = visit{}
-	exchanges.Put(x)
-
-	if after != nil {
-		after.serve(w, r, next)
-	} else if admitted {
+	if shown != nil && !shown.Allowed {
+		x.hintAtProxy(shown)
+		x.refuse(w, ops, shown)
+	} else if x.needsAdmission(ops) {
+		x.serveAndSettle(w, r, next, rules, ops, shown)
+	} else {
 		next.ServeHTTP(w, r)
 	}
 }
 
-// admit decides the request and writes its headers. Unless it is admitted, it also sends the response.
-// The op is the one that the headers show, or nil if all are dry runs.
-func (x *exchange) admit(w http.ResponseWriter, rules []Rule) (shown *engine.Op, admitted bool) {
-	if err := x.prepare(rules); err != nil {
-		x.fail(w, x.r, err)
-		return nil, false
+// admit decides the ops, and waits if they call for that.
+func (x *exchange) admit(ops engine.Ops) error {
+	if !takeInMemory(ops) {
+		return x.handOver(ops, (*engine.Request).Admit)
 	}
-	var err error
-	if x.observe != nil {
-		err = x.admitObserved()
-	} else {
-		err = x.Admit(x.r.Context())
+	if ops.MayWaitInLine(x.refundWait) {
+		return x.handOver(ops, (*engine.Request).Await)
 	}
-	if x.body != nil {
-		err = x.endReadAhead(w, err)
+	return nil
+}
+
+// takeInMemory makes the first attempt, if that is nothing but a call of the memory store. Ops that
+// pass through an interface must be on the heap, which would cost such a request a fifth of its time.
+func takeInMemory(ops engine.Ops) (isDecided bool) {
+	var batch [stackOps]*store.Op
+	for i := range ops {
+		if _, inMemory := ops[i].Counter.(*memory.Counter); !inMemory || i == len(batch) {
+			return false
+		}
+		batch[i] = &ops[i].Op
 	}
-	if err != nil {
-		x.fail(w, x.r, x.blame(err))
-		return nil, false
+	if !ops.ReadyForStore() {
+		return false
 	}
-	shown = x.Tightest()
-	admitted = shown == nil || shown.Allowed
-	if shown != nil && x.headers != NoHeaders {
-		x.writeHeaders(w.Header(), shown)
-	}
-	if !admitted {
-		x.hintAtProxy(shown)
-		x.refuse(w, shown)
-	}
-	return shown, admitted
+	memory.Take(batch[:len(ops)], true)
+	return true
+}
+
+// handOver runs a copy of the request through a step of the engine.
+func (x *exchange) handOver(ops engine.Ops, step func(*engine.Request, context.Context) error) error {
+	c := callers.Get().(*caller)
+	c.exchange, c.Caller, c.RefundWait = *x, c, x.refundWait
+	copy(c.Start(len(ops)), ops)
+	err := step(&c.Request, x.r.Context())
+	copy(ops, c.Ops)
+	*x = c.exchange
+	x.waited = c.Waited
+	c.End()
+	c.exchange = exchange{}
+	callers.Put(c)
+	return err
 }
 
 // blame marks err if a user's limiter returned it.
-func (x *exchange) blame(err error) error {
-	for i := range x.Ops {
-		if op := &x.Ops[i]; !op.Optional && op.ErrIsOwn() {
+func blame(ops engine.Ops, err error) error {
+	for i := range ops {
+		if op := &ops[i]; !op.Optional && op.ErrIsOwn() {
 			return foreignError{err}
 		}
 	}

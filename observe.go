@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
@@ -35,22 +36,22 @@ type Event struct {
 }
 
 // admitObserved admits the request as usual, and reports the outcomes.
-func (x *exchange) admitObserved() error {
+func (x *exchange) admitObserved(ops engine.Ops) error {
 	start := sysclock.Now()
-	err := x.Admit(x.r.Context())
-	storeTime := max(time.Duration(sysclock.Now()-start)-x.Waited, 0)
+	err := x.admit(ops)
+	storeTime := max(time.Duration(sysclock.Now()-start)-x.waited, 0)
 	reported := false
 	defer func() {
 		if !reported { // The observer has panicked, and no one else would release the units in flight.
-			x.GiveBack(x.r.Context())
+			ops.GiveBack(x.r.Context())
 		}
 	}()
-	for i := range x.Ops {
-		op := &x.Ops[i]
+	for i := range ops {
+		op := &ops[i]
 		if !op.IsSet() {
 			continue
 		}
-		e := Event{Name: op.Name(), Waited: x.Waited, StoreTime: storeTime}
+		e := Event{Name: op.Name(), Waited: x.waited, StoreTime: storeTime}
 		if op.Count != nil {
 			e.Store, _ = op.Count.Source.(Store)
 		}
@@ -67,7 +68,7 @@ func (x *exchange) admitObserved() error {
 			e.Outcome = WouldRefuse
 		case !op.Charged:
 			continue
-		case x.Waited > 0 && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0):
+		case x.waited > 0 && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0):
 			e.Outcome = Delayed
 		default:
 			e.Outcome = Admitted

@@ -18,33 +18,33 @@ const problemStart = `{"type":"https://iana.org/assignments/http-problem-types#q
 	`"title":"Too Many Requests","status":429`
 
 // refuse sends the 429. The headers of the limits are set already.
-func (x *exchange) refuse(w http.ResponseWriter, shown *engine.Op) {
-	h := w.Header()
-	h["Cache-Control"] = x.values.Line("no-store")
-	switch {
-	case x.onRefusal != nil:
+func (x *exchange) refuse(w http.ResponseWriter, ops engine.Ops, shown *engine.Op) {
+	h, values := w.Header(), header.GetArena()
+	h["Cache-Control"] = values.Line("no-store")
+	if x.onRefusal != nil {
+		values.Release()
 		x.onRefusal(w, x.r, Decision(shown.Decision))
-	case acceptsJSON(x.r):
-		h["Content-Type"] = x.values.Line("application/problem+json")
-		w.WriteHeader(http.StatusTooManyRequests)
-		x.scratch = x.appendProblem(x.scratch[:0])
-		_, _ = w.Write(x.scratch) // A client that has gone needs no refusal.
-	default:
-		h["Content-Type"] = x.values.Line("text/plain; charset=utf-8")
-		w.WriteHeader(http.StatusTooManyRequests)
-		_, _ = io.WriteString(w, "Too Many Requests\n")
+		return
 	}
+	contentType, body := "text/plain; charset=utf-8", "Too Many Requests\n"
+	if acceptsJSON(x.r) {
+		contentType, body = "application/problem+json", values.Same(x.appendProblem(make([]byte, 0, 256), ops))
+	}
+	h["Content-Type"] = values.Line(contentType)
+	values.Release()
+	w.WriteHeader(http.StatusTooManyRequests)
+	_, _ = io.WriteString(w, body) // A client that has gone needs no refusal.
 }
 
 // appendProblem appends the RFC 9457 body. Where the headers are to tell nothing, it names no limit.
-func (x *exchange) appendProblem(body []byte) []byte {
+func (x *exchange) appendProblem(body []byte, ops engine.Ops) []byte {
 	body = append(body, problemStart...)
 	if x.headers == NoHeaders {
 		return append(body, "}\n"...)
 	}
 	separator := `,"violated-policies":[`
-	for i := range x.Ops {
-		if op := &x.Ops[i]; op.Blocks() {
+	for i := range ops {
+		if op := &ops[i]; op.Blocks() {
 			body, separator = header.AppendQuoted(append(body, separator...), op.Name()), ","
 		}
 	}

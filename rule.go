@@ -29,8 +29,7 @@ type Rule struct {
 }
 
 // prepare makes the op of each rule. That of a dry run which fails is left unset.
-func (x *exchange) prepare(rules []Rule) error {
-	ops := x.Start(len(rules))
+func (x *exchange) prepare(rules []Rule, ops engine.Ops) error {
 	// All keys come before any cost, so that a Cost function sees what a KeyFunc has parsed.
 	for i := range rules {
 		ops[i].Key, ops[i].Err = x.keyOf(rules[i].Key)
@@ -85,10 +84,10 @@ func (x *exchange) keyOf(keyFunc KeyFunc) (string, error) {
 		return x.address(), nil
 	}
 	var err error
-	if x.caller == "" {
-		x.caller, err = x.callKey(x.key)
+	if x.ownKey == "" {
+		x.ownKey, err = x.callKey(x.key)
 	}
-	return x.caller, err
+	return x.ownKey, err
 }
 
 func (x *exchange) callKey(keyFunc KeyFunc) (string, error) {

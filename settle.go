@@ -52,13 +52,10 @@ func (r *Reservation) Settle(ctx context.Context, cost int64) error {
 	return r.charge.Settle(ctx, cost)
 }
 
-// admission is what is kept of an admitted request. If the handler or an inner middleware may ask for
-// it, it is also the request's context.
+// admission is the context of a request whose handler, or an inner middleware, may ask about it.
 type admission struct {
 	context.Context
 	outer       *admission // of the middleware around this one
-	middleware  *middleware
-	request     *http.Request // for the handler
 	decision    Decision
 	hasDecision bool
 	answerBy    time.Time // set if the request has used up some of the server's WriteTimeout
@@ -133,58 +130,70 @@ func mayChange(op *engine.Op) bool {
 	return (op.MayReturn != store.Final || op.Held) && op.Charged && !op.OnlyLooks
 }
 
-// admission returns what has to be kept of the admitted request, or nil if that is nothing.
-func (x *exchange) admission(rules []Rule, shown *engine.Op) *admission {
-	changing := 0
-	for i := range x.Ops {
-		if mayChange(&x.Ops[i]) {
-			changing++
+// needsAdmission reports whether the admitted request needs more than a call of its handler.
+func (x *exchange) needsAdmission(ops engine.Ops) bool {
+	for i := range ops {
+		if mayChange(&ops[i]) {
+			return true
 		}
 	}
-	if x.Waited == 0 {
-		x.answerBy = time.Time{} // No inner middleware needs to know of it.
-	}
-	if changing == 0 && !x.showDecision && x.body == nil && x.answerBy.IsZero() {
-		return nil
-	}
-	a := &admission{Context: x.r.Context(), middleware: x.middleware, request: x.r, answerBy: x.answerBy}
-	if x.showDecision && shown != nil {
-		a.decision, a.hasDecision = Decision(shown.Decision), true
-	}
-	needsContext := a.hasDecision || !a.answerBy.IsZero()
-	a.charges = make([]charge, changing)
-	for i, next := 0, 0; next < changing; i++ {
-		if rule, op := &rules[i], &x.Ops[i]; mayChange(op) {
-			c := &a.charges[next]
-			c.Hold(op)
-			c.refund, c.estimate, c.dryRun = rule.Refund, rule.Estimate && !op.Held, rule.DryRun
-			needsContext, next = needsContext || c.estimate, next+1
-		}
-	}
-	if needsContext {
-		a.outer = admissionOf(a.Context)
-		a.request = x.r.WithContext(a)
-	}
-	return a
+	return x.showDecision || x.body != nil || x.waited > 0 && !x.answerBy.IsZero()
 }
 
-// serve calls the handler, and afterwards gives back what is due and closes the other charges.
-// The request is the one that the middleware was given.
-func (a *admission) serve(w http.ResponseWriter, original *http.Request, next http.Handler) {
-	status, isKnown := 0, false
-	defer func() { // It also runs if the handler panics.
-		if a.request != original {
-			copyBack(original, a.request)
-		}
-		a.finish(len(a.charges)-1, status, isKnown)
-	}()
-	for i := range a.charges {
-		if a.charges[i].refund != nil {
-			status, isKnown = httpwrap.ServeForStatus(w, a.request, next)
-			return
+// chargesOf returns the charges that can change once the handler has started.
+func chargesOf(rules []Rule, ops engine.Ops) (charges []charge, hasEstimate, hasRefund bool) {
+	n := 0
+	for i := range ops {
+		if mayChange(&ops[i]) {
+			n++
 		}
 	}
-	next.ServeHTTP(w, a.request)
+	charges = make([]charge, n)
+	for i, next := 0, 0; next < n; i++ {
+		if rule, op := &rules[i], &ops[i]; mayChange(op) {
+			c := &charges[next]
+			c.Hold(op)
+			c.refund, c.estimate, c.dryRun = rule.Refund, rule.Estimate && !op.Held, rule.DryRun
+			hasEstimate, hasRefund, next = hasEstimate || c.estimate, hasRefund || c.refund != nil, next+1
+		}
+	}
+	return charges, hasEstimate, hasRefund
+}
+
+// serveAndSettle calls the handler, and afterwards gives back what is due and closes the other charges.
+// The original request is the one that the middleware was given.
+func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request, next http.Handler, rules []Rule, ops engine.Ops, shown *engine.Op) {
+	charges, hasEstimate, hasRefund := chargesOf(rules, ops)
+	r, hasDecision, hasUsedTime := x.r, x.showDecision && shown != nil, x.waited > 0 && !x.answerBy.IsZero()
+	if hasEstimate || hasDecision || hasUsedTime {
+		// One allocation holds both the context and the copy of the request.
+		both := new(struct {
+			admission admission
+			request   http.Request
+		})
+		a := &both.admission
+		a.Context, a.outer, a.charges, a.hasDecision = r.Context(), admissionOf(r.Context()), charges, hasDecision
+		if hasDecision {
+			a.decision = Decision(shown.Decision)
+		}
+		if hasUsedTime {
+			a.answerBy = x.answerBy
+		}
+		both.request = *r.WithContext(a)
+		r = &both.request
+	}
+	status, isKnown := 0, false
+	defer func() { // It also runs if the handler panics.
+		if r != original {
+			copyBack(original, r)
+		}
+		x.finish(r, charges, status, isKnown)
+	}()
+	if hasRefund {
+		status, isKnown = httpwrap.ServeForStatus(w, r, next)
+	} else {
+		next.ServeHTTP(w, r)
+	}
 }
 
 // copyBack gives the original request what the handler has left in its copy. The server deletes only
@@ -198,23 +207,29 @@ func copyBack(original, copied *http.Request) {
 	}
 }
 
-// finish ends the charges up to index i, even if a Refund function or a user's limiter panics.
-// The last goes first, because a leaky bucket takes back only its last slot.
-func (a *admission) finish(i, status int, isKnown bool) {
-	if i < 0 {
+// finish ends the charges, even if a Refund function or a user's limiter panics. The last goes first,
+// because a leaky bucket takes back only its last slot.
+func (m *middleware) finish(r *http.Request, charges []charge, status int, isKnown bool) {
+	if len(charges) == 0 {
 		return
 	}
-	c := &a.charges[i]
-	defer a.finish(i-1, status, isKnown)
-	defer c.Close(a)
+	c, isSettled := &charges[len(charges)-1], false
+	defer func() {
+		if !isSettled {
+			c.Close(r.Context())
+		}
+		m.finish(r, charges[:len(charges)-1], status, isKnown)
+	}()
 	if !c.IsHeld() && (c.refund == nil || !isKnown || !c.refund(status)) {
 		return
 	}
-	switch err := c.Settle(a, 0); {
-	case err == nil || errors.Is(err, ErrSettled) || errors.Is(err, ErrUnavailable):
+	switch err := c.Settle(r.Context(), 0); {
+	case err == nil || errors.Is(err, ErrSettled):
+		isSettled = true
+	case errors.Is(err, ErrUnavailable):
 	case c.IsOwn():
-		a.middleware.logError(a.request, foreignError{err})
+		m.logError(r, foreignError{err})
 	default:
-		a.middleware.logError(a.request, err)
+		m.logError(r, err)
 	}
 }

@@ -26,7 +26,9 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	case delta < 0 && l.Kind.IsBucket():
 		before := CeilMicro(s.At + l.bucketUntil(s, 0))
 		l.refund(s, book, charge, -max(delta, -maxDebt))
-		book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
+		if !book.IsLast(charge, before) {
+			book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
+		}
 	case delta < 0:
 		l.refund(s, book, charge, -max(delta, -maxDebt))
 	case overrun > 0 && l.Kind == SlidingLog:

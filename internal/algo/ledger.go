@@ -106,10 +106,15 @@ func (b *Ledger) Restored(charge Receipt, drainTime int64) int64 {
 	return max(restored, charge.At+min(drainTime, charge.Stamp-charge.At))
 }
 
+// IsLast reports whether no other charge is behind this one, in a bucket that is restored at that time.
+func (b *Ledger) IsLast(charge Receipt, restored int64) bool {
+	return CeilMicro(b.Restored(charge, 0)) >= restored
+}
+
 // NoteRefund records that a refund of the charge moved the time at which its bucket is restored from
 // before to after.
 func (b *Ledger) NoteRefund(charge Receipt, order, now, before, after int64) {
-	if after >= before || CeilMicro(b.Restored(charge, 0)) >= before { // No charge was behind it.
+	if after >= before || b.IsLast(charge, before) {
 		return
 	}
 	drained := before

@@ -26,14 +26,16 @@ type backlog struct {
 }
 
 // queueOf returns the terms on which the request may wait for op, as it was last decided, or nil.
-func (r *Request) queueOf(op *Op) *Queue {
+func (r *Request) queueOf(op *Op) *Queue { return op.waitsIn(r.RefundWait) }
+
+func (op *Op) waitsIn(refundWait *Queue) *Queue {
 	switch {
 	case op.Optional || op.Cost == 0:
 		return nil
 	case op.Queue != nil:
 		return op.Queue
 	case op.RefusedBy == store.Refundable:
-		return r.RefundWait
+		return refundWait
 	}
 	return nil
 }

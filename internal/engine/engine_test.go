@@ -67,7 +67,7 @@ func TestAQueueRunsWithoutSleeping(t *testing.T) {
 		require.False(t, done)
 		clock.now = time.Unix(0, wait.Until)
 		_, done, _ = waiters[i].Step(t.Context(), true)
-		assert.True(t, done && !requests[i].IsRefused())
+		assert.True(t, done && !requests[i].Ops.IsRefused())
 		assert.Equal(t, time.Duration(i+1)*time.Hour, requests[i].Waited)
 	}
 }

@@ -41,7 +41,7 @@ func (r *Request) takeApart(ctx context.Context, commit bool) error {
 	isAgreed := false
 	defer func() { // It also runs if a user's limiter panics.
 		if !isAgreed {
-			r.GiveBack(ctx)
+			r.Ops.GiveBack(ctx)
 		}
 	}()
 	for i, g := range groups {

@@ -201,7 +201,6 @@ type place struct {
 	line.Place[*place]
 	waiter *Waiter
 	line   *waitLine
-	units  int64
 	opens  bool // The waiter's charge may come back.
 }
 
@@ -211,7 +210,7 @@ func (p *place) isFirst() bool { return p.line.first.Load() == p }
 
 // join puts p in the locked line.
 func (p *place) join(l *waitLine, rank line.Rank, units int64, opens bool) {
-	p.Waiter, p.line, p.units, p.opens = p, l, units, opens
+	p.Waiter, p.line, p.opens = p, l, opens
 	l.turns.Join(&p.Place, rank, units)
 	if opens {
 		l.openers++

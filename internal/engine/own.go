@@ -123,7 +123,11 @@ func (r *Request) lookOwn(ctx context.Context, op *Op) (isAnswered bool, err err
 	}
 	if op.Count != nil {
 		op.answerOwn(d, op.Need)
-		return op.Allowed && op.backlog == nil, nil
+		isAnswered = op.Allowed && op.backlog == nil
+		if isAnswered {
+			op.finishAnswer()
+		}
+		return isAnswered, nil
 	}
 	if op.Cost > d.Remaining && op.backlog == nil {
 		return false, nil

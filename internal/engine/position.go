@@ -27,9 +27,9 @@ type position struct {
 	seat       seat
 	otherSeats []*seat
 	gate       place
-	// heirRank is set while it waits at its gate with no place. It is guarded by the lock of the gates.
-	heirRank *line.Rank
-	isAtGate bool      // It has not yet been first at its gate.
+	// isHeir is set while it waits at its gate with no place. It is guarded by the lock of the gates.
+	isHeir   bool
+	isAtGate bool      // It stands in no line until it is first at its gate.
 	refusers []refuser // empty until it first moves
 	holds    []lineID
 	// holdHeadroom is its headroom in the lines where it holds units. It is set while it holds none.
@@ -95,7 +95,7 @@ func (w *Waiter) moveTo(op *Op) {
 	case i < 0:
 		i, w.refusers = len(w.refusers), append(w.refusers, refuser{line: to})
 		w.leaveGate(false)
-		w.queueAtGate(rank)
+		w.queueAtGate()
 		if w.isAtGate {
 			return
 		}
@@ -114,14 +114,25 @@ func gateOf(refusers ...refuser) lineID {
 	return lineID{&gates, lineKey{key: string(binary.BigEndian.AppendUint64(nil, sum))}}
 }
 
-// queueAtGate puts the waiter at the gate of its refusers. Unless it is first there, it gives up its place.
-func (w *Waiter) queueAtGate(rank line.Rank) {
-	gate := gateOf(w.refusers...)
+// queueAtGate puts the waiter at the gate of its refusers.
+func (w *Waiter) queueAtGate() {
+	gate, rank := gateOf(w.refusers...), w.request.rank(w.awaited)
+	for i := range w.request.Ops { // Equal requests must have equal ranks, whichever op sent them here.
+		if op := &w.request.Ops[i]; !op.Optional {
+			rank.Headroom = max(rank.Headroom, op.Headroom)
+		}
+	}
 	gate.edit(w, func(l *waitLine) { w.gate.join(l, rank, 0, false) })
+	w.yieldAtGate()
+}
+
+// yieldAtGate makes the waiter give up its place, unless it is first at its gate.
+func (w *Waiter) yieldAtGate() {
 	w.isAtGate = !w.gate.isFirst()
 	if w.isAtGate {
+		w.releaseHolds()
 		w.place.leave(false, nil)
-		gate.read(func(*waitLine) { w.heirRank = &rank })
+		w.gate.line.id.read(func(*waitLine) { w.isHeir = true })
 	}
 }
 
@@ -137,7 +148,7 @@ func (w *Waiter) joinOthersAtGate() {
 		}
 		if exists {
 			w.refusers = []refuser{own, other}
-			w.queueAtGate(w.request.rank(w.awaited))
+			w.queueAtGate()
 			return
 		}
 	}
@@ -153,23 +164,34 @@ func (w *Waiter) leaveGate(wasServed bool) {
 	gates.mu.Lock()
 	defer gates.mu.Unlock()
 	w.gate.leaveLocked(wasServed)
-	w.heirRank = nil
-	if next := gate.turns.First(); next != nil && next.Waiter.waiter.heirRank != nil && w.place.line != nil {
-		heir := next.Waiter.waiter
-		w.place.line.id.edit(w, func(l *waitLine) { heir.place.join(l, *heir.heirRank, w.place.units, w.place.opens) })
-		heir.heirRank = nil
+	w.isHeir = false
+	if next := gate.turns.First(); next != nil && next.Waiter.waiter.isHeir && w.place.line != nil {
+		next.Waiter.waiter.inherit(w.place.line.id, w)
 	}
 	gate.settle(w)
+}
+
+// inherit puts an heir in the line that another waiter is about to leave. That one holds the lock of
+// the gates, without which the heir changes nothing.
+func (w *Waiter) inherit(in lineID, from *Waiter) {
+	for i := range w.request.Ops {
+		if op := &w.request.Ops[i]; !op.Optional && op.Cost > 0 && op.line() == in {
+			rank := w.request.rank(op)
+			in.edit(from, func(l *waitLine) { w.join(l, op, rank) })
+			w.isHeir = false
+			return
+		}
+	}
 }
 
 // passGate reports whether the waiter, who is at its gate, has come first there or been given a place.
 func (w *Waiter) passGate() bool {
 	gates.mu.Lock()
 	defer gates.mu.Unlock()
-	if w.heirRank != nil && !w.gate.isFirst() {
+	if w.isHeir && !w.gate.isFirst() {
 		return false
 	}
-	w.heirRank, w.isAtGate = nil, false
+	w.isHeir, w.isAtGate = false, false
 	for i := range w.refusers {
 		w.refusers[i].wasVisited = w.place.isIn(w.refusers[i].line)
 	}
@@ -178,7 +200,10 @@ func (w *Waiter) passGate() bool {
 
 // mayTry reports whether it is the waiter's turn to ask the stores. If not, it holds nothing.
 func (w *Waiter) mayTry() bool {
-	if w.gate.line == nil && gates.inUse() && w.place.isFirst() {
+	switch {
+	case w.gate.line != nil && !w.isAtGate:
+		w.yieldAtGate() // One of higher rank may have come since.
+	case w.gate.line == nil && gates.inUse() && w.place.isFirst():
 		w.joinOthersAtGate()
 	}
 	if w.isAtGate && !w.passGate() {

@@ -9,69 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file holds a request and its ops, and one attempt at deciding them.
-
-// Op is one limit's share of a request. After Set, the caller may fill in Headroom, Optional and
-// MayReturn. An op that was never Set is passed over.
-type Op struct {
-	store.Op
-	// Count and Queue are the limiter's. For a user's limiter they are those found inside it, and
-	// Key and Cost are what it passed on.
-	Count *Count
-	Queue *Queue
-	// MayReturn says whether the charge stays open until its [Charge] is settled or closed.
-	MayReturn store.Openness
-	// OnlyLooks is set for a dry run on the count of a rule in force.
-	OnlyLooks bool
-	// HasWaited is set if the request has stood in this op's line.
-	HasWaited bool
-
-	earlier int64 // what the request's earlier ops charge to the same count
-	// delaySlack is set if Need was raised to keep a delay short. The bucket then has to drain this much longer.
-	delaySlack time.Duration
-	via        *passage // set for a user's limiter
-	backlog    *backlog // set if others wait ahead of it
-}
-
-// Set makes the zero Op op ask l for cost.
-func (op *Op) Set(l *Limiter, key string, cost int64) {
-	op.Key, op.Cost, op.Queue = key, cost, l.Queue
-	if l.Count == nil {
-		op.via = &passage{own: l.Own, key: key, cost: cost, queue: l.Queue}
-		return
-	}
-	op.Count, op.Counter, op.Limit = l.Count, l.Count.Counter, l.Size
-}
-
-// IsSet reports whether op asks anything.
-func (op *Op) IsSet() bool { return op.Count != nil || op.via != nil }
-
-// Name returns the limit's name.
-func (op *Op) Name() string {
-	if op.Count == nil {
-		return CustomName
-	}
-	return op.Count.Name
-}
-
-// CustomName is the name of a limit that the engine knows nothing about.
-const CustomName = "custom"
-
-// HasAlgorithm reports whether op.Limit describes what decides op.
-func (op *Op) HasAlgorithm() bool { return op.Count != nil && op.Limit.Kind != 0 }
-
-// ErrIsOwn reports whether op.Err comes from a user's code, so that its text may hold a key.
-func (op *Op) ErrIsOwn() bool { return op.via != nil && op.via.failed }
-
-func (op *Op) clock() Clock {
-	switch {
-	case op.Count != nil:
-		return op.Count.clock
-	case op.Queue != nil:
-		return op.Queue.Clock
-	}
-	return nil
-}
+// This file holds a request, and one attempt at deciding it.
 
 // Caller is whoever a request is for. The engine asks it only about a request that may wait.
 type Caller interface {
@@ -86,7 +24,7 @@ type Caller interface {
 
 // Request is some ops that are charged all or none. It can be used again after End.
 type Request struct {
-	Ops    []Op
+	Ops    Ops
 	Caller Caller // nil if all callers are alike
 	// RefundWait is the terms for an op without a queue that only refundable charges refuse.
 	// If it is nil, such an op does not wait.
@@ -104,7 +42,7 @@ type Request struct {
 }
 
 // Start returns n zero ops for the caller to set.
-func (r *Request) Start(n int) []Op {
+func (r *Request) Start(n int) Ops {
 	if n > cap(r.Ops) {
 		r.Ops, r.batch = make([]Op, n), make([]*store.Op, 0, n)
 	}
@@ -125,28 +63,15 @@ func (r *Request) End() {
 // with a [Waiter]. Otherwise the ops have their answers. After an error nothing is charged.
 func (r *Request) Decide(ctx context.Context) (mayWait bool, err error) {
 	if len(r.Ops) > 1 {
-		r.findSharedCounts()
+		r.Ops.findSharedCounts()
 	}
 	if err := r.attempt(ctx); err != nil {
 		return false, err
 	}
 	for i := range r.Ops {
-		op := &r.Ops[i]
-		if op.Blocks() && r.queueOf(op) == nil {
-			return false, nil
-		}
-		mayWait = mayWait || op.Blocks() || r.delays(op)
+		mayWait = mayWait || r.delays(&r.Ops[i])
 	}
-	return mayWait, nil
-}
-
-// delays reports whether op was admitted with a delay that the engine has to wait out.
-func (r *Request) delays(op *Op) bool {
-	return op.Delay > 0 && op.Charged && r.waitsOutDelay(op)
-}
-
-func (r *Request) waitsOutDelay(op *Op) bool {
-	return !op.Optional && (!r.KeepsDelay || op.Queue != nil)
+	return mayWait || r.Ops.MayWaitInLine(r.RefundWait), nil
 }
 
 // attempt decides all ops once.
@@ -175,7 +100,7 @@ func (r *Request) attempt(ctx context.Context) error {
 		err = r.takeApart(ctx, commit)
 	}
 	for i := range r.Ops {
-		if op := &r.Ops[i]; op.via == nil && (op.backlog != nil || op.delaySlack > 0) {
+		if op := &r.Ops[i]; op.via == nil && (op.backlog != nil || op.boundsDelay) {
 			op.finishAnswer()
 		}
 	}
@@ -184,41 +109,13 @@ func (r *Request) attempt(ctx context.Context) error {
 
 // ready sets what the store is to be asked for op, whose count is known.
 func (r *Request) ready(ctx context.Context, op *Op) {
-	op.Need, op.Open, op.backlog = wide.Add(op.Cost, op.earlier), op.MayReturn, nil
-	if op.Open != store.Final && op.Limit.Kind == algo.InFlight {
-		op.Open = store.Final // Units in flight always come back, and a refusal says so already.
-	}
+	op.askForItself()
 	if op.Count.store.lines.inUse() {
 		r.mindOthers(op)
 	}
 	if op.Limit.Kind == algo.LeakyBucket {
 		r.boundDelay(ctx, op)
 	}
-}
-
-// boundDelay makes the store refuse op if its delay would be too long. Taking the slot and giving it
-// back would not do, because a leaky bucket cannot take back a slot that has others behind it.
-func (r *Request) boundDelay(ctx context.Context, op *Op) {
-	op.delaySlack = 0
-	// A larger need would count as an offence against a limit with a ban.
-	if !r.waitsOutDelay(op) || op.Cost == 0 || op.backlog != nil || op.Count.Ban != nil {
-		return
-	}
-	longest := r.longestDelay(ctx, op)
-	ahead := wide.MulDivUp(int64(longest), op.Limit.Quota, op.Limit.Window)
-	if need := algo.Capacity(op.Limit.Burst, op.Headroom) - ahead + min(op.earlier, algo.MaxQuota); need >= op.Need {
-		op.Need, op.delaySlack = need, time.Duration(op.Limit.Span(ahead, 1))-longest
-	}
-}
-
-// longestDelay returns for how long the request can wait out a delay of op.
-func (r *Request) longestDelay(ctx context.Context, op *Op) time.Duration {
-	longest := r.timeLeft(ctx)
-	// A turn that was granted in a line has allowed for the delay, however late the timer woke us.
-	if op.Queue != nil && (r.waiter == nil || r.waiter.awaited == nil) {
-		longest = min(longest, op.Queue.MaxWait)
-	}
-	return max(longest, 0)
 }
 
 // timeLeft returns for how much longer the caller can use an answer, in real time.
@@ -241,8 +138,13 @@ func (op *Op) finishAnswer() {
 	switch {
 	case op.backlog != nil:
 		op.refuseBehindOthers()
-	case op.delaySlack > 0 && !op.Allowed && op.Err == nil && op.RefusedBy == store.Final:
-		op.Refuse(time.Duration(wide.Add(int64(op.RetryAfter), int64(op.delaySlack))))
+	case !op.boundsDelay || op.Charged || op.Err != nil || op.RefusedBy != store.Final:
+	case !op.Allowed: // The store counts whole slots, and the last may be only partly within the bound.
+		op.Refuse(time.Duration(wide.Add(int64(op.RetryAfter), op.Limit.Span(op.slotsAhead(), 1)-int64(op.maxDelay))))
+	default: // It was only looked at, and the time until the bucket is empty would be its delay.
+		if over := op.ResetAfter + time.Duration(op.Limit.Span(op.earlier, 1)) - op.maxDelay; over > 0 {
+			op.Refuse(over)
+		}
 	}
 }
 
@@ -258,81 +160,4 @@ func takeBatch(ctx context.Context, ops []*store.Op, commit bool) (err error) {
 		}
 	}
 	return err
-}
-
-// findSharedCounts makes each op allow for the earlier ones that charge the same count and key.
-func (r *Request) findSharedCounts() {
-	var seen [idBits / 64]uint64 // spares nearly every op the search
-	for i := range r.Ops {
-		later := &r.Ops[i]
-		if later.Count == nil {
-			continue
-		}
-		word, bit := &seen[later.Count.idBit/64], uint64(1)<<(later.Count.idBit%64)
-		if *word&bit == 0 {
-			*word |= bit
-			continue
-		}
-		for j := range i {
-			if earlier := &r.Ops[j]; earlier.sharesCount(later) {
-				later.allowFor(earlier)
-			}
-		}
-	}
-}
-
-func (op *Op) sharesCount(other *Op) bool {
-	return op != other && op.Count.isSame(other.Count) && op.Key == other.Key
-}
-
-// allowFor makes op leave room for other, which is on the same count. A dry run must not use up
-// the count of a rule in force, so it only looks.
-func (op *Op) allowFor(other *Op) {
-	switch {
-	case op.Optional == other.Optional:
-		op.earlier = wide.Add(op.earlier, other.Cost)
-	case op.Optional:
-		op.onlyLook()
-	default:
-		other.onlyLook()
-	}
-}
-
-func (op *Op) onlyLook() {
-	op.earlier, op.Cost, op.OnlyLooks = wide.Add(op.earlier, op.Cost), 0, true
-}
-
-// IsRefused reports whether any op stops the request.
-func (r *Request) IsRefused() bool {
-	tightest := r.Tightest()
-	return tightest != nil && !tightest.Allowed
-}
-
-// Tightest returns the op that the caller should hear of, or nil if all are dry runs.
-func (r *Request) Tightest() (best *Op) {
-	for i := range r.Ops {
-		if op := &r.Ops[i]; !op.Optional && (best == nil || op.Tighter(&best.Decision)) {
-			best = op
-		}
-	}
-	return best
-}
-
-// GiveBack undoes the charges of a request that will not be served.
-func (r *Request) GiveBack(ctx context.Context) {
-	for i := len(r.Ops) - 1; i >= 0; i-- { // A leaky bucket takes back only its last slot.
-		r.Ops[i].giveBack(ctx)
-	}
-}
-
-func (op *Op) giveBack(ctx context.Context) {
-	if op.Charged {
-		var c Charge
-		c.Hold(op)
-		// A charge that cannot be undone stands, which is the safe side.
-		if c.Settle(ctx, 0) == nil {
-			op.Remaining = min(op.Remaining+c.cost, op.Decision.Limit)
-		}
-	}
-	op.Charged = false
 }

@@ -17,15 +17,16 @@ func (r *Request) Admit(ctx context.Context) error {
 	if mayWait, err := r.Decide(ctx); !mayWait {
 		return err
 	}
-	return r.sleepUntilDone(ctx)
+	return r.Await(ctx)
 }
 
-func (r *Request) sleepUntilDone(ctx context.Context) error {
+// Await is the rest of Admit, for a request whose first attempt has shown that it may have to wait.
+func (r *Request) Await(ctx context.Context) error {
 	s := new(struct {
 		Waiter
 		sleeper
 	})
-	if r.IsRefused() { // An admitted request has only its delay to wait for.
+	if r.Ops.IsRefused() { // An admitted request has only its delay to wait for.
 		s.rung = make(chan struct{}, 1)
 	}
 	s.Start(r, &s.sleeper)

@@ -98,7 +98,7 @@ func (w *Waiter) Step(ctx context.Context, elapsed bool) (wait Wait, done bool, 
 		w.isFresh = false
 		op := w.chooseAwaited(ctx)
 		switch {
-		case op == nil && r.IsRefused():
+		case op == nil && r.Ops.IsRefused():
 			w.leave(false)
 			return Wait{}, true, nil
 		case op == nil:
@@ -137,7 +137,7 @@ func (w *Waiter) wake() {
 // Cancel ends a wait that is not done. It gives up the request's places, or its charges.
 func (w *Waiter) Cancel(ctx context.Context) {
 	w.leave(false)
-	w.request.GiveBack(ctx)
+	w.request.Ops.GiveBack(ctx)
 }
 
 // chooseAwaited returns the refused op to wait for. That is the one whose line the request is in, or
@@ -158,7 +158,7 @@ func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
 			wait = 0
 		} else if op.HasAlgorithm() && op.Limit.Kind == algo.LeakyBucket && (op.backlog == nil || !op.backlog.isIrregular) {
 			// It will enter a full bucket.
-			delay = op.Limit.Span(max(op.Decision.Limit-op.Cost-op.earlier, 0), op.Decision.Limit)
+			delay = op.Limit.Span(max(op.Decision.Limit-op.Cost, 0), op.Decision.Limit)
 		}
 		if max(time.Duration(wide.Add(int64(wait), delay)), 1) > w.patience(ctx, queue) {
 			return nil
@@ -250,16 +250,20 @@ func (w *Waiter) startDelay(ctx context.Context) (Wait, bool, error) {
 	r := w.request
 	var longest *Op
 	for i := range r.Ops {
-		if op := &r.Ops[i]; r.delays(op) && (longest == nil || op.Delay > longest.Delay) {
+		op := &r.Ops[i]
+		if !r.delays(op) {
+			continue
+		}
+		if over := op.Delay - r.longestDelay(ctx, op); over > 0 {
+			r.Ops.GiveBack(ctx)
+			op.Refuse(over)
+			return Wait{}, true, nil
+		}
+		if longest == nil || op.Delay > longest.Delay {
 			longest = op
 		}
 	}
 	if longest == nil {
-		return Wait{}, true, nil
-	}
-	if over := longest.Delay - r.longestDelay(ctx, longest); over > 0 {
-		r.GiveBack(ctx)
-		longest.Refuse(over)
 		return Wait{}, true, nil
 	}
 	w.awaited = longest
@@ -277,7 +281,7 @@ func (w *Waiter) goOnDelaying(elapsed bool) (Wait, bool, error) {
 	r.Waited += delay
 	for i := range r.Ops { // The response's headers count from now.
 		if op := &r.Ops[i]; op.Charged {
-			op.At += int64(delay)
+			op.At, op.Lead = op.At+int64(delay), op.Lead-int64(delay)
 			op.ResetAfter = max(op.ResetAfter-delay, 0)
 		}
 	}

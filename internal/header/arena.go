@@ -3,20 +3,30 @@ package header
 import (
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const textBlockBytes, lineBlockSize = 512, 32
 
 // Arena cuts header values out of larger blocks, since one allocation costs as much as a whole
 // decision. Nothing is ever handed out twice, so a value is its receiver's to keep or change.
-// The zero value is ready for one goroutine to use.
 type Arena struct {
 	text  strings.Builder
 	lines []string
 
 	repeated     int64
 	repeatedText string
+	same         string
+	_            [64]byte // keeps two cores' arenas off one cache line
 }
+
+var arenas = sync.Pool{New: func() any { return new(Arena) }}
+
+// GetArena returns an arena for one goroutine to use until Release.
+func GetArena() *Arena { return arenas.Get().(*Arena) }
+
+// Release passes the rest of the blocks on. What has been handed out stays valid.
+func (a *Arena) Release() { arenas.Put(a) }
 
 // Line returns a header's value, which is text alone.
 func (a *Arena) Line(text string) []string {
@@ -61,4 +71,12 @@ func (a *Arena) Repeated(n int64) []string {
 	line := a.Number(n)
 	a.repeated, a.repeatedText = n, line[0]
 	return line
+}
+
+// Same returns a copy of a text that is likely to be the same as last time.
+func (a *Arena) Same(text []byte) string {
+	if a.same != string(text) {
+		a.same = string(text)
+	}
+	return a.same
 }

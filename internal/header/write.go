@@ -28,7 +28,7 @@ func (set Dialects) ListsAll() bool { return set&(List|IETF) != 0 }
 
 // Limit is what a response can tell of one limit.
 type Limit struct {
-	*algo.Decision
+	algo.Decision
 	Name string      // printable ASCII
 	At   int64       // the Unix nanoseconds that the decision's durations count from
 	Size *algo.Limit // nil if the algorithm is not known

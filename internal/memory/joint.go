@@ -32,22 +32,29 @@ func inLockOrder(a, b target) int {
 }
 
 // Take implements store.Counter.
-func (c *Counter) Take(_ context.Context, ops []*store.Op, commit bool) error {
+func (*Counter) Take(_ context.Context, ops []*store.Op, commit bool) error {
+	Take(ops, commit)
+	return nil
+}
+
+// Take is that of store.Counter for ops on any tables. Being no method of an interface, it lets ops
+// stay on the caller's stack.
+func Take(ops []*store.Op, commit bool) {
 	if len(ops) > 1 {
 		takeAll(ops, commit)
-		return nil
+		return
 	}
 	op := ops[0]
+	c := op.Counter.(*Counter)
 	if commit && op.Need == op.Cost && op.Open == store.Final && c.isUsual(op.Limit) {
 		var decided bool
 		op.At, op.Order, decided = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
 		if decided {
 			op.Charged, op.RefusedBy = op.Allowed, store.Final
-			return nil
+			return
 		}
 	}
 	c.takeLone(op, commit)
-	return nil
 }
 
 // TakeAlone implements store.Counter.

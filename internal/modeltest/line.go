@@ -73,7 +73,7 @@ func (m *reference) isHopeless(t *ticket, obstacles []obstacle) bool {
 		if patience > 0 && o.cause == final && !o.isBehind && u.algorithm != inFlight {
 			least = o.wait
 			if u.algorithm == leakyBucket { // It will enter a bucket that has only just room.
-				least += time.Duration(u.capacity()-t.need(o.index)) * u.interval()
+				least += time.Duration(u.capacity()-u.cost) * u.interval()
 			}
 		}
 		return least > patience

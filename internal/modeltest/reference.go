@@ -89,6 +89,9 @@ func (m *reference) excessDelay(t *ticket, i int) time.Duration {
 		return 0
 	}
 	over := max(meter.emptyAt-m.now, 0) + time.Duration(t.need(i)-u.cost)*u.interval() - u.queue.maxWait
+	if time.Duration(t.need(i)-u.cost)*u.interval() > u.queue.maxWait {
+		m.doubt = "a request's own earlier slots make its delay too long" // No wait would help.
+	}
 	if over > 0 && meter.without(m.now, estimated).emptyAt != meter.emptyAt {
 		m.doubt = "open charges make a delay too long" // The laws allow both a wait and a refusal.
 	}

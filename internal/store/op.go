@@ -57,7 +57,7 @@ type Answer struct {
 	RefusedBy Openness
 	Order     int64 // of the charge's receipt
 	At        int64 // the local time that the decision's durations count from
-	Lead      int64 // how far the store's clock was ahead of At
+	Lead      int64 // how far the store's time of the decision is ahead of At
 	// Err is why this op has no decision.
 	Err error
 	// Outage is why the decision did not come from the shared store.
