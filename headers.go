@@ -30,27 +30,28 @@ const (
 )
 
 // write sets the headers of the limits of ops, of which shown is the tightest.
-func (set Headers) write(h http.Header, ops engine.Ops, shown *engine.Op) {
-	dialects, values := header.Dialects(set), header.GetArena()
-	limits := []header.Limit{limitOf(shown)}
+func (set Headers) write(h http.Header, values *header.Arena, ops engine.Ops, shown *engine.Op) {
+	dialects := header.Dialects(set)
+	var lone [1]header.Limit
+	limits := lone[:]
+	describeLimit(&lone[0], shown)
 	if len(ops) > 1 && dialects.ListsAll() {
 		limits = append(make([]header.Limit, 0, stackOps), limits[0])
 		for i := range ops {
 			if op := &ops[i]; op != shown && !op.Optional {
-				limits = append(limits, limitOf(op))
+				limits = append(limits, header.Limit{})
+				describeLimit(&limits[len(limits)-1], op)
 			}
 		}
 	}
 	dialects.Write(h, values, limits)
-	values.Release()
 }
 
-func limitOf(op *engine.Op) header.Limit {
-	l := header.Limit{Decision: op.Decision, Name: op.Name(), At: op.At}
+func describeLimit(l *header.Limit, op *engine.Op) {
+	l.Decision, l.Name, l.At = op.Decision, op.Name(), op.At
 	if op.HasAlgorithm() {
 		l.Size = op.Limit
 	}
-	return l
 }
 
 // Quota is what a server's response says about the caller's limit.

@@ -14,8 +14,8 @@ import (
 
 // limiter is every built-in Limiter.
 type limiter struct {
-	// direct is a copy of the counter, if that is in memory and has no queue. Take calls it without
-	// building an op, which more than halves its time.
+	// direct is a copy of the counter, if that is in memory and has no ban and no queue. Take and
+	// Reserve call it without building an op.
 	direct   memory.Counter
 	isDirect bool
 	burst    int64
@@ -24,7 +24,10 @@ type limiter struct {
 
 // describer is a Limiter that can tell the engine what it is made of. The engine finds the same by
 // calling Take, as it does for a wrapper. Asking only saves that detour.
-type describer interface{ describe() *engine.Limiter }
+type describer interface {
+	describe() *engine.Limiter
+	reserveDirectly(r *Reservation, key string, estimate int64) bool
+}
 
 func (l *limiter) describe() *engine.Limiter { return &l.engine }
 
@@ -79,7 +82,7 @@ func bind(count engine.Count, in engine.Provider, clock Clock) (Limiter, error) 
 		return nil, errorf("limit %q: %w", count.Name, err)
 	}
 	l := &limiter{burst: count.Burst, engine: engine.Limiter{Count: &count, Size: &count.Limit}}
-	if direct, ok := count.Counter.(*memory.Counter); ok {
+	if direct, ok := count.Counter.(*memory.Counter); ok && count.Ban == nil {
 		l.direct, l.isDirect = *direct, true
 	}
 	return l, nil
@@ -118,6 +121,18 @@ func (l *limiter) Take(ctx context.Context, key string, cost int64) (d Decision,
 		}
 	}
 	return l.takeThroughEngine(ctx, key, cost)
+}
+
+// reserveDirectly fills in r if it can without building an op, and reports whether it has.
+func (l *limiter) reserveDirectly(r *Reservation, key string, estimate int64) bool {
+	if !l.isDirect {
+		return false
+	}
+	at, order, decided := l.direct.TakeOne((*algo.Decision)(&r.Decision), key, estimate, l.burst)
+	if decided && r.Allowed {
+		r.charge.HoldFinal(&l.engine, key, estimate, algo.Receipt{Stamp: r.Receipt, Order: order, At: at}, r.Held)
+	}
+	return decided
 }
 
 func (l *limiter) takeThroughEngine(ctx context.Context, key string, cost int64) (Decision, error) {

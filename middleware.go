@@ -4,12 +4,14 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/header"
 	"github.com/ratelimit/ratelimit/internal/httpwrap"
 	"github.com/ratelimit/ratelimit/internal/memory"
 	"github.com/ratelimit/ratelimit/internal/store"
@@ -93,6 +95,9 @@ type exchange struct {
 // stackOps is how many ops a request can have on the stack.
 const stackOps = 10
 
+// manyOps lends the ops of a request that has more.
+var manyOps = sync.Pool{New: func() any { return new(engine.Request) }}
+
 func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	var rules []Rule
 	if m.exempt == nil || !m.exempt(r) {
@@ -112,7 +117,10 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		var ops [stackOps]engine.Op
 		m.enforce(w, r, next, rules, ops[:n])
 	default:
-		m.enforce(w, r, next, rules, make([]engine.Op, n))
+		many := manyOps.Get().(*engine.Request)
+		m.enforce(w, r, next, rules, many.Start(n))
+		many.End()
+		manyOps.Put(many)
 	}
 }
 
@@ -132,13 +140,17 @@ func (m *middleware) enforce(w http.ResponseWriter, r *http.Request, next http.H
 		return
 	}
 	shown := ops.Tightest()
-	if shown != nil && m.headers != NoHeaders {
-		m.headers.write(w.Header(), ops, shown)
-	}
 	if shown != nil && !shown.Allowed {
 		x.hintAtProxy(shown)
 		x.refuse(w, ops, shown)
-	} else if x.needsAdmission(ops) {
+		return
+	}
+	if shown != nil && m.headers != NoHeaders {
+		values := header.GetArena()
+		m.headers.write(w.Header(), values, ops, shown)
+		values.Release()
+	}
+	if x.needsAdmission(ops) {
 		x.serveAndSettle(w, r, next, rules, ops, shown)
 	} else {
 		next.ServeHTTP(w, r)

@@ -17,9 +17,12 @@ import (
 const problemStart = `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded",` +
 	`"title":"Too Many Requests","status":429`
 
-// refuse sends the 429. The headers of the limits are set already.
+// refuse sends the 429.
 func (x *exchange) refuse(w http.ResponseWriter, ops engine.Ops, shown *engine.Op) {
 	h, values := w.Header(), header.GetArena()
+	if x.headers != NoHeaders {
+		x.headers.write(h, values, ops, shown)
+	}
 	h["Cache-Control"] = values.Line("no-store")
 	if x.onRefusal != nil {
 		values.Release()

@@ -64,8 +64,11 @@ func (x *exchange) setOp(op *engine.Op, rule *Rule) error {
 	if err := checkCost(cost); err != nil {
 		return err
 	}
-	l := describe(rule.Limiter)
-	op.Set(&l, op.Key, cost)
+	if d, ok := rule.Limiter.(describer); ok { // This is describe without its copy.
+		op.Set(d.describe(), op.Key, cost)
+	} else {
+		op.Set(&engine.Limiter{Own: own{rule.Limiter}}, op.Key, cost)
+	}
 	op.Headroom = rule.Headroom
 	if rule.Refund != nil {
 		op.MayReturn = store.Refundable

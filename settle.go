@@ -31,7 +31,11 @@ func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reser
 	if err := checkCost(estimate); err != nil {
 		return nil, err
 	}
-	r, described := new(Reservation), describe(l)
+	r := new(Reservation)
+	if d, ok := l.(describer); ok && d.reserveDirectly(r, key, estimate) {
+		return r, nil
+	}
+	described := describe(l)
 	d, err := described.Reserve(ctx, key, estimate, nil, &r.charge)
 	if err != nil {
 		return nil, err

@@ -53,6 +53,12 @@ func (c *Charge) Hold(op *Op) {
 	c.holdInner(op)
 }
 
+// HoldFinal makes the zero Charge c a final charge that has been made to the count of l.
+func (c *Charge) HoldFinal(l *Limiter, key string, cost int64, receipt algo.Receipt, isHeld bool) {
+	c.count, c.size, c.key, c.units, c.cost = l.Count, l.Size, key, cost, cost
+	c.receipt.Receipt, c.isInStore, c.isAdmitted, c.isHeld = receipt, true, true, isHeld
+}
+
 func (c *Charge) holdInner(op *Op) {
 	if op.via.found {
 		c.holdOp(op, &op.via.inner)
@@ -60,15 +66,11 @@ func (c *Charge) holdInner(op *Op) {
 }
 
 func (c *Charge) holdOp(op *Op, answer *store.Answer) {
-	c.holdStored(op.Count, op.Limit, op.Key, op.Cost, answer)
+	c.count, c.size, c.key, c.units = op.Count, op.Limit, op.Key, op.Cost
+	c.receipt, c.isInStore = answer.FullReceipt(), answer.Charged
 	if answer.Charged && op.Cost > 0 {
 		c.open = op.Open
 	}
-}
-
-func (c *Charge) holdStored(count *Count, size *algo.Limit, key string, units int64, answer *store.Answer) {
-	c.count, c.size, c.key, c.units = count, size, key, units
-	c.receipt, c.isInStore = answer.FullReceipt(), answer.Charged
 }
 
 // IsHeld reports whether the units stay in use until they are given back.
@@ -117,7 +119,7 @@ func (c *Charge) close(ctx context.Context, soon bool) {
 	change := c.changeBy(0)
 	change.Soon, c.open = soon, store.Final
 	_ = c.count.Counter.Adjust(ctx, change) // A shared store closes it by itself in the end.
-	lineOf(c.count, nil, c.key).wake()
+	c.count.wake(c.key)
 }
 
 func (c *Charge) changeBy(delta int64) store.Change {
@@ -131,7 +133,7 @@ func (c *Charge) change(ctx context.Context, delta int64) error {
 	c.failed = c.count.Counter.Adjust(ctx, c.changeBy(delta))
 	if c.failed == nil {
 		c.open, c.isInStore = store.Final, false
-		lineOf(c.count, nil, c.key).wake()
+		c.count.wake(c.key)
 	}
 	return c.failed
 }

@@ -37,9 +37,10 @@ func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Ca
 	}
 	// A lone op without a queue has no one to agree with and nothing to wait for.
 	answer := l.Count.Counter.TakeAlone(ctx, l.Size, key, cost)
-	if charge != nil {
-		charge.isAdmitted, charge.isHeld, charge.cost = answer.Charged, answer.Held, cost
-		charge.holdStored(l.Count, l.Size, key, cost, &answer)
+	if charge != nil && answer.Charged {
+		receipt := answer.FullReceipt()
+		charge.HoldFinal(l, key, cost, receipt.Receipt, answer.Held)
+		charge.receipt.InOutage = receipt.InOutage
 	}
 	return answer.Decision, answer.Err
 }

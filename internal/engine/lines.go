@@ -142,6 +142,12 @@ func (id lineID) wake() {
 	}
 }
 
+func (c *Count) wake(key string) {
+	if c.store.lines.inUse() {
+		lineOf(c, nil, key).wake()
+	}
+}
+
 func (l *waitLine) rouseFirst() {
 	if first := l.first.Load(); first != nil {
 		first.waiter.wake()

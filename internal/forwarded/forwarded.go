@@ -84,22 +84,25 @@ func ParseAddr(s string) netip.Addr {
 // CanonicalIPv4 returns the host of "a.b.c.d", with any port, if netip would print that address the same. The
 // text then serves as a key as it is, which saves a request a seventh of its time.
 func CanonicalIPv4(s string) (host string, ok bool) {
-	dots, start, octet := 0, 0, uint(0)
-	for i := 0; ; i++ {
-		c := byte(':')
-		if i < len(s) {
-			c = s[i]
-		}
-		if digit := c - '0'; digit <= 9 && i-start < 3 {
-			octet = 10*octet + uint(digit)
-			continue
-		}
-		if i == start || octet > 255 || s[start] == '0' && i-start > 1 {
+	i := 0
+	for octet := range 4 {
+		if i >= len(s) || s[i]-'0' > 9 {
 			return "", false
 		}
-		if c != '.' || dots == 3 {
-			return s[:i], c == ':' && dots == 3
+		value := uint(s[i] - '0')
+		i++
+		if value != 0 && i < len(s) && s[i]-'0' <= 9 { // An octet has no leading zero.
+			value = 10*value + uint(s[i]-'0')
+			i++
+			if i < len(s) && s[i]-'0' <= 9 {
+				value = 10*value + uint(s[i]-'0')
+				i++
+			}
 		}
-		dots, start, octet = dots+1, i+1, 0
+		if value > 255 || octet < 3 && (i == len(s) || s[i] != '.') {
+			return "", false
+		}
+		i++
 	}
+	return s[:i-1], i > len(s) || s[i-1] == ':'
 }

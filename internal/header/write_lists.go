@@ -54,7 +54,10 @@ func writeLists(h http.Header, values *Arena, limits []Limit, leads bool) {
 // what drafts 8 to 11 call r and t. Readers ignore unknown parameters, so an item has both pairs.
 func writeStructured(h http.Header, values *Arena, limits []Limit) {
 	const policyName, stateName = "Ratelimit-Policy", "Ratelimit"
-	outer := []byte(strings.Join(h[stateName], ", "))
+	var outer []byte
+	if len(h) > 0 {
+		outer = []byte(strings.Join(h[stateName], ", "))
+	}
 	policies, states, name := make([]byte, 0, 128), make([]byte, 0, 128), make([]byte, 0, 64)
 	for i := range limits {
 		l := &limits[i]
@@ -70,9 +73,9 @@ func writeStructured(h http.Header, values *Arena, limits []Limit) {
 			policies = append(policies, `;qu="concurrent-requests"`...)
 		}
 		states = append(nextItem(states), name...)
-		states = appendParameter(appendParameter(states, ";r=", l.Remaining), ";a=", l.Remaining)
+		states = appendTwice(states, ";r=", ";a=", l.Remaining)
 		if reset := l.resetSeconds(); reset != noReset {
-			states = appendParameter(appendParameter(states, ";t=", reset), ";w=", reset)
+			states = appendTwice(states, ";t=", ";w=", reset)
 		}
 	}
 	extend(h, policyName, values.Bytes(policies), false)
@@ -82,8 +85,10 @@ func writeStructured(h http.Header, values *Arena, limits []Limit) {
 // AppendQuoted appends a limit's name as a string. Printable ASCII is quoted alike in Go, JSON and
 // RFC 9651.
 func AppendQuoted(to []byte, name string) []byte {
-	if strings.IndexByte(name, '"') >= 0 || strings.IndexByte(name, '\\') >= 0 {
-		return strconv.AppendQuote(to, name)
+	for i := range len(name) {
+		if name[i] == '"' || name[i] == '\\' {
+			return strconv.AppendQuote(to, name)
+		}
 	}
 	return append(append(append(to, '"'), name...), '"')
 }
@@ -107,6 +112,13 @@ func nextItem(list []byte) []byte {
 
 func appendParameter(item []byte, key string, value int64) []byte {
 	return appendInteger(append(item, key...), value)
+}
+
+// appendTwice appends one value under two keys.
+func appendTwice(item []byte, key, otherKey string, value int64) []byte {
+	start := len(item) + len(key)
+	item = appendParameter(item, key, value)
+	return append(append(item, otherKey...), item[start:]...)
 }
 
 func appendInteger(field []byte, value int64) []byte {

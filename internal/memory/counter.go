@@ -29,13 +29,10 @@ func (c *Counter) enter(hash uint64) (*segment, int64) {
 	return g, g.latest
 }
 
-// TakeOne is a shortcut for Take: a final charge to a lone limit, at its usual size and with so much
-// capacity. It returns the time and the order of the decision. If the limit has a ban, or if open
-// charges may explain a refusal, it changes nothing and reports false.
+// TakeOne is a shortcut for Take: a final charge to a lone limit without a ban, at its usual size and
+// with so much capacity. It returns the time and the order of the decision. If open charges may
+// explain a refusal, it reports false, and the caller must ask Take.
 func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
-	if c.ban != nil {
-		return 0, 0, false
-	}
 	// The clock is read outside the lock, to keep that short. The common case of each step is spelled
 	// out here, as calls to enter, load, save and unlock show in the time.
 	t, p := c.table, c.plan
@@ -69,7 +66,7 @@ func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (n
 			g.save(i, p, p.Burst, hash, &s)
 		}
 	}
-	order, decided = g.nextOrder(), d.Allowed || g.openCharges(hash) == nil
+	order, decided = g.nextOrder(), d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
 	due := g.needsTidying()
 	g.mu.Unlock()
 	if due {

@@ -46,7 +46,7 @@ func Take(ops []*store.Op, commit bool) {
 	}
 	op := ops[0]
 	c := op.Counter.(*Counter)
-	if commit && op.Need == op.Cost && op.Open == store.Final && c.isUsual(op.Limit) {
+	if commit && op.Need == op.Cost && op.Open == store.Final && c.isPlain(op.Limit) {
 		var decided bool
 		op.At, op.Order, decided = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
 		if decided {
@@ -59,7 +59,7 @@ func Take(ops []*store.Op, commit bool) {
 
 // TakeAlone implements store.Counter.
 func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, cost int64) (a store.Answer) {
-	if c.isUsual(limit) {
+	if c.isPlain(limit) {
 		var decided bool
 		a.At, a.Order, decided = c.TakeOne(&a.Decision, key, cost, limit.Burst)
 		if decided {
@@ -72,8 +72,9 @@ func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, co
 	return op.Answer
 }
 
-func (c *Counter) isUsual(l *algo.Limit) bool {
-	return l.Quota == c.plan.Quota && l.Burst == c.plan.Burst
+// isPlain reports whether TakeOne can decide at the size l.
+func (c *Counter) isPlain(l *algo.Limit) bool {
+	return c.ban == nil && l.Quota == c.plan.Quota && l.Burst == c.plan.Burst
 }
 
 func (c *Counter) takeLone(op *store.Op, commit bool) {
