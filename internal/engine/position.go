@@ -23,9 +23,14 @@ import (
 // position is where a waiter is.
 type position struct {
 	place place
-	// Its seat is in the line where it first stood. It has others if several limits refused it then.
-	seat       seat
-	otherSeats []*seat
+	seat  seat // in the line where it first stood
+	// crossing is nil for a request with one op on a count, which never leaves its line.
+	*crossing
+}
+
+// crossing is the position of a waiter that may need several lines.
+type crossing struct {
+	otherSeats []*seat // in the other lines that refused it when it arrived
 	gate       place
 	// isHeir is set while it waits at its gate with no place. It is guarded by the lock of the gates.
 	isHeir   bool
@@ -200,6 +205,9 @@ func (w *Waiter) passGate() bool {
 
 // mayTry reports whether it is the waiter's turn to ask the stores. If not, it holds nothing.
 func (w *Waiter) mayTry() bool {
+	if w.crossing == nil {
+		return w.place.isFirst()
+	}
 	switch {
 	case w.gate.line != nil && !w.isAtGate:
 		w.yieldAtGate() // One of higher rank may have come since.
@@ -258,11 +266,13 @@ func (w *Waiter) releaseHolds() {
 
 // leave takes the waiter out of everything. It may be called again.
 func (w *Waiter) leave(wasServed bool) {
-	w.releaseHolds()
-	w.leaveGate(wasServed)
+	if w.crossing != nil {
+		w.releaseHolds()
+		w.leaveGate(wasServed)
+		for _, s := range w.otherSeats {
+			s.free()
+		}
+	}
 	w.place.leave(wasServed, &w.seat)
 	w.seat.free()
-	for _, s := range w.otherSeats {
-		s.free()
-	}
 }

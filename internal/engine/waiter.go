@@ -64,7 +64,10 @@ type Waiter struct {
 // Start makes the zero Waiter w take over r, for which Decide has reported that it may have to wait.
 func (w *Waiter) Start(r *Request, alarm Alarm) {
 	w.request, w.alarm, w.arrival, w.isFresh = r, alarm, arrivals.Add(1), true
-	w.place.waiter, w.gate.waiter, r.waiter = w, w, w
+	w.place.waiter, r.waiter = w, w
+	if r.Ops.IsRefused() && (len(r.Ops) > 1 || r.Ops[0].via != nil) {
+		w.crossing = &crossing{gate: place{waiter: w}}
+	}
 }
 
 // Step does what can be done now. If it reports that the request is done, the ops have their last

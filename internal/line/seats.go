@@ -2,7 +2,6 @@ package line
 
 import (
 	"container/heap"
-	"container/list"
 )
 
 // Seats counts the waiters of a line, and knows who gives way to a newcomer when it is full.
@@ -17,7 +16,7 @@ type Seats[T any] struct {
 // row is the seats of one party, oldest first.
 type row[T any] struct {
 	Party
-	seats                    list.List
+	seats                    list[Seat[T], *Seat[T]]
 	newestIndex, lengthIndex int
 }
 
@@ -26,8 +25,10 @@ type Seat[T any] struct {
 	Waiter  T
 	arrival int64
 	row     *row[T]
-	element *list.Element
+	link    links[Seat[T]]
 }
+
+func (s *Seat[T]) links() *links[Seat[T]] { return &s.link }
 
 // IsTaken reports whether the seat is in a Seats.
 func (s *Seat[T]) IsTaken() bool { return s.row != nil }
@@ -47,7 +48,8 @@ func (s *Seats[T]) Take(seat *Seat[T], rank Rank) {
 		r = &row[T]{Party: rank.Party}
 		s.rows[rank.Party] = r
 	}
-	seat.arrival, seat.row, seat.element = rank.Arrival, r, r.seats.PushBack(seat)
+	seat.arrival, seat.row = rank.Arrival, r
+	r.seats.insertAfter(seat, r.seats.back)
 	s.taken++
 	if known {
 		s.reorder(r)
@@ -60,15 +62,15 @@ func (s *Seats[T]) Take(seat *Seat[T], rank Rank) {
 // Free gives a seat up.
 func (s *Seats[T]) Free(seat *Seat[T]) {
 	r := seat.row
-	if r.seats.Len() == 1 {
+	if r.seats.length == 1 {
 		heap.Remove(&s.byNewest, r.newestIndex)
 		heap.Remove(&s.byLength, r.lengthIndex)
 		delete(s.rows, r.Party)
 	} else {
-		r.seats.Remove(seat.element)
+		r.seats.remove(seat)
 		s.reorder(r)
 	}
-	seat.row, seat.element = nil, nil
+	seat.row = nil
 	s.taken--
 }
 
@@ -81,12 +83,12 @@ func (s *Seats[T]) YieldsTo(newcomer Party) *Seat[T] {
 	}
 	longest, own := s.byLength.items[0], 0
 	if r := s.rows[newcomer]; r != nil {
-		own = r.seats.Len()
+		own = r.seats.length
 	}
 	switch {
 	case longest.Headroom > newcomer.Headroom:
 		return s.byNewest.items[0].newest()
-	case longest.Headroom == newcomer.Headroom && longest.seats.Len() > own+1:
+	case longest.Headroom == newcomer.Headroom && longest.seats.length > own+1:
 		return longest.newest()
 	}
 	return nil
@@ -97,7 +99,7 @@ func (s *Seats[T]) reorder(r *row[T]) {
 	heap.Fix(&s.byLength, r.lengthIndex)
 }
 
-func (r *row[T]) newest() *Seat[T] { return r.seats.Back().Value.(*Seat[T]) }
+func (r *row[T]) newest() *Seat[T] { return r.seats.back }
 
 func (r *row[T]) isNewer(other *row[T]) bool {
 	if r.Headroom != other.Headroom {
@@ -107,8 +109,8 @@ func (r *row[T]) isNewer(other *row[T]) bool {
 }
 
 func (r *row[T]) isLonger(other *row[T]) bool {
-	if r.Headroom == other.Headroom && r.seats.Len() != other.seats.Len() {
-		return r.seats.Len() > other.seats.Len()
+	if r.Headroom == other.Headroom && r.seats.length != other.seats.length {
+		return r.seats.length > other.seats.length
 	}
 	return r.isNewer(other)
 }

@@ -5,7 +5,6 @@ package line
 
 import (
 	"container/heap"
-	"container/list"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/wide"
@@ -36,7 +35,7 @@ type Turns[T any] struct {
 type flow[T any] struct {
 	Party
 	turn   int64 // lower goes first
-	places list.List
+	places list[Place[T], *Place[T]]
 	units  int64
 	index  int
 }
@@ -54,8 +53,10 @@ type Place[T any] struct {
 	arrival int64
 	units   int64
 	flow    *flow[T]
-	element *list.Element
+	link    links[Place[T]]
 }
+
+func (p *Place[T]) links() *links[Place[T]] { return &p.link }
 
 // maxUnits is the most that one waiter counts for, so that no sum overflows.
 const maxUnits = 1 << 40
@@ -82,28 +83,25 @@ func (t *Turns[T]) Join(p *Place[T], rank Rank, units int64) {
 
 // insert searches from both ends. A waiter is either new, or comes from the front of another line.
 func (f *flow[T]) insert(p *Place[T]) {
-	for front, back := f.places.Front(), f.places.Back(); front != nil; front, back = front.Next(), back.Prev() {
-		if back.Value.(*Place[T]).arrival < p.arrival {
-			p.element = f.places.InsertAfter(p, back)
-			return
-		}
-		if front.Value.(*Place[T]).arrival > p.arrival {
-			p.element = f.places.InsertBefore(p, front)
-			return
-		}
+	front, back := f.places.front, f.places.back
+	for back != nil && back.arrival > p.arrival && front.arrival < p.arrival {
+		front, back = front.link.next, back.link.previous
 	}
-	p.element = f.places.PushBack(p)
+	if back != nil && back.arrival > p.arrival {
+		back = front.link.previous
+	}
+	f.places.insertAfter(p, back)
 }
 
 // Leave takes p out, and leaves its caller's turn as it is.
 func (t *Turns[T]) Leave(p *Place[T]) {
 	f := p.flow
 	t.count(f, -1)
-	f.places.Remove(p.element)
+	f.places.remove(p)
 	f.units -= p.units
-	p.flow, p.element = nil, nil
+	p.flow = nil
 	t.count(f, +1)
-	if f.places.Len() == 0 {
+	if f.places.length == 0 {
 		heap.Remove(&t.order, f.index)
 		delete(t.flows, f.Party)
 	}
@@ -151,7 +149,7 @@ func (t *Turns[T]) Ahead(rank Rank) (anyone bool, higher, equal int64) {
 	return anyone, higher, max(equal, 0)
 }
 
-func (f *flow[T]) first() *Place[T] { return f.places.Front().Value.(*Place[T]) }
+func (f *flow[T]) first() *Place[T] { return f.places.front }
 
 func (f *flow[T]) goesBefore(other *flow[T]) bool {
 	if f.Headroom != other.Headroom {
@@ -162,7 +160,7 @@ func (f *flow[T]) goesBefore(other *flow[T]) bool {
 
 // count adds f to its class, or with sign -1 takes it off. There are at most 101 classes.
 func (t *Turns[T]) count(f *flow[T], sign int64) {
-	if f.places.Len() == 0 {
+	if f.places.length == 0 {
 		return
 	}
 	i := slices.IndexFunc(t.classes, func(c class) bool { return c.headroom == f.Headroom })
