@@ -157,7 +157,7 @@ func TestTheHandlerGetsAWaitersBodyUnchanged(t *testing.T) {
 				_, err := io.WriteString(conn, text)
 				require.NoError(t, err)
 				_, echoed := readResponse(t, replies)
-				require.True(t, echoed == string(body), "%d bytes", size)
+				require.Zero(t, strings.Compare(echoed, string(body)), "%d bytes", size)
 			}
 		}
 	}

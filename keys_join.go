@@ -107,8 +107,9 @@ func (p *keyPart) read(r *http.Request, address string) (string, error) {
 	case part == address && p.isAddress.Load():
 		return "", nil
 	}
-	switch blank, failure := p.key(new(keyScope).enter(r)); {
-	case failure != nil: // It needs a real address, so it does more than pass that on.
+	blank, failure := p.key(new(keyScope).enter(r))
+	switch passesOn := failure == nil; {
+	case !passesOn: // It needs a real address, so it does more than pass that on.
 	case blank == "" && part == address:
 		p.isAddress.Store(true)
 		return "", nil

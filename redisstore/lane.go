@@ -148,17 +148,7 @@ func (l *lane) startSender() {
 	go l.work(s, l.epoch)
 }
 
-// growStack makes room for go-redis's calls in one step, while there is little to copy. Growing step
-// by step inside them is a tenth of a lone call's time.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [6 << 10]byte
-	return frame[i]
-}
-
 func (l *lane) work(s *sender, epoch int) {
-	growStack(0)
 	for b := l.next(s, epoch); b != nil; b = l.next(s, epoch) {
 		failure := s.send(b)
 		l.end(b, nil, failure)

@@ -178,7 +178,8 @@ func (op *Op) answerOwn(d algo.Decision, uncharged int64) {
 	if via.found && !d.Allowed {
 		op.RefusedBy = via.inner.RefusedBy
 	}
-	if op.Headroom > 0 && !(via.found && via.leftHeadroom && via.inner.Limit == d.Limit) {
+	hasHeadroom := via.found && via.leftHeadroom && via.inner.Limit == d.Limit
+	if op.Headroom > 0 && !hasHeadroom {
 		op.Decision.Limit = algo.Capacity(d.Limit, op.Headroom)
 		op.Remaining -= d.Limit - op.Decision.Limit
 		if via.cost > op.Decision.Limit {

@@ -46,7 +46,7 @@ func (r *Request) Await(ctx context.Context) error {
 			r.Caller.WillSleep(wait.Expected)
 		}
 		elapsed = s.sleep(ctx, wait)
-		if err := ctx.Err(); err != nil && !(elapsed && wait.IsDelay) {
+		if err := ctx.Err(); err != nil && (!elapsed || !wait.IsDelay) {
 			return err
 		}
 	}

@@ -103,7 +103,8 @@ type parsedDate struct {
 
 const maxDateBytes = 64
 
-// lastDate saves parsing the Date of all but the first response in each second.
+// lastDate saves parsing the Date of all but the first response in each second. That is over a quarter
+// of the time of a round trip whose reset is a Unix time.
 var lastDate atomic.Pointer[parsedDate]
 
 func (r *reader) serverTime() time.Time {

@@ -8,7 +8,7 @@ var faults = []fault{
 	{"priority-inverted", "internal/line/turns.go", "return f.Headroom < other.Headroom", "return f.Headroom > other.Headroom"},
 	{"turn-not-rotated", "internal/line/turns.go", "p.flow.turn = now", "_ = now"},
 	{"cancel-ends-turn", "internal/engine/lines.go", "if wasServed {", "if true {"},
-	{"oldest-displaced", "internal/line/seats.go", "return longest.newest()", "return longest.seats.Front().Value.(*Seat[T])"},
+	{"oldest-displaced", "internal/line/seats.go", "return longest.newest()", "return longest.seats.front"},
 	{"equal-caller-displaced", "internal/line/seats.go", "> own+1:", "> own:"},
 	{"low-priority-never-displaced", "internal/line/seats.go", "case longest.Headroom > newcomer.Headroom:", "case false:"},
 	{"line-one-too-long", "internal/engine/lines.go", "l.seats.Len() >= maxWaiters", "l.seats.Len() > maxWaiters"},
@@ -17,12 +17,12 @@ var faults = []fault{
 	{"backlog-overstated", "internal/engine/backlog.go", "refills -= b.capacity", "refills += b.capacity"},
 
 	// Waking and leaving.
-	{"cancelled-keeps-place", "internal/engine/waiter.go", "w.leave(false)\n\tw.request.GiveBack(ctx)", "w.request.GiveBack(ctx)"},
+	{"cancelled-keeps-place", "internal/engine/waiter.go", "w.leave(false)\n\tw.request.Ops.GiveBack(ctx)", "w.request.Ops.GiveBack(ctx)"},
 	{"seat-not-freed", "internal/engine/lines.go", "l.seats.Free(&s.Seat)", ""},
 	{"gate-not-left", "internal/engine/position.go", "w.leaveGate(wasServed)", ""},
 	{"held-units-not-released", "internal/engine/position.go", "if l.holder.CompareAndSwap(w, nil) {", "if false {"},
-	{"no-wake-on-refund", "internal/engine/charge.go", "false\n\t\tlineOf(c.count, nil, c.key).wake()", "false"},
-	{"no-wake-on-close", "internal/engine/charge.go", "\n\tlineOf(c.count, nil, c.key).wake()", ""},
+	{"no-wake-on-refund", "internal/engine/charge.go", "false\n\t\tc.count.wake(c.key)", "false"},
+	{"no-wake-on-close", "internal/engine/charge.go", "\n\tc.count.wake(c.key)", ""},
 	{"no-wake-on-reset", "internal/engine/limiter.go", "error {\n\tdefer l.wake(key)", "error {"},
 	{"waits-too-long", "internal/engine/waiter.go", "w.request.Waited + 1", "w.request.Waited + time.Second"},
 
@@ -36,14 +36,14 @@ var faults = []fault{
 	{"second-ban", "internal/store/op.go", "return ban.Used == 0 ||", "return true ||"},
 
 	// Laws 1 and 4: what is given back, and what is charged.
-	{"give-back-skipped", "internal/engine/joint.go", "r.GiveBack(ctx)", ""},
-	{"cancelled-delay-not-given-back", "internal/engine/waiter.go", "w.request.GiveBack(ctx)", ""},
+	{"give-back-skipped", "internal/engine/joint.go", "r.Ops.GiveBack(ctx)", ""},
+	{"cancelled-delay-not-given-back", "internal/engine/waiter.go", "w.request.Ops.GiveBack(ctx)", ""},
 	{"reset-mark-ignored", "internal/algo/adjust.go", "if book.IsReset(charge) {", "if false {"},
 	{"release-crosses-reset", "internal/algo/adjust.go", "if charge.Stamp == s.Part {", "if true {"},
 	{"earlier-refunds-ignored", "internal/algo/adjust.go", "if len(book.Refunds) > 0 && l.Quota > 0 {", "if false {"},
-	{"same-count-not-summed", "internal/engine/request.go", "op.earlier = wide.Add(op.earlier, other.Cost)", ""},
+	{"same-count-not-summed", "internal/engine/op.go", "op.earlier = wide.Add(op.earlier, other.Cost)", ""},
 	{"dry-run-vetoes", "internal/store/op.go", "return !op.Allowed && !op.Optional", "return !op.Allowed"},
-	{"dry-run-charges-shared-count", "internal/engine/request.go", "wide.Add(op.earlier, op.Cost), 0, true", "op.earlier, op.Cost, true"},
+	{"dry-run-charges-shared-count", "internal/engine/op.go", "wide.Add(op.earlier, op.Cost), 0, true", "op.earlier, op.Cost, true"},
 	{"wrapper-loses-queue", "internal/engine/own.go", "op.Queue = l.Queue", ""},
 
 	// The same on Redis.
