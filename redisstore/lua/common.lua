@@ -29,7 +29,7 @@ local books, readBook, ledgerFunctions = {}, nil, nil
 
 -- What the ledger needs to know of the current op: its key, which is nil for a ban, its order, whether
 -- its charge is open, and for ADJUST the order and time of the charge that it changes.
-local serverNow, bookKey, order, isOpen, chargeOrder, chargeAt
+local serverNow, bookKey, order, isOpen, chargeOrder, chargeAt, isLate
 
 -- Returns the quotient and remainder of (a * b + c) / d, for d below 2^45.
 -- A quotient that is too large to be exact is still larger than any count.

@@ -152,7 +152,9 @@ local function newLog()
       add(stamp - window, rate)
       more = more - windows * rate
     end
-    if more > 0 then
+    if more > 0 and isLate and verb == ADJUST then -- It was admitted during an outage, at chargeAt.
+      add(math.min(chargeAt + offset, stamp), more)
+    elseif more > 0 then
       add(stamp, more)
     elseif cost < 0 and not (book and ledgers().isReset(book, need, chargeOrder)) then
       refund(need, -cost)
