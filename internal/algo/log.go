@@ -188,15 +188,39 @@ func (g *Log) refund(stamp, units int64) int64 {
 	if i == size || g.entry(i).stamp != stamp && !g.coarse {
 		return 0
 	}
-	skip := 0
-	if held := g.entry(i).total - g.totalBefore(i); held <= units {
-		units, skip = held, 1
-		g.size--
-	}
-	for ; i+skip < size; i++ {
-		next := g.entry(i + skip)
-		*g.entry(i) = logEntry{next.stamp, next.total - units}
+	held := g.entry(i).total - g.totalBefore(i)
+	units = min(units, held)
+	// Only the differences of totals count, so it is enough to change the shorter side of the log.
+	if i < size/2 {
+		g.dropped += units
+		g.addToTotals(0, i, units)
+		if units == held {
+			for ; i > 0; i-- {
+				*g.entry(i) = *g.entry(i - 1)
+			}
+			g.head, g.size = (g.head+1)&int32(len(g.ring)-1), g.size-1
+		}
+	} else {
+		g.addToTotals(i, size, -units)
+		if units == held {
+			for ; i < size-1; i++ {
+				*g.entry(i) = *g.entry(i + 1)
+			}
+			g.size--
+		}
 	}
 	g.copyEnds()
 	return units
+}
+
+// addToTotals adds units to the totals of the entries from first up to end.
+func (g *Log) addToTotals(first, end int, units int64) {
+	for first < end {
+		start := (int(g.head) + first) & (len(g.ring) - 1)
+		run := g.ring[start:min(start+end-first, len(g.ring))]
+		for i := range run {
+			run[i].total += units
+		}
+		first += len(run)
+	}
 }
