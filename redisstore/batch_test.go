@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -11,80 +10,109 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/remote"
 	"github.com/ratelimit/ratelimit/internal/store"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
+// newOp returns an op at that time, by a clock of the limit's own.
+func newOp(t *testing.T, d *driver, limit algo.Limit, key string, now time.Time) remote.Op {
+	t.Helper()
+	spec := &store.Spec{Limit: limit, ID: fmt.Sprint(limit.Kind, limit.Calendar != nil), Clock: ratelimittest.NewClock(now)}
+	binding, err := d.Bind(spec)
+	require.NoError(t, err)
+	return remote.Op{Spec: spec, Binding: binding, Limit: &spec.Limit, Digest: d.Digest(key), Now: now.UnixNano()}
+}
+
+func send(t *testing.T, d *driver, b *remote.Batch) []remote.Reply {
+	t.Helper()
+	b.Replies = make([]remote.Reply, len(b.Calls))
+	require.NoError(t, d.Send(t.Context(), b))
+	return b.Replies
+}
+
 // The script holds writes back until its batch ends. Callers must not be able to tell.
 func TestABatchAnswersAsItsCallsWouldOneByOne(t *testing.T) {
 	client := redistest.Start(t).Client()
-	replies := func(kind algo.Kind, seed uint64, batchSize int) (all []string) {
-		s, random := New(client, WithPrefix(fmt.Sprint(seed, "/", batchSize))), rand.New(rand.NewPCG(seed, 3))
-		clock, sender := ratelimittest.NewClock(time.Unix(1e9, 0)), newSender(s)
+	results := func(kind algo.Kind, seed uint64, batchSize int) (all []remote.Result) {
+		d, random := &New(client, WithPrefix(fmt.Sprint(seed, "/", batchSize))).driver, rand.New(rand.NewPCG(seed, 3))
+		now, b := time.Unix(1e9, 0), &remote.Batch{Sender: fmt.Sprint(kind)}
 		limit := algo.Limit{Kind: kind, Quota: 40, Burst: 40, Window: int64(time.Minute)}
-		bound, err := backend{s}.Bind(&store.Spec{Limit: limit, ID: fmt.Sprint(kind), Clock: clock})
-		require.NoError(t, err)
-		c, b := bound.(*counter), &batch{ctx: context.Background()}
 		var recent [4]int64
 		for i := range 600 {
-			clock.Advance([]time.Duration{0, time.Second, time.Second, 2 * time.Second}[random.IntN(4)])
-			recent[i%len(recent)] = clock.Now().UnixNano()
-			key := string(rune('a' + random.IntN(12)/11))
-			var next *call
-			switch action := random.IntN(100); {
-			case action == 0:
-				clock.Advance([]time.Duration{-time.Hour, -time.Second, time.Hour}[random.IntN(3)])
-				fallthrough
-			case action < 85:
-				cost := random.Int64N(3)
-				next = takeCall([]*store.Op{{Counter: c, Limit: &c.spec.Limit, Key: key, Cost: cost, Need: cost}}, true, 0)
-			case action == 85:
-				next = c.resetCall(key)
-			default:
-				change := store.Change{Limit: &c.spec.Limit, Key: key}
-				change.Receipt.Stamp, change.Delta = recent[random.IntN(len(recent))], []int64{-50, -1, 1}[random.IntN(3)]
-				next = c.adjustCall(&change, 0)
+			now = now.Add([]time.Duration{0, time.Second, time.Second, 2 * time.Second}[random.IntN(4)])
+			recent[i%len(recent)] = now.UnixNano()
+			action := random.IntN(100)
+			if action == 0 {
+				now = now.Add([]time.Duration{-time.Hour, -time.Second, time.Hour}[random.IntN(3)])
 			}
-			if next.tag, b.calls = 0, append(b.calls, next); len(b.calls) == batchSize {
-				require.NoError(t, sender.send(b))
-				for _, sent := range b.calls {
-					all = append(all, sent.reply)
+			verb, op := remote.Take, newOp(t, d, limit, string(rune('a'+random.IntN(12)/11)), now)
+			switch {
+			case action < 85:
+				op.Cost = random.Int64N(3)
+				op.Need = op.Cost
+			case action == 85:
+				verb = remote.Reset
+			default:
+				verb, op.Receipt.Stamp, op.Cost = remote.Adjust, recent[random.IntN(len(recent))], []int64{-50, -1, 1}[random.IntN(3)]
+			}
+			if b.Calls = append(b.Calls, &remote.Call{Verb: verb, Ops: []remote.Op{op}}); len(b.Calls) == batchSize {
+				b.Sequence++
+				for _, reply := range send(t, d, b) {
+					reply.Results[0].Order = 0
+					all = append(all, reply.Results[0])
 				}
-				b.calls = nil
+				b.Calls = nil
 			}
 		}
 		return all
 	}
 	for kind := algo.TokenBucket; kind <= algo.SlidingCounter; kind++ {
 		for seed := range uint64(2) {
-			want := replies(kind, seed, 1)
+			want := results(kind, seed, 1)
 			for _, size := range []int{5, 120} {
-				require.Equal(t, want, replies(kind, seed, size), "kind %d, seed %d, batches of %d", kind, seed, size)
+				require.Equal(t, want, results(kind, seed, size), "kind %d, seed %d, batches of %d", kind, seed, size)
 			}
 		}
 	}
 }
 
-func TestABatchIsSentAgainForAServerInAnotherPeriod(t *testing.T) {
+func TestAServerInAnotherPeriodTurnsACallAwayWhole(t *testing.T) {
 	const day = 24 * time.Hour
-	s, now := New(redistest.Start(t).Client(), WithTimeout(time.Minute)), time.Unix(0, 0).Add(20_000*day)
-	bind := func(id string, calendar *algo.Calendar) *counter {
-		limit := algo.Limit{Kind: algo.FixedWindow, Quota: 100, Burst: 100, Window: int64(day), Calendar: calendar}
-		bound, err := backend{s}.Bind(&store.Spec{Limit: limit, ID: id, Clock: ratelimittest.NewClock(now)})
-		require.NoError(t, err)
-		return bound.(*counter)
-	}
-	plain, daily := bind("plain", nil), bind("daily", &algo.Calendar{Zone: time.UTC})
-	for i, skew := range []time.Duration{-400 * day, -3 * day, -2 * day, day, 2 * day} {
-		ops := []*store.Op{
-			{Counter: plain, Limit: &plain.spec.Limit, Cost: 1, Need: 1},
-			{Counter: daily, Limit: &daily.spec.Limit, Cost: 1, Need: 1, Optional: i%2 == 0},
+	d, now := &New(redistest.Start(t).Client()).driver, time.Unix(0, 0).Add(20_000*day)
+	limit := algo.Limit{Kind: algo.FixedWindow, Quota: 100, Burst: 100, Window: int64(day)}
+	plain := newOp(t, d, limit, "", now)
+	limit.Calendar = &algo.Calendar{Zone: time.UTC}
+	daily := newOp(t, d, limit, "", now)
+	plain.Cost, plain.Need, daily.Cost, daily.Need = 1, 1, 1, 1
+	for i, skew := range []time.Duration{-400 * day, -3 * day, 2 * day} {
+		daily.Optional = i%2 == 0
+		call := &remote.Call{Verb: remote.Take, Ops: []remote.Op{plain, daily}, CalendarAt: now.Add(skew).UnixNano()}
+		b := &remote.Batch{Sender: fmt.Sprint(i), Sequence: 1, Calls: []*remote.Call{call}}
+		reply := send(t, d, b)[0]
+		require.Equal(t, remote.NotRun, reply.Status)
+		b.Sequence, call.CalendarAt = 2, reply.CalendarAt
+		reply = send(t, d, b)[0]
+		require.Equal(t, remote.Done, reply.Status)
+		for _, result := range reply.Results {
+			require.EqualValues(t, 99-i, result.Remaining, skew)
 		}
-		require.NoError(t, plain.take(t.Context(), ops, true, now.Add(skew).UnixNano()))
-		for _, op := range ops {
-			require.NoError(t, op.Err)
-			require.NoError(t, op.Outage)
-			require.EqualValues(t, 99-i, op.Remaining, skew)
-		}
 	}
+}
+
+func TestABatchThatIsAskedAboutNeverRunsLater(t *testing.T) {
+	d := &New(redistest.Start(t).Client()).driver
+	op := newOp(t, d, algo.Limit{Kind: algo.FixedWindow, Quota: 9, Burst: 9, Window: int64(time.Hour)}, "", time.Unix(1e9, 0))
+	op.Cost, op.Need = 1, 1
+	b := &remote.Batch{Sender: "s", Sequence: 1, Calls: []*remote.Call{{Verb: remote.Take, Ops: []remote.Op{op}}}}
+	ran := send(t, d, b)
+	b.OnlyIfRun = true
+	require.Equal(t, ran, send(t, d, b))
+
+	b.Sequence = 2
+	require.Equal(t, remote.NotRun, send(t, d, b)[0].Status)
+	b.OnlyIfRun = false
+	require.Equal(t, remote.NotRun, send(t, d, b)[0].Status)
+	b.Sequence = 3
+	require.EqualValues(t, 7, send(t, d, b)[0].Results[0].Remaining)
 }

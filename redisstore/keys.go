@@ -1,9 +1,14 @@
 package redisstore
 
 import (
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
+
+	"github.com/ratelimit/ratelimit/internal/remote"
 )
+
+// This file names the keys in Redis.
 
 // tagCount is how many hash tags there are: enough to spread over any cluster, and few enough for a
 // table of their nodes.
@@ -11,12 +16,21 @@ const tagCount = 1 << 12
 
 const banSuffix, ledgerSuffix = ":ban", ":ledger"
 
-// caller is the hash of a key. Its first 12 bits are the tag, so one key's limits share a slot.
-type caller [sha256.Size]byte
+func (d *driver) Digest(key string) remote.Digest {
+	if d.secret == nil {
+		return sha256.Sum256([]byte(key))
+	}
+	return keyedDigest(d.secret, key)
+}
 
-func callerOf(key string) caller { return sha256.Sum256([]byte(key)) }
+func keyedDigest(secret []byte, key string) remote.Digest {
+	mac := hmac.New(sha256.New, secret)
+	mac.Write([]byte(key))
+	return remote.Digest(mac.Sum(nil))
+}
 
-func (c *caller) tag() int { return int(c[0])<<4 | int(c[1])>>4 }
+// tagOf returns the first 12 bits of a key's hash, so that one key's limits share a slot.
+func tagOf(key *remote.Digest) int { return int(key[0])<<4 | int(key[1])>>4 }
 
 func limitSuffix(id string) string {
 	sum := sha256.Sum256([]byte(id))
@@ -24,19 +38,20 @@ func limitSuffix(id string) string {
 }
 
 // appendTag appends what all keys with a tag start with.
-func (s *Store) appendTag(key []byte, tag int) []byte {
+func (d *driver) appendTag(key []byte, tag int) []byte {
 	var text [3]byte
 	base64.RawURLEncoding.Encode(text[:], []byte{byte(tag >> 4), byte(tag << 4)})
-	return append(append(key, s.prefix...), '{', text[0], text[1], '}')
+	return append(append(key, d.prefix...), '{', text[0], text[1], '}')
 }
 
-// ledgerKeyOf returns the key of a ledger, which is that of its state and a suffix.
-func (c *counter) ledgerKeyOf(who *caller) string {
-	key := c.store.appendTag(make([]byte, 0, 96), who.tag())
-	key = append(base64.RawURLEncoding.AppendEncode(key, who[2:17]), c.suffix...)
+// ledgerKey returns the key of an op's ledger, which is that of its state and a suffix.
+func (d *driver) ledgerKey(op *remote.Op) string {
+	key := d.appendTag(make([]byte, 0, 96), tagOf(&op.Digest))
+	key = append(base64.RawURLEncoding.AppendEncode(key, op.Digest[2:17]), op.Binding.(string)...)
 	return string(append(key, ledgerSuffix...))
 }
 
-func (s *Store) replyKey(tag int, sender string) string {
-	return string(append(append(s.appendTag(make([]byte, 0, 96), tag), "reply:"...), sender...))
+// taggedKey returns a key that holds no state.
+func (d *driver) taggedKey(tag int, kind, name string) string {
+	return string(append(append(d.appendTag(make([]byte, 0, 96), tag), kind...), name...))
 }

@@ -29,7 +29,7 @@ func awaitNoSenders(t *testing.T) {
 	redistest.Await(t, "the store's goroutines to end", func() bool {
 		var stacks strings.Builder
 		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
-		return !strings.Contains(stacks.String(), "ratelimit/redisstore.")
+		return !strings.Contains(stacks.String(), "ratelimit/redisstore.") && !strings.Contains(stacks.String(), "internal/remote.")
 	})
 }
 
@@ -112,7 +112,7 @@ func TestACallersOwnCancellationIsNoOutage(t *testing.T) {
 		assert.ErrorIs(t, err, context.Canceled)
 	}
 	assert.False(t, take(t, l, "k", 1).Allowed)
-	assert.Zero(t, store.Stats().Keys)
+	assert.False(t, store.Stats().Outage)
 }
 
 func TestImpatientCallersStillRevealAStall(t *testing.T) {
@@ -153,7 +153,7 @@ func TestAFullServerIsAnOutageUntilItHasRoom(t *testing.T) {
 	awaitRecovery(t, store, l)
 }
 
-func TestAChargeIsSettledWhereItWasMade(t *testing.T) {
+func TestChargesAreSettledAcrossAnOutage(t *testing.T) {
 	for _, mode := range []redisstore.OutageMode{redisstore.FallBack, redisstore.FailOpen} {
 		server := redistest.Start(t)
 		store := redisstore.New(server.Client(), redisstore.WithOutage(mode), redisstore.WithTimeout(20*time.Second))
@@ -167,16 +167,14 @@ func TestAChargeIsSettledWhereItWasMade(t *testing.T) {
 		require.NoError(t, server.Admin.ConfigSet(ctx, "maxmemory", "1").Err())
 		during, refunded := reserve(), reserve()
 		require.NoError(t, refunded.Settle(ctx, 0))
-		if err := before.Settle(ctx, 5); mode == redisstore.FallBack {
-			require.NoError(t, err)
-			assert.EqualValues(t, 10-3-2, take(t, l, "k", 0).Remaining)
-		} else {
-			assert.ErrorIs(t, err, ratelimit.ErrUnavailable)
+		require.NoError(t, before.Settle(ctx, 5))
+		if mode == redisstore.FallBack {
+			assert.EqualValues(t, 10-5-3, take(t, l, "k", 0).Remaining)
 		}
 		require.NoError(t, server.Admin.ConfigSet(ctx, "maxmemory", "0").Err())
 		awaitRecovery(t, store, l)
 		require.NoError(t, during.Settle(ctx, 0))
-		assert.EqualValues(t, 7, take(t, l, "k", 0).Remaining)
+		assert.EqualValues(t, 10-5, take(t, l, "k", 0).Remaining)
 	}
 }
 
@@ -260,7 +258,7 @@ func TestStopsAndStallsUnderLoad(t *testing.T) {
 		server.Restart()
 		awaitRecovery(t, store, l)
 	})
-	assert.LessOrEqual(t, passed, int64(3*50), "one quota in Redis, one in the fallback, one after the loss")
+	assert.LessOrEqual(t, passed, int64(2*50), "one quota before Redis loses all, and one after")
 	awaitNoSenders(t)
 }
 

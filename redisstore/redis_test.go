@@ -103,7 +103,7 @@ func TestTwoClientsShareOneQuota(t *testing.T) {
 		wg.Wait()
 		assert.EqualValues(t, 100, passed.Load(), name)
 		require.NoError(t, replicas[1].Reset(ctx, "k"))
-		assert.True(t, take(t, replicas[0], "k", 1).Allowed, name)
+		redistest.Await(t, "the other to stop repeating its refusal", func() bool { return take(t, replicas[0], "k", 1).Allowed })
 	}
 }
 
@@ -151,7 +151,7 @@ func TestEveryKeyIsHashedAndExpiresWithItsState(t *testing.T) {
 			assert.NotContains(t, key+server.Admin.Get(ctx, key).Val(), "secret")
 			assert.Positive(t, server.Admin.PTTL(ctx, key).Val(), key)
 			if strings.Contains(key, "}reply:") {
-				assert.Less(t, server.Admin.PTTL(ctx, key).Val(), time.Minute)
+				assert.LessOrEqual(t, server.Admin.PTTL(ctx, key).Val(), time.Hour)
 			}
 		}
 		assert.True(t, take(t, limiter(t, store, construct, 1, time.Microsecond), "brief", 1).Allowed, "%s: no TTL is 0", name)
@@ -373,7 +373,14 @@ func TestCluster(t *testing.T) {
 		}
 		require.Equal(t, 90, admitted())
 		resume := nodes[0].Stall()
-		assert.InDelta(t, 30, admitted(), 15, "only the stalled node's keys start anew")
+		assert.Zero(t, admitted())
+		fromMemory := 0
+		for i := range 90 {
+			if _, events := limittest.Serve(ctx, limittest.Rule(l, strconv.Itoa(i), 1)); events[0].Outcome == ratelimit.StoreFailed {
+				fromMemory++
+			}
+		}
+		assert.InDelta(t, 30, fromMemory, 15, "only the stalled node's keys are decided here")
 		assert.True(t, store.Stats().Outage)
 		resume()
 		redistest.Await(t, "recovery", func() bool { return admitted() == 0 && !store.Stats().Outage })
@@ -388,9 +395,11 @@ func TestBadOptionsAreErrorsOfTheLimiter(t *testing.T) {
 		"holds a brace": redisstore.New(client, redisstore.WithPrefix("{}")),
 		"timeout 0s":    redisstore.New(client, redisstore.WithTimeout(0)),
 		"mode 7":        redisstore.New(client, redisstore.WithOutage(7)),
-		"memory store":  redisstore.New(client),
+		"has 5 bytes":   redisstore.New(client, redisstore.WithSecret([]byte("short"))),
+		"has 0 bytes":   redisstore.New(client, redisstore.WithSecret(nil)),
 	} {
 		_, err := ratelimit.NewInFlight(1, ratelimit.WithName("n"), ratelimit.WithStore(store))
 		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, store.Check(ctx), want)
 	}
 }

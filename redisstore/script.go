@@ -10,8 +10,9 @@ import (
 var luaFiles embed.FS
 
 var (
-	scriptSource = joinLua("common", "ledger", "counts", "log", "batch")
-	scriptHash   = redis.NewScript(scriptSource).Hash()
+	scriptSource = joinLua("common", "ledger", "counts", "log", "inflight", "batch")
+	// scriptHashArg is boxed once, for all commands.
+	scriptHashArg any = redis.NewScript(scriptSource).Hash()
 )
 
 func joinLua(names ...string) string {

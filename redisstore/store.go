@@ -1,43 +1,33 @@
 // Package redisstore shares limits between servers through Redis or Valkey: standalone, with
-// Sentinel, or as a cluster.
+// Sentinel, as a cluster or as a ring.
 //
 //	lim, err := ratelimit.NewTokenBucket(100, time.Minute,
 //		ratelimit.WithName("api"), ratelimit.WithStore(redisstore.New(rdb)))
 //
 // A request's limits are decided by one atomic script, on the server's clock, to the microsecond.
-// While Redis cannot be reached, each process keeps the same limits in its own memory.
+// While Redis cannot be reached, each process goes on from what it last heard, and writes back later.
 package redisstore
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/memory"
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/remote"
 )
 
 // Store is a [ratelimit.Store] in Redis. It has nothing to close, and no goroutine while idle.
 type Store struct {
 	handle
-	client  redis.UniversalClient
-	prefix  string
-	timeout time.Duration
-	outage  OutageMode
-	router  router
-	logger  atomic.Pointer[slog.Logger] // the last that a limiter was given
-
-	mu        sync.Mutex
-	fallbacks []*memory.Table // one for each clock
+	config remote.Config
+	driver driver
+	remote *remote.Store
 }
 
 // handle makes a Store a ratelimit.Store, without showing how.
@@ -47,18 +37,28 @@ type handle = engine.Handle
 type Option func(*Store)
 
 // WithPrefix sets what every key starts with. The default is "ratelimit:".
-func WithPrefix(prefix string) Option { return func(s *Store) { s.prefix = prefix } }
+func WithPrefix(prefix string) Option { return func(s *Store) { s.driver.prefix = prefix } }
 
-// WithTimeout sets how long a decision may take before it counts as an outage, whatever the
-// client's own timeouts. The default is 250 ms.
-func WithTimeout(timeout time.Duration) Option { return func(s *Store) { s.timeout = timeout } }
+// WithSecret keys the hash that stands for a caller's key in Redis, so that someone who can read Redis
+// cannot test guesses. It needs 16 bytes or more. Servers share counts only if they have the same one.
+func WithSecret(secret []byte) Option {
+	return func(s *Store) { s.driver.secret = append([]byte{}, secret...) }
+}
+
+// WithTimeout sets how long Redis may be silent before that counts as an outage, whatever the client's
+// own timeouts. Time for which this process is too busy to listen does not count. The default is 250 ms.
+func WithTimeout(timeout time.Duration) Option { return func(s *Store) { s.config.Timeout = timeout } }
+
+// WithoutHotKeys has Redis make every decision. By default a key that is busy in this process is charged
+// in small batches in advance, and its refusals are repeated, each for at most 100 ms.
+func WithoutHotKeys() Option { return func(s *Store) { s.config.HotKeys = false } }
 
 // OutageMode says who decides while Redis cannot.
 type OutageMode int
 
 // The outage modes.
 const (
-	// FallBack, the default, keeps the same limits in each process's own memory.
+	// FallBack, the default, has each process go on from what it last heard, and write back later.
 	FallBack OutageMode = iota
 	// FailOpen admits every request that could ever fit.
 	FailOpen
@@ -67,53 +67,61 @@ const (
 )
 
 // WithOutage sets the outage mode.
-func WithOutage(mode OutageMode) Option { return func(s *Store) { s.outage = mode } }
+func WithOutage(mode OutageMode) Option { return func(s *Store) { s.config.Mode = remote.Mode(mode) } }
 
 // New returns a store on client, which stays yours to close. It sends nothing yet.
 func New(client redis.UniversalClient, opts ...Option) *Store {
-	s := &Store{client: client, prefix: "ratelimit:", timeout: 250 * time.Millisecond}
+	s := &Store{config: remote.Config{
+		Name: "Redis", Timeout: 250 * time.Millisecond, HotKeys: true, Unavailable: ratelimit.ErrUnavailable,
+	}}
+	s.driver.prefix = "ratelimit:"
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.handle = engine.NewHandle(backend{s})
-	s.router.init(s)
+	s.driver.client = client
+	if s.driver.invalid = s.validate(); s.driver.invalid == nil {
+		s.driver.start()
+	}
+	s.remote = remote.New(&s.driver, s.config)
+	s.handle = engine.NewHandle(s.remote)
 	return s
 }
 
-// Stats tells whether there is an outage, and describes the local fallback.
-func (s *Store) Stats() ratelimit.Stats {
-	stats := ratelimit.Stats{Outage: s.router.anyDown()}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, table := range s.fallbacks {
-		keys, bytes, evictions := table.Stats()
-		stats.Keys, stats.Bytes, stats.Evictions = stats.Keys+keys, stats.Bytes+bytes, stats.Evictions+evictions
+func (s *Store) validate() error {
+	const minSecret = 16
+	switch d := &s.driver; {
+	case d.client == nil:
+		return errors.New("the Redis client is nil")
+	case strings.ContainsAny(d.prefix, "{}"):
+		return fmt.Errorf("the Redis prefix %q holds a brace, which would choose the cluster's slot", d.prefix)
+	case d.secret != nil && len(d.secret) < minSecret:
+		return fmt.Errorf("the Redis store's secret has %d bytes, and needs at least %d", len(d.secret), minSecret)
+	case s.config.Timeout <= 0:
+		return fmt.Errorf("the Redis timeout %v is not positive", s.config.Timeout)
+	case s.config.Mode < remote.FallBack || s.config.Mode > remote.FailClosed:
+		return fmt.Errorf("the Redis outage mode %d is unknown", s.config.Mode)
 	}
-	return stats
+	return nil
 }
 
-// backend is a Store as a store.Backend.
-type backend struct{ *Store }
-
-func (backend) Remote() bool { return true }
-
-func (s backend) Bind(spec *store.Spec) (store.Counter, error) {
-	switch {
-	case s.client == nil:
-		return nil, errors.New("the Redis client is nil")
-	case strings.ContainsAny(s.prefix, "{}"):
-		return nil, fmt.Errorf("the Redis prefix %q holds a brace, which would choose the cluster's slot", s.prefix)
-	case s.timeout <= 0:
-		return nil, fmt.Errorf("the Redis timeout %v is not positive", s.timeout)
-	case s.outage < FallBack || s.outage > FailClosed:
-		return nil, fmt.Errorf("the Redis outage mode %d is unknown", s.outage)
-	case spec.Kind == algo.InFlight:
-		return nil, errors.New("requests in flight are counted within one process, so they need a memory store")
+// Check runs the script on every server, and has it write. Call it at start. Its error wraps
+// [ratelimit.ErrUnavailable], and for a mistake in the set-up it names the cause and the fix.
+func (s *Store) Check(ctx context.Context) error {
+	if s.driver.invalid != nil {
+		return fmt.Errorf("%w: %w", ratelimit.ErrUnavailable, s.driver.invalid)
 	}
-	if spec.Logger != nil {
-		s.logger.Store(spec.Logger)
+	if err := s.remote.Check(ctx, []int{0}); err != nil {
+		return err
 	}
-	spec.Window = algo.CeilMicro(spec.Window)
-	spec.Limit = spec.Derive()
-	return &counter{store: s.Store, spec: spec, suffix: limitSuffix(spec.ID), local: s.bindFallback(*spec)}, nil
+	return s.remote.Check(ctx, s.driver.tagsToCheck())
+}
+
+// Flush gives back the units that were charged in advance, and returns once Redis has all that was
+// admitted and settled during an outage. Call it before the process exits. The store stays usable.
+func (s *Store) Flush(ctx context.Context) error { return s.remote.Flush(ctx) }
+
+// Stats tells whether there is an outage, and describes the last known state that one goes on from.
+func (s *Store) Stats() (stats ratelimit.Stats) {
+	stats.Keys, stats.Bytes, stats.Evictions, stats.Outage = s.remote.Stats()
+	return stats
 }

@@ -51,7 +51,8 @@ func TestChargesThatAnotherStoreRefusesStartNoBan(t *testing.T) {
 	server, hook := redistest.Start(t), new(tripCounter)
 	client := server.Client()
 	client.AddHook(hook)
-	shared := perYear(t, strict(client), 10, ratelimit.WithBan(time.Hour))
+	store := strict(client)
+	shared := perYear(t, store, 10, ratelimit.WithBan(time.Hour))
 	inFlight, err := ratelimit.NewInFlight(2)
 	require.NoError(t, err)
 	rules := []ratelimit.Rule{limittest.Rule(inFlight, "k", 1), limittest.Rule(shared, "k", 1)}
@@ -76,7 +77,7 @@ func TestChargesThatAnotherStoreRefusesStartNoBan(t *testing.T) {
 		w, _ := limittest.Serve(ctx, rules...)
 		require.Equal(t, http.StatusOK, w.Code)
 	}
-	redistest.Await(t, "the agreed charges to close", func() bool { return len(stateKeys(server)) == 1 })
+	require.NoError(t, store.Flush(ctx))
 	take(t, shared, "k", 1)
 	assert.InDelta(t, time.Hour, take(t, shared, "k", 0).RetryAfter, float64(time.Minute), "agreed charges are final")
 }
@@ -127,15 +128,13 @@ func TestASettleThatIsCalledAgainCountsOnce(t *testing.T) {
 				},
 			})
 			defer client.Close()
-			store := strict(client)
+			store := strict(struct{ redis.UniversalClient }{client}) // On a plain client a lone call gets a second try.
 			l := limiter(t, store, ratelimit.NewSlidingCounter, 100, 365*24*time.Hour)
 			take(t, l, "k", 30)
 			r, err := ratelimit.Reserve(ctx, l, "k", 30)
 			require.NoError(t, err)
 			cut.Store(&lost)
-			for range 2 {
-				require.ErrorIs(t, r.Settle(ctx, cost), ratelimit.ErrUnavailable)
-			}
+			require.ErrorIs(t, r.Settle(ctx, cost), ratelimit.ErrUnavailable)
 			awaitRecovery(t, store, l)
 			require.NoError(t, r.Settle(ctx, cost))
 			assert.Equal(t, left, take(t, l, "k", 0).Remaining, "the %s was lost", lost)
@@ -143,7 +142,7 @@ func TestASettleThatIsCalledAgainCountsOnce(t *testing.T) {
 	}
 }
 
-func TestABareReceiptFromAnOutageRefundsNothingInRedis(t *testing.T) {
+func TestABareReceiptFromAnOutageRefundsOnlyItsOwnCharge(t *testing.T) {
 	for _, mode := range []redisstore.OutageMode{redisstore.FallBack, redisstore.FailOpen} {
 		server, lines := redistest.Start(t), new(logLines)
 		store := redisstore.New(server.Client(), redisstore.WithOutage(mode), redisstore.WithTimeout(20*time.Second))

@@ -11,8 +11,9 @@ import (
 
 // group is some of a request's ops that can commit together. A user's limiter is a group by itself.
 type group struct {
-	id  any
-	ops []*Op
+	id   any
+	ops  []*Op
+	rank int
 }
 
 // takeApart looks at all groups, takes from each, and gives back on a refusal. So only a lost race
@@ -80,19 +81,22 @@ func (r *Request) groups(groups []group) (_ []group, owns int) {
 		}
 		groups[at].ops = append(groups[at].ops, op)
 	}
-	slices.SortStableFunc(groups, func(a, b group) int { return a.rank() - b.rank() })
+	for i := range groups {
+		groups[i].rank = groups[i].findRank()
+	}
+	slices.SortStableFunc(groups, func(a, b group) int { return a.rank - b.rank })
 	return groups, owns
 }
 
-// rank puts first the groups that cost a round trip, so that nothing local is held meanwhile, and
+// findRank puts first the groups that cost a round trip, so that nothing local is held meanwhile, and
 // last those that cannot refuse.
-func (g group) rank() int {
+func (g group) findRank() int {
 	switch op := g.ops[0]; {
 	case g.isOptional():
 		return 3
 	case op.via != nil:
 		return 1
-	case op.Count.remote:
+	case slices.ContainsFunc(g.ops, func(op *Op) bool { return !op.Counter.IsNear(op.Key) }):
 		return 0
 	}
 	return 2

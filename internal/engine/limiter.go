@@ -36,7 +36,7 @@ func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Ca
 		return l.reserveAsRequest(ctx, key, cost, caller, charge)
 	}
 	// A lone op without a queue has no one to agree with and nothing to wait for.
-	answer := l.Count.Counter.TakeAlone(ctx, l.Size, key, cost)
+	answer := l.Count.Counter.TakeAlone(ctx, l.Size, key, cost, charge != nil)
 	if charge != nil && answer.Charged {
 		receipt := answer.FullReceipt()
 		charge.HoldFinal(l, key, cost, receipt.Receipt, answer.Held)
@@ -49,7 +49,7 @@ func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, 
 	r := singles.Get().(*Request)
 	op := &r.Start(1)[0]
 	op.Set(l, key, cost)
-	r.Caller, r.KeepsDelay = caller, true
+	op.MayChange, r.Caller, r.KeepsDelay = charge != nil, caller, true
 	err := r.Admit(ctx)
 	var d algo.Decision
 	if err == nil {

@@ -77,7 +77,11 @@ func (op *Op) clock() Clock {
 // askForItself sets what the store is to be asked for op, leaving other requests aside.
 func (op *Op) askForItself() {
 	op.Need, op.Open, op.backlog = wide.Add(op.Cost, op.earlier), op.MayReturn, nil
-	if op.Open != store.Final && op.Limit.Kind == algo.InFlight {
+	if op.Open == store.Final {
+		return
+	}
+	op.MayChange = true
+	if op.Limit.Kind == algo.InFlight {
 		op.Open = store.Final // Units in flight always come back, and a refusal says so already.
 	}
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -96,7 +97,8 @@ func (r *Request) attempt(ctx context.Context) error {
 	var err error
 	if together {
 		err = takeBatch(ctx, batch, commit)
-	} else {
+	}
+	if !together || err != nil && errors.Is(err, store.ErrRegrouped) {
 		err = r.takeApart(ctx, commit)
 	}
 	for i := range r.Ops {

@@ -207,7 +207,7 @@ func (w *Waiter) waitAtFront(ctx context.Context) Wait {
 	}
 	length := min(op.RetryAfter, w.patience(ctx, w.queue))
 	wait := w.newWait(ctx, op.clock(), op.At, length)
-	if op.RefusedBy != store.Final && op.Count != nil && op.Count.remote {
+	if (op.Held || op.RefusedBy != store.Final) && op.Count != nil && op.Count.remote {
 		wait.AtMost = min(wait.AtMost, remotePoll)
 	}
 	if w.wasWokenMeanwhile.Swap(false) {

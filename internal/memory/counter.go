@@ -78,6 +78,9 @@ func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (n
 // Group implements store.Counter: all tables commit together.
 func (*Counter) Group(string) any { return (*Table)(nil) }
 
+// IsNear implements store.Counter.
+func (*Counter) IsNear(string) bool { return true }
+
 // Adjust implements store.Counter.
 func (c *Counter) Adjust(_ context.Context, change store.Change) error {
 	hash := c.hash(change.Key)

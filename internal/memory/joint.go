@@ -58,7 +58,7 @@ func Take(ops []*store.Op, commit bool) {
 }
 
 // TakeAlone implements store.Counter.
-func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, cost int64) (a store.Answer) {
+func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, cost int64, _ bool) (a store.Answer) {
 	if c.isPlain(limit) {
 		var decided bool
 		a.At, a.Order, decided = c.TakeOne(&a.Decision, key, cost, limit.Burst)

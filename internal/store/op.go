@@ -44,6 +44,10 @@ type Op struct {
 	Headroom int  // the percentage of the limit that must be left
 	Optional bool // Its refusal or error does not stop the others.
 	Open     Openness
+	// IsLenient says that Need is more than the caller has asked for, so that a refusal is no offence.
+	IsLenient bool
+	// MayChange says that the charge is likely to be changed, and needs a receipt of its own.
+	MayChange bool
 
 	Answer
 }
@@ -52,6 +56,8 @@ type Op struct {
 type Answer struct {
 	algo.Decision
 	Charged bool
+	// IsPrepaid is set if the units came from a charge that the process had made in advance.
+	IsPrepaid bool
 	// RefusedBy is the kind of open charge without which a refused op would fit. It is Final if the
 	// op would be refused even so.
 	RefusedBy Openness
@@ -69,7 +75,8 @@ func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
 
 // FullReceipt identifies the charge that was made.
 func (a *Answer) FullReceipt() Receipt {
-	return Receipt{Receipt: algo.Receipt{Stamp: a.Receipt, Order: a.Order, At: a.At + a.Lead}, InOutage: a.Outage != nil}
+	receipt := algo.Receipt{Stamp: a.Receipt, Order: a.Order, At: a.At + a.Lead}
+	return Receipt{Receipt: receipt, InOutage: a.Outage != nil, IsPrepaid: a.IsPrepaid}
 }
 
 // Decide answers op from s, and charges it if charge is set and it fits.
@@ -113,7 +120,7 @@ func (a *Answer) BlameOpenCharges(spare int64, back algo.OpenUnits) {
 // Offends reports whether op goes over the whole limit, with so many units of final charges in use.
 // Being kept out of the headroom is no offence, and nor is a cost that could never fit.
 func (op *Op) Offends(final int64) bool {
-	return op.Need > 0 && op.Need <= op.Limit.Burst && op.Need > op.Limit.Burst-final
+	return !op.IsLenient && op.Need > 0 && op.Need <= op.Limit.Burst && op.Need > op.Limit.Burst-final
 }
 
 // ApplyBan refuses op if its key is banned. The state is that of the ban's bucket, which is in use

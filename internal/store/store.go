@@ -3,6 +3,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -52,17 +53,22 @@ type Backend interface {
 type Counter interface {
 	// Group returns a comparable value. Ops with equal groups can share one call of Take.
 	Group(key string) any
+	// IsNear reports whether an op on key is likely to be decided without leaving the process.
+	IsNear(key string) bool
 	// Take decides ops of this counter's group in one atomic step. It charges them only if commit
 	// is set and all but the optional ones fit. It does not keep ops.
 	Take(ctx context.Context, ops []*Op, commit bool) error
 	// TakeAlone is Take for one final charge. Its op can stay on the stack, which no pointer that is
 	// passed through an interface can. [TakeAlone] implements it where that gains nothing.
-	TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64) Answer
+	TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64, mayChange bool) Answer
 	// Adjust changes a charge, and closes it if it is open. It does not stop when ctx ends.
 	Adjust(ctx context.Context, change Change) error
 	// Reset forgets key and its ban.
 	Reset(ctx context.Context, key string) error
 }
+
+// ErrRegrouped is the error of a Take whose ops have turned out to be of several groups. It has charged nothing.
+var ErrRegrouped = errors.New("ratelimit: the store has turned out to be a cluster")
 
 // TakeAlone implements the method of that name through c's Take.
 func TakeAlone(ctx context.Context, c Counter, limit *algo.Limit, key string, cost int64) Answer {
@@ -80,8 +86,10 @@ func TakeAlone(ctx context.Context, c Counter, limit *algo.Limit, key string, co
 // Receipt identifies a charge.
 type Receipt struct {
 	algo.Receipt
-	// InOutage is set if the shared store never saw the charge.
+	// InOutage is set if the charge was made while the shared store could not be reached.
 	InOutage bool
+	// IsPrepaid is set if the charge is part of a larger one, which the receipt is of.
+	IsPrepaid bool
 }
 
 // Change corrects or closes a charge.

@@ -122,8 +122,11 @@ func (b *Bucket) Take(_ context.Context, ops []*store.Op, commit bool) error {
 	return nil
 }
 
+// IsNear implements store.Counter.
+func (*Bucket) IsNear(string) bool { return true }
+
 // TakeAlone implements store.Counter.
-func (b *Bucket) TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64) store.Answer {
+func (b *Bucket) TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64, _ bool) store.Answer {
 	return store.TakeAlone(ctx, b, limit, key, cost)
 }
 

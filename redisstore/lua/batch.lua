@@ -1,21 +1,37 @@
 -- Runs a batch of calls; wire.go describes the input and the reply. KEYS[1] remembers the sender's
 -- last reply, so that a batch that is sent again is not charged again.
 
-local OPTIONAL, OPEN, REFUNDABLE, CLOCK, BAN, CALENDAR = 1, 2, 4, 8, 16, 32
+local MUST_WRITE, ONLY_IF_RUN, NO_TIME = 1, 2, 4
+local OPTIONAL, OPEN, REFUNDABLE, LATE, CLOCK, BAN, CALENDAR = 1, 2, 4, 8, 16, 32, 64
 local ABSENT = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local NO, YES = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0', '\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local keys, input = KEYS, ARGV[1]
 
-local sequence, keepReply, mustWrite, pos = unpack('<ddB', input)
+local sequence, keepReply, holder, lease, mode, pos = unpack('<ddddB', input)
 local last = pcallRedis('GET', keys[1])
 local lastSequence = last and #last >= 16 and unpack('<d', last) or 0
 if lastSequence >= sequence and lastSequence < EXACT then
   return last
+elseif mode % NO_TIME == ONLY_IF_RUN then -- It has not run, and this sees to it that a late copy never will.
+  last = pack('<dd', sequence, 0)
+  call('PSETEX', keys[1], format('%d', keepReply / 1000), last)
+  return last
 end
 
-local time = call('TIME')
-serverNow = time[1] * 1e6 + time[2]
-local stepLog, closeLog
+if mode < NO_TIME then
+  local time = pcallRedis('TIME')
+  if time.err then return redis.error_reply('NOTIME ' .. time.err) end
+  serverNow = time[1] * 1e6 + time[2]
+else
+  -- A user who may not ask for the time learns it from an expiry, to the millisecond. The last key
+  -- holds the latest order, so that the orders still rise.
+  local clock, FAR = keys[#keys], 2 ^ 43
+  local latest = tonumber(call('GETSET', clock, '0')) or 0
+  call('PEXPIREAT', clock, format('%d', FAR))
+  serverNow = math.max((FAR - call('PTTL', clock)) * 1000, latest)
+  call('PSETEX', clock, '1000', format('%d', serverNow + #keys))
+end
+local stepLog, closeLog, stepInFlight
 
 -- Returns for how much longer the state at key is kept, or 0 if there is none.
 local function lifeOf(key)
@@ -44,26 +60,14 @@ while pos <= #input do
     ledgers().noteReset(hasClock == 1 and now or serverNow, lifeOf(keys[k]))
     states[keys[k]], states[keys[k + 2]] = false, false
     k, left = k + left, 0
-  elseif verb == FENCE then
-    -- It tells whether an earlier batch has run. If not, it sees to it that a late copy never will.
-    local earlier
-    earlier, pos = unpack('<d', input, pos)
-    local record = pcallRedis('GET', keys[k])
-    local hasRun = record and #record > 16 and unpack('<d', record) >= earlier
-    if not hasRun then
-      states[keys[k]], ttls[keys[k]] = pack('<dd', earlier, 0), keepReply
-    end
-    reply[r] = hasRun and YES or NO
-    k, r, left = k + 1, r + 1, 0
   else
     local kind, flags, quota, window, recovery, capacity, need, cost
     kind, flags, quota, window, recovery, capacity, need, cost, pos = unpack('<BBdddddd', input, pos)
     local now, minTTL, burst, ban, calendar = serverNow, 1, nil, nil, nil
-    isOpen = flags % REFUNDABLE >= OPEN
+    isOpen, isLate = flags % REFUNDABLE >= OPEN, flags % CLOCK >= LATE
     if flags >= CLOCK then
       if flags % (2 * CLOCK) >= CLOCK then
         minTTL, now, pos = 3600e6, unpack('<d', input, pos) -- the server cannot tell when it ends
-        keepReply = math.max(keepReply, minTTL)
       end
       if flags % (2 * BAN) >= BAN then
         burst, ban, pos = unpack('<dd', input, pos)
@@ -79,7 +83,10 @@ while pos <= #input do
     end
     if kind == LOG and not stepLog then
       stepLog, closeLog = newLog()
+    elseif kind == IN_FLIGHT and not stepInFlight then
+      stepInFlight = newInFlight(holder, lease)
     end
+    local step = kind == LOG and stepLog or kind == IN_FLIGHT and stepInFlight or stepCounts
 
     if verb == ADJUST and cost == 0 then
       ledgers().close(chargeOrder, openUnits, openRefundable)
@@ -87,12 +94,17 @@ while pos <= #input do
     elseif not (charging and refused[k]) then
       local does = refused and not charging and LOOK or verb
       if charging then need = cost end -- what the earlier ops charge is in the state by now
-      local record, fits, units, at, back, refundable = (kind == LOG and stepLog or stepCounts)(
+      local record, fits, units, at, back, refundable = step(
         keys[k], kind, quota, window, recovery, calendar, now, minTTL, does, capacity, need, cost)
+      if verb == ADJUST and units and kind == LOG then -- The client is told the state after a change.
+        record = step(keys[k], kind, quota, window, recovery, nil, now, minTTL, LOOK, capacity, 0, 0)
+      elseif verb == ADJUST and units and kind ~= IN_FLIGHT then
+        record = states[keys[k]]
+      end
       local charged = fits and does == TAKE
       reply[r], reply[r + 1] = record or ABSENT, charged and YES or back and pack('<Bdd', 0, back, refundable) or NO
       if charged and isOpen and cost > 0 then
-        ledgers().addOpen(now, at, cost, flags % CLOCK >= REFUNDABLE and cost or 0)
+        ledgers().addOpen(now, at, cost, flags % LATE >= REFUNDABLE and cost or 0)
       elseif units and verb == ADJUST and openUnits > 0 then
         ledgers().close(chargeOrder, openUnits, openRefundable)
       end
@@ -113,7 +125,7 @@ while pos <= #input do
       end
       if refused and not fits then
         -- Even an optional op stops a call whose calendar missed, as the client sends that again.
-        refused[k], passed = true, passed and flags % 2 == OPTIONAL and not (record and string.find(record, '^%z\1'))
+        refused[k], passed = true, passed and flags % 2 == OPTIONAL and not (record and string.sub(record, 1, 2) == '\0\1')
       end
     end
     k, r, left = k + (ban and 3 or 2), r + (ban and 4 or 2), left - (ban and 3 or 2)
@@ -128,18 +140,18 @@ if closeLog then closeLog() end
 for key, state in pairs(states) do
   if state then
     local ttl = ttls[key]
-    call('PSETEX', key, format('%d', (ttl + 999) / 1000), state) -- whole milliseconds, rounded up
+    call('PSETEX', key, format('%d', math.ceil(ttl / 1000)), state)
     if ttl > longestTTL then longestTTL = ttl end
   else
     call('DEL', key)
-    longestTTL = keepReply
+    longestTTL = math.max(longestTTL, 30e6)
   end
 end
 
 -- Once all that the batch wrote has expired, running it again does no harm.
 reply = table.concat(reply)
-if longestTTL > 0 or mustWrite == 1 then
-  local ttl = mustWrite == 1 and keepReply or math.min(longestTTL, keepReply)
-  call('PSETEX', keys[1], format('%d', math.max(ttl / 1000, 1)), reply)
+if mode % ONLY_IF_RUN == MUST_WRITE then longestTTL = 1e6 end
+if longestTTL > 0 then
+  call('PSETEX', keys[1], format('%d', math.ceil(math.min(longestTTL, keepReply) / 1000)), reply)
 end
 return reply

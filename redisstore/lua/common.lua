@@ -15,8 +15,8 @@
 
 local call, pcallRedis, pack, unpack, format = redis.call, redis.pcall, struct.pack, struct.unpack, string.format
 local STATE, VERSION = '<BBdddd', 1
-local LEAKY, FIXED, LOG, COUNTER = 2, 3, 4, 5 -- 1 is the token bucket
-local LOOK, TAKE, ADJUST, RESET, FENCE = 0, 1, 2, 3, 4
+local LEAKY, FIXED, LOG, COUNTER, IN_FLIGHT = 2, 3, 4, 5, 6 -- 1 is the token bucket
+local LOOK, TAKE, ADJUST, RESET, RENEW = 0, 1, 2, 3, 4
 local EXACT, MAX_RECOVERY = 2 ^ 53, 36525 * 86400e6
 
 -- Writes wait here until the batch ends, so that a busy key is written once. A state that was
@@ -28,7 +28,8 @@ local longestTTL = 0
 local books, readBook, ledgerFunctions = {}, nil, nil
 
 -- What the ledger needs to know of the current op: its key, which is nil for a ban, its order, whether
--- its charge is open, and for ADJUST the order and time of the charge that it changes.
+-- its charge is open, and for ADJUST the order and time of the charge that it changes. A late op
+-- tells of what a server has admitted by itself during an outage.
 local serverNow, bookKey, order, isOpen, chargeOrder, chargeAt, isLate
 
 -- Returns the quotient and remainder of (a * b + c) / d, for d below 2^45.

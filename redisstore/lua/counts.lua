@@ -114,7 +114,9 @@ local function stepCounts(key, kind, quota, window, recovery, calendar, now, min
       back, refundable = returnable('all'), returnable('refundable')
     else
       if units == 0 then rate = quota end
-      if cost > 0 then
+      if cost > 0 and isLate and kind > LEAKY and chargeAt < start then
+        if kind == COUNTER and chargeAt >= start - window then part = math.min(part + cost, capacity) end
+      elseif cost > 0 then
         used = math.max(used, math.min(used + cost, capacity))
       elseif kind > LEAKY then
         used, part = refund(used, part, need, chargeOrder, chargeAt, -cost)

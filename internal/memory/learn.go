@@ -1,0 +1,64 @@
+package memory
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+)
+
+// This file lets a table mirror what another store says.
+
+// Lesson is what another store has said of a key.
+type Lesson struct {
+	// State has no Log. A log's units are all taken to leave with its newest entry, at LogStamp.
+	State    algo.State
+	LogStamp int64
+	Ban      algo.State
+	TellsBan bool
+}
+
+// Learn replaces the state of key, unless the table has one that is a moment newer. Replies can
+// arrive out of order, while a much older one means that the clock has gone back.
+func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
+	hash, s := c.hash(key), &lesson.State
+	g := c.table.lock(hash)
+	defer g.unlock()
+	i := g.find(hash)
+	if size.Kind == algo.SlidingLog {
+		s.At, s.Part = max(lesson.LogStamp-s.Part, s.At-size.Window), 0
+	} else if age := time.Duration(g.slots[i].at - s.At); g.slots[i].tag != 0 && age > 0 && age < time.Second {
+		return
+	}
+	g.latest = max(g.latest, s.At)
+	isUnused := s.Used == 0 && (s.Part == 0 || size.Kind == algo.FixedWindow)
+	if g.slots[i].isSpilled() || isUnused {
+		g.remove(i)
+		i = g.find(hash)
+	}
+	if !isUnused {
+		if size.Kind == algo.SlidingLog {
+			s.Log = g.shortLog.Holding(s.At, s.Used)
+		} else if size.Kind == algo.FixedWindow {
+			s.Part = 0
+		}
+		g.save(i, c.plan, size.Burst, hash, s)
+	}
+	if c.ban == nil || !lesson.TellsBan {
+		return
+	}
+	if i = g.find(hash ^ banBit); lesson.Ban.Used == 0 {
+		g.remove(i)
+	} else {
+		g.save(i, c.ban, c.ban.Burst, hash^banBit, &lesson.Ban)
+	}
+}
+
+// Used returns the units that key has in use.
+func (c *Counter) Used(key string, size *algo.Limit) int64 {
+	hash := c.hash(key)
+	g, now := c.enter(hash)
+	defer g.mu.Unlock()
+	var s algo.State
+	g.load(c.plan, hash, &s)
+	return size.Used(&s, now)
+}

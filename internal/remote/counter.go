@@ -1,0 +1,190 @@
+package remote
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/memory"
+	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/sysclock"
+)
+
+// This file decides ops: from what is known of a hot key, or by the store, or else by the outage mode.
+
+// Counter is one limit in a Store. It implements store.Counter.
+type Counter struct {
+	store   *Store
+	spec    *store.Spec
+	binding any
+	known   *memory.Counter // its last known state
+	hot     *hotKeys        // nil if none of its keys is treated as hot
+	salt    uint64
+}
+
+func counterOf(op *store.Op) *Counter { return op.Counter.(*Counter) }
+
+// op returns an op on a key, which asks nothing yet.
+func (c *Counter) op(digest Digest, size *algo.Limit) Op {
+	op := Op{Spec: c.spec, Binding: c.binding, Limit: size, Digest: digest, counter: c}
+	if c.spec.Clock != nil || size.Calendar != nil {
+		op.Now = store.Now(c.spec.Clock)
+	}
+	return op
+}
+
+// call returns a call that has only op.
+func (op Op) call(verb Verb) *Call {
+	call := &Call{Verb: verb, Shard: op.counter.store.driver.Shard(&op.Digest), oneOp: [1]Op{op}}
+	call.Ops = call.oneOp[:]
+	return call
+}
+
+// adjustment returns the call that changes a charge to the key of op, and closes so much of it.
+func (op *Op) adjustment(receipt algo.Receipt, delta int64, closes algo.OpenUnits) *Call {
+	change := op.counter.op(op.Digest, op.Limit)
+	change.Receipt, change.Cost, change.Closes = receipt, delta, closes
+	return change.call(Adjust)
+}
+
+// shard is a group of ops that commit together.
+type shard struct {
+	store  *Store
+	number int
+}
+
+// Group implements store.Counter.
+func (c *Counter) Group(key string) any {
+	if !c.store.driver.IsSharded() {
+		return c.store
+	}
+	digest := c.store.driver.Digest(key)
+	return shard{c.store, c.store.driver.Shard(&digest)}
+}
+
+// IsNear implements store.Counter.
+func (c *Counter) IsNear(key string) bool {
+	k := c.hot.find(c, key)
+	return k != nil && k.hasAnswer(sysclock.Now())
+}
+
+// TakeAlone implements store.Counter.
+func (c *Counter) TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64, mayChange bool) store.Answer {
+	op := store.Op{Counter: c, Limit: limit, Key: key, Cost: cost, Need: cost, MayChange: mayChange}
+	ops := [...]*store.Op{&op}
+	if err := c.store.take(ctx, ops[:], true); err != nil {
+		return store.Answer{Err: err}
+	}
+	return op.Answer
+}
+
+// Take implements store.Counter.
+func (c *Counter) Take(ctx context.Context, ops []*store.Op, commit bool) error {
+	return c.store.take(ctx, ops, commit)
+}
+
+// question is where an op's answer comes from.
+type question struct {
+	hot     *hotKey // nil if the key is not
+	isLocal bool
+}
+
+func (s *Store) take(ctx context.Context, ops []*store.Op, commit bool) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	var buffer [4]question
+	questions, now, remote := buffer[:0], sysclock.Now(), 0
+	for _, op := range ops {
+		q := question{hot: counterOf(op).hot.see(counterOf(op), op.Key, now)}
+		q.isLocal = q.hot != nil && q.hot.answer(op, now, commit)
+		if q.isLocal {
+			commit = commit && !op.Blocks()
+		} else {
+			remote++
+		}
+		questions = append(questions, q)
+	}
+	if remote > 0 {
+		err = s.ask(ctx, ops, questions, remote, commit)
+	}
+	for _, op := range ops {
+		commit = commit && err == nil && !op.Blocks()
+	}
+	for i, q := range questions {
+		if op := ops[i]; q.isLocal && op.Charged && !commit {
+			q.hot.giveBack(op.Order, op.Cost)
+			op.Charged, op.Remaining = false, op.Remaining+op.Cost
+		} else if q.hot != nil && !q.isLocal && err == nil {
+			q.hot.learn(op, now)
+		}
+	}
+	return err
+}
+
+// ask decides the n ops that have no local answer.
+func (s *Store) ask(ctx context.Context, ops []*store.Op, questions []question, n int, commit bool) error {
+	call := &Call{Verb: Look}
+	if commit {
+		call.Verb = Take
+	}
+	call.Ops = call.oneOp[:0]
+	if n > 1 {
+		call.Ops = make([]Op, 0, n)
+	}
+	for i, op := range ops {
+		if !questions[i].isLocal {
+			asked := counterOf(op).op(s.driver.Digest(op.Key), op.Limit)
+			asked.Cost, asked.Need, asked.Headroom = op.Cost, op.Need, op.Headroom
+			asked.Optional, asked.IsLenient, asked.Open = op.Optional, op.IsLenient, op.Open
+			call.Ops = append(call.Ops, asked)
+		}
+	}
+	call.Shard = s.driver.Shard(&call.Ops[0].Digest)
+	reply, err := s.run(ctx, call)
+	var results []Result
+	switch {
+	case err == nil:
+		results = reply.Results
+	case errors.Is(err, s.Unavailable) && s.Mode != FailClosed:
+		results = s.decideInOutage(call, err)
+	default:
+		return err
+	}
+	for i, op := range ops {
+		if !questions[i].isLocal {
+			op.Answer, results = results[0].Answer, results[1:]
+		}
+	}
+	return nil
+}
+
+var errNotRun = errors.New("ratelimit: the store keeps turning a call away, as its time is far from this machine's")
+
+// run is do, and sends a call again that the store has turned away.
+func (s *Store) run(ctx context.Context, call *Call) (*Reply, error) {
+	for range 3 {
+		reply, err := s.do(ctx, call)
+		if err != nil || reply.Status == Done {
+			return reply, err
+		}
+		if call = s.again(call, reply); call == nil {
+			return nil, store.ErrRegrouped
+		}
+	}
+	return nil, errNotRun
+}
+
+// Reset implements store.Counter.
+func (c *Counter) Reset(ctx context.Context, key string) error {
+	op := c.op(c.store.driver.Digest(key), &c.spec.Limit)
+	defer c.hot.find(c, key).forget()
+	if c.spec.Kind != algo.InFlight {
+		_ = c.known.Reset(ctx, op.knownKey()) // A table never fails.
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	_, err := c.store.run(ctx, op.call(Reset))
+	return err
+}

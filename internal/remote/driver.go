@@ -1,0 +1,161 @@
+// Package remote is what all stores outside the process share. It batches calls, tells a slow process
+// from a silent store, goes on from the last known state during an outage, writes back afterwards,
+// and answers for hot keys without a round trip. A [Driver] does the round trips.
+package remote
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// Digest is the hash of a key. No driver sees the key itself.
+type Digest [32]byte
+
+// Driver is one kind of store.
+type Driver interface {
+	// Bind returns what the driver wants to keep about a limit. It may round the window to its tick.
+	Bind(spec *store.Spec) (any, error)
+	// Tick is the smallest step of time that the store tells apart.
+	Tick() time.Duration
+	Digest(key string) Digest
+	// IsSharded reports whether there is more than one shard. It can turn true, but not back.
+	IsSharded() bool
+	// Shard numbers the keys that can commit together.
+	Shard(key *Digest) int
+	// Node names the server of a shard. Each has its own batches and its own outages.
+	Node(shard int) string
+	// CanBeBrief reports whether Send can keep to [Batch.Brief].
+	CanBeBrief() bool
+	// Send runs the batch, and fills in the reply to each call that the store answers. It tries for as
+	// long as the store may only be slow, until ctx ends. The error is for the calls that are left.
+	// It must not change the calls.
+	Send(ctx context.Context, b *Batch) error
+}
+
+// Verb is what a call does.
+type Verb uint8
+
+// The verbs.
+const (
+	Look Verb = iota
+	Take
+	Adjust
+	Reset
+	// Renew extends the lease on this process's units in flight.
+	Renew
+)
+
+// Call is one atomic step on keys of one shard. Only Look and Take can have several ops.
+type Call struct {
+	Verb  Verb
+	Shard int
+	Ops   []Op
+	// CalendarAt is near the store's time, if a first attempt has shown that to be far from ours.
+	CalendarAt int64
+
+	// then is set for a call that no one waits for. It gets the reply, or nil if there will be none.
+	then func(*Reply)
+	// isAbandoned is set if the caller has left, so that what the call charges must be given back.
+	// It is guarded by the store's lock.
+	isAbandoned bool
+	oneOp       [1]Op
+}
+
+// Op is one limit and key in a call.
+type Op struct {
+	Spec    *store.Spec
+	Binding any // from Driver.Bind
+	Limit   *algo.Limit
+	Digest  Digest
+	// Now is the time by the limit's own clock. It is set only if the limit has a clock or a calendar.
+	Now int64
+
+	// These are for Look and Take, as in a store.Op. For Adjust, Cost is the change.
+	Cost, Need int64
+	Headroom   int
+	Optional   bool
+	IsLenient  bool
+	Open       store.Openness
+
+	// These are for Adjust.
+	Receipt algo.Receipt
+	Closes  algo.OpenUnits
+	// IsLate marks what an outage has kept from the store. For Adjust that is units that were admitted at
+	// Receipt.At. For Renew, Cost is all the units that this process has in flight.
+	IsLate bool
+
+	counter *Counter
+}
+
+// ReplyKept is how long a store remembers that it has run a batch, while what that wrote lasts.
+const ReplyKept = time.Hour
+
+// Batch is calls that share a round trip.
+type Batch struct {
+	// A store runs each of a sender's sequence numbers at most once. Asked again, it repeats its reply.
+	Sender   string
+	Sequence int64
+	Holder   int64 // identifies this process's units in flight
+	Calls    []*Call
+	Replies  []Reply // one for each call
+
+	// IsTrial asks the store to show that it can write to this shard. Such a batch has no calls.
+	IsTrial    bool
+	TrialShard int
+	// OnlyIfRun asks for the replies of an earlier sending. If the batch has not run, it never will.
+	OnlyIfRun bool
+	// Brief, if it is not 0, is how long Send may take at most.
+	Brief time.Duration
+
+	// StoreTime is set by Send to the store's clock, in Unix nanoseconds.
+	StoreTime int64
+	progress  atomic.Int32
+}
+
+// NoteProgress says that the store has answered a step on the way, such as a handshake.
+func (b *Batch) NoteProgress() { b.progress.Add(1) }
+
+// Status says what has become of a call.
+type Status uint8
+
+// The statuses.
+const (
+	// Unanswered calls may or may not have run.
+	Unanswered Status = iota
+	Done
+	// NotRun calls have changed nothing, and can be sent again. Their shard may have changed.
+	NotRun
+)
+
+// Reply is the store's answer to a call.
+type Reply struct {
+	Status     Status
+	CalendarAt int64    // for the next attempt of a call that has not run
+	Results    []Result // one for each op
+}
+
+// Result is the store's answer to an op.
+type Result struct {
+	// Answer has its At by the store's clock, or the limit's own. For Adjust only Err is set.
+	store.Answer
+	// State is the key's after the op, and Ban is its ban's. A log has only its units and one stamp.
+	State, Ban algo.State
+	LogStamp   int64
+}
+
+// ErrClosed is wrapped by the error of a Send that can never succeed again.
+var ErrClosed = errors.New("the client is closed")
+
+// Mistake is an error in the set-up, which no waiting will mend.
+type Mistake struct {
+	Cause error
+	Fix   string
+}
+
+func (m *Mistake) Error() string { return m.Cause.Error() + ": " + m.Fix }
+func (m *Mistake) Unwrap() error { return m.Cause }

@@ -1,0 +1,175 @@
+package remote
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/memory"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// This file decides and settles while the store cannot, and settles at any time.
+
+// decideInOutage answers a call by the outage mode.
+func (s *Store) decideInOutage(call *Call, cause error) []Result {
+	ops := make([]*store.Op, len(call.Ops))
+	for i := range call.Ops {
+		op := &call.Ops[i]
+		ops[i] = &store.Op{
+			Counter: op.counter.known, Limit: op.Limit, Key: op.knownKey(), Cost: op.Cost, Need: op.Need,
+			Headroom: op.Headroom, Optional: op.Optional, IsLenient: op.IsLenient, Open: op.Open,
+		}
+	}
+	if s.Mode == FailOpen {
+		decideUnused(call, ops)
+	} else {
+		s.decideFromKnown(call, ops)
+	}
+	results := make([]Result, len(ops))
+	for i, op := range ops {
+		op.Outage = cause
+		RoundToTick(&op.Decision, s.driver.Tick())
+		if call.Ops[i].Spec.Clock == nil {
+			op.Lead = s.lead.Load()
+			op.At -= op.Lead
+		}
+		results[i].Answer = op.Answer
+	}
+	return results
+}
+
+// decideUnused decides ops as for keys that have used nothing. It counts nothing, so it gives no receipts.
+func decideUnused(call *Call, ops []*store.Op) {
+	commit := call.Verb == Take
+	for i, op := range ops {
+		op.At = storeClock{call.Ops[i].counter.store, call.Ops[i].Spec.Clock}.unix()
+		op.Decide(&algo.State{Log: new(algo.Log)}, op.At, false)
+		op.Receipt = 0
+		commit = commit && !op.Blocks()
+	}
+	for _, op := range ops {
+		op.Charged = commit && op.Allowed
+	}
+}
+
+// decideFromKnown decides ops from the last known state, and notes the charges for the write-back.
+func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	memory.Take(ops, call.Verb == Take)
+	for i, op := range ops {
+		if op.Held {
+			op.Receipt = op.At // The store tells units in flight apart by their time.
+		}
+		if op.Charged && op.Cost > 0 {
+			s.noteCharge(&call.Ops[i], op.At, op.Cost)
+		}
+	}
+}
+
+// noteCharge sees to it that the store hears of a charge that was made without it. The caller holds the lock.
+func (s *Store) noteCharge(op *Op, at, units int64) {
+	l, isHeld := s.laneOf(s.driver.Shard(&op.Digest)), op.Limit.Kind == algo.InFlight
+	if isHeld {
+		s.hold(op, units)
+	}
+	switch {
+	case l.outage == nil: // It has ended meanwhile.
+		call := op.adjustment(algo.Receipt{At: at}, units, algo.OpenUnits{})
+		call.Ops[0].IsLate = true
+		s.post(call, true)
+	case !isHeld:
+		l.journal.addCharge(s, op, at, units)
+	}
+}
+
+// errPending is the error of a change that the store has not confirmed, and that it will get once.
+type errPending struct{ error }
+
+func (e errPending) Unwrap() error { return e.error }
+
+// Adjust implements store.Counter.
+func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
+	s, receipt := c.store, change.Receipt
+	if _, isRepeated := errors.AsType[errPending](change.Failed); isRepeated || receipt.InOutage && s.Mode == FailOpen {
+		return nil
+	}
+	hot := c.hot.find(c, change.Key)
+	if receipt.IsPrepaid {
+		change.Open = algo.OpenUnits{}
+		if change.Delta == 0 || change.Delta < 0 && hot.giveBack(receipt.Order, -change.Delta) {
+			return nil
+		}
+	}
+	defer hot.forgetRefusal()
+	op := c.op(s.driver.Digest(change.Key), change.Limit)
+	call := s.adjustLocally(ctx, &op, change)
+	if call == nil {
+		return nil
+	}
+	reply, err := s.run(context.WithoutCancel(ctx), call)
+	switch {
+	case err == nil:
+		return reply.Results[0].Err
+	case !errors.Is(err, s.Unavailable):
+		return err
+	case s.Mode == FailClosed:
+		return errPending{err}
+	case !receipt.InOutage:
+		c.adjustKnown(ctx, &op, change)
+	}
+	return nil
+}
+
+// adjustLocally does the part of a change that is this process's, and returns the call for the rest.
+// That is nil if the caller need not wait for one.
+func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) *Call {
+	receipt, isHeld := change.Receipt.Receipt, op.Limit.Kind == algo.InFlight
+	if change.Receipt.InOutage {
+		op.counter.adjustKnown(ctx, op, change)
+		// The store will know of it only as final usage. Its orders are its microseconds.
+		receipt.Order, change.Open = receipt.At/int64(s.driver.Tick()), algo.OpenUnits{}
+	}
+	if change.Delta == 0 && change.Open.All == 0 {
+		return nil
+	}
+	call := op.adjustment(receipt, change.Delta, change.Open)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.laneOf(call.Shard)
+	if isHeld && change.Delta != 0 {
+		s.hold(op, change.Delta)
+	}
+	switch {
+	case l.outage != nil && isHeld && change.Delta != 0: // The store will be told the sum.
+		return nil
+	case l.outage != nil && change.Receipt.InOutage && change.Delta < 0 && l.journal.refund(op, receipt.At, -change.Delta):
+		return nil
+	case l.outage != nil && change.Delta > 0 && s.Mode == FallBack:
+		if !change.Receipt.InOutage {
+			op.counter.adjustKnown(ctx, op, change)
+		}
+		l.journal.addCharge(s, op, storeClock{s, op.Spec.Clock}.unix(), change.Delta)
+		if change.Open.All > 0 {
+			s.post(op.adjustment(receipt, 0, change.Open), false)
+		}
+		return nil
+	case change.Soon:
+		s.post(call, false)
+		return nil
+	}
+	return call
+}
+
+// adjustKnown makes a change to the last known state.
+func (c *Counter) adjustKnown(ctx context.Context, op *Op, change store.Change) {
+	if op.Limit.Kind == algo.InFlight {
+		change.Delta = 0 // The lease keeps that up to date.
+	}
+	if !change.Receipt.InOutage { // The table has orders of its own, and knows of no open charge in the store.
+		change.Receipt.Order, change.Open = 0, algo.OpenUnits{}
+	}
+	change.Key = op.knownKey()
+	_ = c.known.Adjust(ctx, change) // A table never fails.
+}

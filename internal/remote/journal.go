@@ -1,0 +1,107 @@
+package remote
+
+import (
+	"slices"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// This file keeps what an outage has kept from the store, until it can be written back.
+
+// maxPending bounds both the keys and the changes of a journal, which then takes about 75 MB.
+const maxPending = 100_000
+
+// journal is guarded by the store's lock.
+type journal struct {
+	usage map[countKey]*usage
+	// changes are to charges that the store has, or will have from an earlier write-back.
+	changes []*Call
+}
+
+// countKey names one key of one count.
+type countKey struct {
+	id     string
+	digest Digest
+}
+
+func (op *Op) countKey() countKey { return countKey{op.Spec.ID, op.Digest} }
+
+// usage is what a key has been charged during the outage.
+type usage struct {
+	counter *Counter
+	size    *algo.Limit
+	since   int64
+	charges []algo.LateCharge
+}
+
+func (j *journal) isEmpty() bool { return len(j.usage) == 0 && len(j.changes) == 0 }
+
+// keepChange keeps call if it changes a charge. Nothing else is worth sending late.
+func (j *journal) keepChange(s *Store, call *Call) {
+	if call.Verb != Adjust {
+		return
+	}
+	if len(j.changes) >= maxPending {
+		s.drop()
+		return
+	}
+	j.changes = append(j.changes, s.again(call, &Reply{CalendarAt: call.CalendarAt}))
+}
+
+// addCharge notes that units have been charged to the key of op, at that time by the store's clock.
+func (j *journal) addCharge(s *Store, op *Op, at, units int64) {
+	u := j.usage[op.countKey()]
+	if u == nil && len(j.usage) >= maxPending {
+		s.drop()
+		return
+	} else if u == nil {
+		if j.usage == nil {
+			j.usage = make(map[countKey]*usage)
+		}
+		u = &usage{counter: op.counter, since: at}
+		j.usage[op.countKey()] = u
+	}
+	u.size, u.since = op.Limit, min(u.since, at)
+	u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: at, Units: units})
+}
+
+// refund takes units off a charge that was made at that time. It reports false if the charge has
+// left the journal.
+func (j *journal) refund(op *Op, at, units int64) bool {
+	u := j.usage[op.countKey()]
+	if u == nil || at < u.since {
+		return false
+	}
+	op.Limit.RefundLate(u.charges, algo.LateCharge{At: at, Units: units})
+	return true
+}
+
+// drain empties the journal into calls, leaving out what no longer counts.
+func (j *journal) drain() []*Call {
+	var calls []*Call
+	for key, u := range j.usage {
+		op := u.counter.op(key.digest, u.size)
+		now := storeClock{u.counter.store, op.Spec.Clock}.unix()
+		for _, late := range u.size.StillCounting(u.charges, now, u.counter.known.Used(op.knownKey(), u.size)) {
+			call := op.adjustment(algo.Receipt{At: late.At}, late.Units, algo.OpenUnits{})
+			call.Ops[0].IsLate = true
+			calls = append(calls, call)
+		}
+	}
+	// Earlier write-backs come first, then this outage's, and then the changes to either.
+	isLate := func(c *Call) bool { return c.Ops[0].IsLate }
+	earlier := slices.DeleteFunc(slices.Clone(j.changes), func(c *Call) bool { return !isLate(c) })
+	calls = slices.Concat(earlier, calls, slices.DeleteFunc(j.changes, isLate))
+	*j = journal{}
+	return calls
+}
+
+// drop counts a write-back that there is no room for, and logs the first.
+func (s *Store) drop() {
+	s.dropped++
+	if s.dropped == 1 {
+		go store.Logger(s.logger.Load()).Warn("ratelimit: " + s.Name + " has been unavailable for too many keys. " +
+			"Some of what is admitted now will not be written back.")
+	}
+}

@@ -1,0 +1,91 @@
+package remote
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/memory"
+	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/sysclock"
+)
+
+// This file remembers what the store last said of each key, in a bounded table in memory. An outage
+// goes on from there. The table runs on the store's clock, so that receipts mean the same in both.
+
+// storeClock is the time that the store would use for a limit.
+type storeClock struct {
+	store *Store
+	own   store.Clock // nil unless the limit has one
+}
+
+func (c storeClock) Now() time.Time { return time.Unix(0, c.unix()) }
+
+func (c storeClock) unix() int64 {
+	now := store.Now(c.own)
+	if c.own == nil {
+		now += c.store.lead.Load()
+	}
+	return -roundUp(-now, int64(c.store.driver.Tick()))
+}
+
+// roundUp returns the first multiple of step that is not below n.
+func roundUp[T ~int64](n, step T) T { return n + (step-n%step)%step }
+
+// followClock takes in a reading of the store's clock. A reply that was slow to be read makes that
+// clock seem behind, so small steps back are not followed.
+func (s *Store) followClock(storeTime, now int64) {
+	lead := storeTime - now
+	if change := time.Duration(lead - s.lead.Load()); change > time.Millisecond || change < -time.Second {
+		s.lead.Store(lead)
+	}
+}
+
+// bindKnown returns the counter of spec in the table for its clock.
+func (s *Store) bindKnown(spec store.Spec) *memory.Counter {
+	spec.Clock = storeClock{s, spec.Clock}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := 0; ; i++ {
+		if i == len(s.tables) {
+			s.tables = append(s.tables, memory.New(memory.DefaultBytes))
+		}
+		if known, err := s.tables[i].Bind(&spec); err == nil { // Otherwise it has another clock.
+			return known.(*memory.Counter)
+		}
+	}
+}
+
+// remember takes in the results of a batch, and puts their times on this machine's clock.
+func (s *Store) remember(b *Batch) {
+	now := sysclock.Now() // It is after the reply, so that no wait ends early.
+	if b.StoreTime != 0 && !b.OnlyIfRun {
+		s.followClock(b.StoreTime, now)
+	}
+	for i, call := range b.Calls {
+		for j := range b.Replies[i].Results {
+			op, result := &call.Ops[j], &b.Replies[i].Results[j]
+			if op.Spec.Clock == nil {
+				result.At, result.Lead = now, result.At-now
+			} else {
+				result.At, result.Lead = op.Now, result.At-op.Now
+			}
+			tellsState := call.Verb == Look || call.Verb == Take || call.Verb == Adjust && op.Cost != 0
+			if s.Mode == FallBack && tellsState && !b.OnlyIfRun && result.Err == nil && op.Limit.Kind != algo.InFlight {
+				op.counter.known.Learn(op.knownKey(), op.Limit, memory.Lesson{
+					State: result.State, LogStamp: result.LogStamp, Ban: result.Ban, TellsBan: call.Verb != Adjust,
+				})
+			}
+		}
+	}
+}
+
+// knownKey is the op's key in the table.
+func (op *Op) knownKey() string { return string(op.Digest[:16]) }
+
+// RoundToTick makes a decision as coarse as a store's clock. No wait gets shorter.
+func RoundToTick(d *algo.Decision, tick time.Duration) {
+	if d.RetryAfter != algo.Never {
+		d.RetryAfter, d.ResetAfter, d.Delay = roundUp(d.RetryAfter, tick), roundUp(d.ResetAfter, tick), roundUp(d.Delay, tick)
+	}
+	d.Receipt = roundUp(d.Receipt, int64(tick))
+}

@@ -1,0 +1,365 @@
+package remote
+
+import (
+	"context"
+	"crypto/rand"
+	"runtime"
+	"slices"
+	"time"
+)
+
+// This file carries calls to one server. Calls that arrive while its senders are busy travel together.
+
+const (
+	// maxSenders batches are under way at once, so that the server works while we prepare the next.
+	maxSenders = 2
+	// Fewer calls than worthOwnSender wait for the batch ahead: a batch's start costs the server as
+	// much as a dozen decisions.
+	worthOwnSender = 24
+	// maxBatchOps bounds how long one batch keeps the server to itself.
+	maxBatchOps = 128
+	// soonWithin is how long a call that is in no hurry may wait for another to travel with.
+	soonWithin = 20 * time.Millisecond
+	// A caller sends its own call if the server usually answers within nearby. That saves two
+	// goroutine switches, but the caller cannot be interrupted, so it tries for at most briefly.
+	nearby, briefly = 2 * time.Millisecond, 50 * time.Millisecond
+)
+
+// lane is the calls for one server. Its fields are guarded by the store's lock.
+type lane struct {
+	store *Store
+
+	waiting, flying []*flight
+	soon            []*Call // They go ahead of the next call.
+	soonTimer       *time.Timer
+	unawaited       int       // the calls with a then that are in any of those
+	busy            int       // senders at work since the last failure
+	idle            []*sender // without a goroutine
+	epoch           int       // counts failures; a sender from an earlier one may be stuck, and is let go
+	roundTrip       time.Duration
+
+	outage     error // nil while it is up
+	trialShard int
+	lost       []*flight // sent without a reply
+	journal    journal
+	// catchingUp counts the flights of write-backs. No other flight may overtake them.
+	catchingUp int
+}
+
+// sender numbers its batches, so that the store knows one that is sent again.
+type sender struct {
+	id       string
+	sequence int64
+}
+
+// flight is a batch on its way.
+type flight struct {
+	Batch
+	ops         int
+	isWriteBack bool
+	lostAt      time.Time     // when its first sending was given up on
+	done        chan struct{} // It is nil unless someone waits for it.
+
+	// These are set when it ends. If err is set, the replies are not to be read.
+	hasEnded bool
+	err      error
+	// cancel ends its Send, and is set while that runs.
+	cancel context.CancelFunc
+}
+
+// do sends call and waits for its reply. The error is that of ctx, or of an outage.
+func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
+	s.mu.Lock()
+	l := s.laneOf(call.Shard)
+	if err := l.outage; err != nil {
+		l.keep(call)
+		s.mu.Unlock()
+		return nil, err
+	}
+	isAlone := l.busy == 0 && len(l.soon) == 0 && l.roundTrip > 0 && l.roundTrip < nearby && s.driver.CanBeBrief()
+	if deadline, ok := ctx.Deadline(); ok && isAlone {
+		isAlone = time.Until(deadline) > briefly
+	}
+	l.addSoon()
+	f := l.append(call)
+	index := len(f.Calls) - 1
+	if !isAlone {
+		l.startSenders(f)
+	} else if l.sendHere(f) {
+		return &f.Replies[index], nil
+	}
+	if f.done == nil {
+		f.done = make(chan struct{})
+	}
+	done, hasEnded := f.done, f.hasEnded
+	s.mu.Unlock()
+
+	if !hasEnded {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			if s.abandon(f, call) {
+				return nil, ctx.Err()
+			}
+			<-done
+		}
+	}
+	if f.err != nil {
+		return nil, f.err
+	}
+	return &f.Replies[index], nil
+}
+
+// abandon marks a call whose caller leaves. It reports false if the flight has ended meanwhile.
+func (s *Store) abandon(f *flight, call *Call) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	call.isAbandoned = !f.hasEnded
+	return call.isAbandoned
+}
+
+// sendHere sends the lane's only flight from the caller's goroutine. It is called with the lock held.
+// If it reports that the flight has been answered, it has released the lock. Otherwise a sender goes on.
+func (l *lane) sendHere(f *flight) (isAnswered bool) {
+	s, from, epoch := l.store, l.newSender(), l.epoch
+	l.next(from, epoch)
+	s.mu.Unlock()
+
+	start := time.Now()
+	f.Brief = min(briefly, s.Timeout/5)
+	err := s.driver.Send(context.Background(), &f.Batch)
+	f.Brief = 0
+	if err == nil && l.end(f, time.Since(start), from) {
+		return true
+	}
+	s.mu.Lock()
+	if err != nil {
+		go l.work(from, epoch, f, min(time.Since(start), briefly))
+	}
+	return false
+}
+
+// post sends a call that no one waits for. The caller holds the lock.
+func (s *Store) post(call *Call, isUrgent bool) {
+	l := s.laneOf(call.Shard)
+	if call.then == nil {
+		call.then = func(*Reply) {}
+	}
+	if l.outage != nil {
+		l.keep(call)
+		return
+	}
+	l.unawaited++
+	l.soon = append(l.soon, call)
+	switch {
+	case isUrgent:
+		l.addSoon()
+	case l.soonTimer == nil:
+		l.soonTimer = time.AfterFunc(soonWithin, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			l.addSoon()
+		})
+	case len(l.soon) == 1:
+		l.soonTimer.Reset(soonWithin)
+	}
+}
+
+func (l *lane) addSoon() {
+	for _, call := range l.soon {
+		l.startSenders(l.append(call))
+	}
+	l.soon = nil
+}
+
+// append puts call in the newest flight, and returns that.
+func (l *lane) append(call *Call) *flight {
+	if n := len(l.waiting); n == 0 || l.waiting[n-1].ops >= maxBatchOps {
+		l.waiting = append(l.waiting, new(flight))
+	}
+	f := l.waiting[len(l.waiting)-1]
+	f.Calls, f.ops = append(f.Calls, call), f.ops+len(call.Ops)
+	return f
+}
+
+// startSenders starts a sender if one is needed, now that f has grown.
+func (l *lane) startSenders(f *flight) {
+	if l.busy == 0 || l.busy < maxSenders && len(f.Calls) == worthOwnSender && l.catchingUp == 0 {
+		go l.work(l.newSender(), l.epoch, nil, 0)
+	}
+}
+
+func (l *lane) newSender() *sender {
+	l.busy++
+	if n := len(l.idle); n > 0 {
+		s := l.idle[n-1]
+		l.idle = l.idle[:n-1]
+		return s
+	}
+	return &sender{id: newSenderID()}
+}
+
+func newSenderID() string { return rand.Text()[:16] }
+
+// work sends flights until none is left or one fails. It starts with f, if that is not nil, for which
+// the store has been silent for so long already.
+func (l *lane) work(from *sender, epoch int, f *flight, silence time.Duration) {
+	s := l.store
+	for ; ; f, silence = nil, 0 {
+		ctx, cancel := context.WithCancel(context.Background())
+		s.mu.Lock()
+		if f == nil {
+			f = l.next(from, epoch)
+		}
+		if f == nil || f.hasEnded {
+			s.mu.Unlock()
+			cancel()
+			return
+		}
+		f.cancel = cancel
+		s.mu.Unlock()
+
+		start, watch := time.Now(), l.watch(f, silence)
+		err := s.driver.Send(ctx, &f.Batch)
+		watch.stop()
+		cancel()
+		if err != nil {
+			l.fail(f, err)
+			return
+		}
+		if !l.end(f, time.Since(start), nil) {
+			return
+		}
+		if len(f.Calls) > 1 {
+			runtime.Gosched() // The callers just answered may be back at once, and a fuller batch is cheaper.
+		}
+	}
+}
+
+// next returns the flight that the sender is to send, or nil when it is to stop.
+func (l *lane) next(from *sender, epoch int) (f *flight) {
+	switch {
+	case epoch != l.epoch:
+		return nil
+	case l.outage != nil:
+		f = l.nextProbe()
+	case len(l.waiting) == 0:
+		l.busy, l.idle = l.busy-1, append(l.idle, from)
+		return nil
+	default:
+		f = l.waiting[0]
+		l.waiting = slices.Delete(l.waiting, 0, 1)
+	}
+	if !f.OnlyIfRun {
+		from.sequence++
+		f.Sender, f.Sequence = from.id, from.sequence
+	}
+	f.Holder, f.Replies = l.store.holder, make([]Reply, len(f.Calls))
+	l.flying = append(l.flying, f)
+	return f
+}
+
+// end hands out the replies to f. It reports false if f has been given up on. If last is not nil, that
+// sender sends no more.
+func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
+	s := l.store
+	s.mu.Lock()
+	if f.hasEnded {
+		s.mu.Unlock()
+		return false
+	}
+	f.hasEnded, l.roundTrip = true, (3*l.roundTrip+took)/4
+	l.flying = slices.DeleteFunc(l.flying, func(other *flight) bool { return other == f })
+	if f.isWriteBack {
+		l.catchingUp--
+	}
+	if f.done == nil && last == nil {
+		f.done = make(chan struct{})
+	}
+	needsFollowUp, done, log := l.account(f), f.done, func() {}
+	if f.IsTrial {
+		log = l.recover()
+	}
+	if last != nil && len(l.waiting) > 0 {
+		go l.work(last, l.epoch, nil, 0)
+	} else if last != nil {
+		l.busy, l.idle = l.busy-1, append(l.idle, last)
+	}
+	s.mu.Unlock()
+
+	s.remember(&f.Batch)
+	if done != nil {
+		close(done)
+	}
+	if needsFollowUp {
+		l.followUp(f)
+	}
+	log()
+	return true
+}
+
+// account enters the units in flight that f has charged, and reports whether any of its calls has no
+// one waiting for it.
+func (l *lane) account(f *flight) (needsFollowUp bool) {
+	for i, call := range f.Calls {
+		if call.then != nil || call.isAbandoned || f.OnlyIfRun {
+			needsFollowUp = true
+			continue
+		}
+		for j := range f.Replies[i].Results {
+			if result := &f.Replies[i].Results[j]; result.Held && result.Charged {
+				l.store.hold(&call.Ops[j], call.Ops[j].Cost)
+			}
+		}
+	}
+	return needsFollowUp
+}
+
+// followUp deals with the replies that no one waits for.
+func (l *lane) followUp(f *flight) {
+	s := l.store
+	for i, call := range f.Calls {
+		if reply := &f.Replies[i]; call.then != nil && !f.OnlyIfRun && (reply.Status == Done || call.Verb != Adjust) {
+			call.then(reply)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, call := range f.Calls {
+		reply, isOrphan := &f.Replies[i], call.isAbandoned || f.OnlyIfRun
+		if call.then != nil && !f.OnlyIfRun {
+			l.unawaited--
+		}
+		switch {
+		case f.OnlyIfRun && call.Ops[0].Cost < 0 && time.Since(f.lostAt) > ReplyKept/2:
+			// The store may have forgotten that it has run, and a second refund would grant quota.
+		case reply.Status == NotRun && call.Verb == Adjust && (isOrphan || call.then != nil):
+			s.post(s.again(call, reply), true)
+		case reply.Status == Done && call.Verb == Take && isOrphan:
+			s.undo(call, reply)
+		}
+	}
+	if f.OnlyIfRun {
+		l.lost = slices.DeleteFunc(l.lost, func(lost *flight) bool { return lost.Sender == f.Sender })
+	}
+}
+
+// again returns a copy of a call that has not run, or nil if its keys no longer commit together.
+func (s *Store) again(call *Call, reply *Reply) *Call {
+	next := &Call{Verb: call.Verb, Shard: s.driver.Shard(&call.Ops[0].Digest), Ops: call.Ops, CalendarAt: reply.CalendarAt}
+	for i := range call.Ops {
+		if s.driver.Shard(&call.Ops[i].Digest) != next.Shard {
+			return nil
+		}
+	}
+	return next
+}
+
+// undo gives back what a take has charged for a caller that never heard of it.
+func (s *Store) undo(call *Call, reply *Reply) {
+	for i := len(reply.Results) - 1; i >= 0; i-- {
+		if op, result := &call.Ops[i], &reply.Results[i]; result.Charged && op.Cost > 0 {
+			s.post(op.adjustment(result.FullReceipt().Receipt, -op.Cost, op.Open.Units(op.Cost)), true)
+		}
+	}
+}

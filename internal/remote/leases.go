@@ -1,0 +1,83 @@
+package remote
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/memory"
+)
+
+// This file keeps this process's units in flight alive in the store, for as long as it is alive itself.
+
+const (
+	// Lease is how long a store keeps a process's units in flight without hearing of them.
+	Lease      = 25 * time.Second
+	renewEvery = 8 * time.Second
+)
+
+// leases is guarded by the store's lock.
+type leases struct {
+	held    map[countKey]*lease
+	isTimed bool // A renewal is due.
+}
+
+// lease is this process's units on one key. One with no units is kept only during an outage.
+type lease struct {
+	op    Op
+	units int64
+}
+
+// hold changes the units that this process has in flight on the key of op. The caller holds the lock.
+func (s *Store) hold(op *Op, delta int64) {
+	l := s.leases.held[op.countKey()]
+	if l == nil {
+		if s.leases.held == nil {
+			s.leases.held = make(map[countKey]*lease)
+		}
+		l = &lease{op: op.counter.op(op.Digest, op.Limit)}
+		s.leases.held[op.countKey()] = l
+	}
+	l.units = max(l.units+min(delta, algo.MaxQuota), 0)
+	if l.units == 0 && s.laneOf(s.driver.Shard(&op.Digest)).outage == nil {
+		delete(s.leases.held, op.countKey())
+	}
+	// An outage goes on from this process's own units. Nothing tells when those of others end.
+	own := algo.State{Used: l.units, Rate: max(op.Limit.Quota, 1)}
+	op.counter.known.Learn(op.knownKey(), op.Limit, memory.Lesson{State: own})
+	if !s.leases.isTimed {
+		s.leases.isTimed = true
+		time.AfterFunc(renewEvery, s.renew)
+	}
+}
+
+func (s *Store) renew() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, l := range s.leases.held {
+		if l.units > 0 {
+			s.post(l.op.counter.op(key.digest, l.op.Limit).call(Renew), false)
+		}
+	}
+	s.leases.isTimed = len(s.leases.held) > 0
+	if s.leases.isTimed {
+		time.AfterFunc(renewEvery, s.renew)
+	} else {
+		s.leases.held = nil // A map never shrinks.
+	}
+}
+
+// syncLeases returns the calls that tell the server of a lane what this process has in flight.
+// After an outage its leases may have run out, and it has missed takes and releases.
+func (s *Store) syncLeases(of *lane) (calls []*Call) {
+	for key, l := range s.leases.held {
+		op := l.op.counter.op(key.digest, l.op.Limit)
+		op.Cost, op.IsLate = l.units, true
+		if call := op.call(Renew); s.laneOf(call.Shard) == of {
+			calls = append(calls, call)
+			if l.units == 0 {
+				delete(s.leases.held, key)
+			}
+		}
+	}
+	return calls
+}

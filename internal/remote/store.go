@@ -1,0 +1,202 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/memory"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// This file holds the store, and reports on its health.
+
+// Mode says who decides while the store cannot.
+type Mode int
+
+// The modes. They have the values of redisstore.OutageMode.
+const (
+	FallBack Mode = iota
+	FailOpen
+	FailClosed
+)
+
+// Config is how a Store behaves.
+type Config struct {
+	Name    string // of the kind of store, for the log
+	Timeout time.Duration
+	Mode    Mode
+	HotKeys bool
+	// Unavailable is wrapped by the error of an outage.
+	Unavailable error
+}
+
+// Store is a store.Backend on a Driver. It holds no goroutine while it is idle.
+type Store struct {
+	Config
+	driver Driver
+	holder int64
+	hot    *hotKeys // nil if they are turned off
+	logger atomic.Pointer[slog.Logger]
+	// lead is how far the store's clock is ahead of this machine's.
+	lead atomic.Int64
+
+	// mu guards the rest, and all lanes.
+	mu      sync.Mutex
+	lanes   map[string]*lane
+	down    int // how many of the lanes are
+	tables  []*memory.Table
+	dropped int64 // the write-backs that there was no room for
+	leases  leases
+}
+
+// New returns a store on driver. It sends nothing yet.
+func New(driver Driver, config Config) *Store {
+	s := &Store{Config: config, driver: driver, holder: 1 + rand.Int64N(1<<52), lanes: make(map[string]*lane)}
+	if config.HotKeys {
+		s.hot = &hotKeys{seed: maphash.MakeSeed()}
+	}
+	return s
+}
+
+// Check makes one round trip that writes to each of the shards, whatever is known of their health.
+func (s *Store) Check(ctx context.Context, shards []int) error {
+	failures := make(chan error, len(shards))
+	for _, shard := range shards {
+		go func() { // A driver may be slow to notice that ctx has ended.
+			failures <- s.driver.Send(ctx, &Batch{Sender: newSenderID(), Sequence: 1, IsTrial: true, TrialShard: shard})
+		}()
+	}
+	for range shards {
+		select {
+		case err := <-failures:
+			if err != nil {
+				return s.outageError(err)
+			}
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", s.Unavailable, ctx.Err())
+		}
+	}
+	return nil
+}
+
+// Remote implements store.Backend.
+func (*Store) Remote() bool { return true }
+
+// Bind implements store.Backend.
+func (s *Store) Bind(spec *store.Spec) (store.Counter, error) {
+	binding, err := s.driver.Bind(spec)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Logger != nil {
+		s.logger.Store(spec.Logger)
+	}
+	c := &Counter{store: s, spec: spec, binding: binding, known: s.bindKnown(*spec)}
+	if s.hot != nil && spec.Clock == nil {
+		c.hot, c.salt = s.hot, maphash.String(s.hot.seed, spec.ID)
+	}
+	return c, nil
+}
+
+// Stats describes the last known state, and tells whether there is an outage.
+func (s *Store) Stats() (keys, bytes, evictions int64, outage bool) {
+	s.mu.Lock()
+	tables, evictions, outage := s.tables, s.dropped, s.down > 0
+	s.mu.Unlock()
+	for _, table := range tables {
+		k, b, e := table.Stats()
+		keys, bytes, evictions = keys+k, bytes+b, evictions+e
+	}
+	return keys, bytes, evictions, outage
+}
+
+// Flush gives back the prepaid units, and returns once the store has all that was pending.
+// If ctx ends first, the error also tells of any outage.
+func (s *Store) Flush(ctx context.Context) error {
+	if s.hot != nil {
+		s.hot.closeAll()
+	}
+	poll := time.NewTicker(2 * time.Millisecond)
+	defer poll.Stop()
+	for {
+		isPending, outage := s.sendPending()
+		if !isPending {
+			return nil
+		} else if errors.Is(outage, ErrClosed) {
+			return outage
+		}
+		select {
+		case <-poll.C:
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), outage)
+		}
+	}
+}
+
+func (s *Store) sendPending() (isPending bool, outage error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.lanes {
+		l.addSoon()
+		if l.unawaited > 0 || len(l.lost) > 0 || !l.journal.isEmpty() {
+			isPending, outage = true, errors.Join(outage, l.outage)
+		}
+	}
+	return isPending, outage
+}
+
+// laneOf returns the lane of a shard. The caller holds s.mu.
+func (s *Store) laneOf(shard int) *lane {
+	node := s.driver.Node(shard)
+	l := s.lanes[node]
+	if l == nil {
+		l = &lane{store: s}
+		s.lanes[node] = l
+	}
+	return l
+}
+
+// outageError is why a store gave no answer. A cancelled send must not pass for the caller's own
+// cancellation, so only some causes are wrapped.
+func (s *Store) outageError(cause error) error {
+	if _, isMistake := errors.AsType[*Mistake](cause); isMistake || errors.Is(cause, ErrClosed) {
+		return fmt.Errorf("%w: %w", s.Unavailable, cause)
+	}
+	return fmt.Errorf("%w: %s", s.Unavailable, cause.Error())
+}
+
+// setOutage notes that l is down for cause, or up if that is nil. The caller holds s.mu. The function
+// that it returns logs the change, and is for when the lock is free.
+func (s *Store) setOutage(l *lane, cause error) (log func()) {
+	was, wasDown := l.outage, s.down > 0
+	l.outage = cause
+	switch {
+	case was == nil && cause != nil:
+		s.down++
+	case was != nil && cause == nil:
+		s.down--
+	}
+	logger := store.Logger(s.logger.Load())
+	meanwhile := [...]string{FallBack: "limiting in local memory", FailOpen: "admitting all", FailClosed: "refusing all"}[s.Mode]
+	mistake, isMistake := errors.AsType[*Mistake](cause)
+	_, wasMistake := errors.AsType[*Mistake](was)
+	switch {
+	case isMistake && !wasMistake:
+		return func() {
+			logger.Error("ratelimit: "+s.Name+" cannot be used because of a mistake in the set-up",
+				"error", mistake.Cause, "fix", mistake.Fix, "meanwhile", meanwhile)
+		}
+	case s.down > 0 && !wasDown:
+		return func() { logger.Warn("ratelimit: "+s.Name+" is unavailable", "meanwhile", meanwhile, "error", cause) }
+	case s.down == 0 && wasDown:
+		return func() { logger.Info("ratelimit: " + s.Name + " is back") }
+	}
+	return func() {}
+}

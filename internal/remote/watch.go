@@ -1,0 +1,74 @@
+package remote
+
+import (
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// This file tells a silent store from a process that is too busy to listen.
+//
+// A timer that runs out says nothing by itself: the reply may be there, with no CPU free to read it.
+// So the timeout is cut into slices, and after each the watch queues for a CPU as the reader must.
+// A slice after which that took long counts only half, however long it was. A busy process thus gives
+// the reader fifty turns on a CPU, and a calm one gives the store the timeout.
+
+const (
+	slicesInTimeout = 25
+	// maxProgress bounds how many handshake steps can start the timeout anew. A stalled server still
+	// accepts connections, which a client with a short timeout of its own would open for ever.
+	maxProgress = 8
+)
+
+type watch struct {
+	lane      *lane
+	flight    *flight
+	timer     atomic.Pointer[time.Timer]
+	isStopped atomic.Bool
+
+	sliceStart time.Time
+	silence    time.Duration
+	progress   int32
+}
+
+// watch fails f if the store stays silent for the timeout, of which silence has passed already.
+func (l *lane) watch(f *flight, silence time.Duration) *watch {
+	w := &watch{lane: l, flight: f, silence: silence}
+	w.startSlice()
+	return w
+}
+
+func (w *watch) slice() time.Duration { return max(w.lane.store.Timeout/slicesInTimeout, 1) }
+
+func (w *watch) startSlice() {
+	w.sliceStart = time.Now()
+	w.timer.Store(time.AfterFunc(w.slice(), w.endSlice))
+}
+
+func (w *watch) endSlice() {
+	runtime.Gosched()
+	if w.isStopped.Load() {
+		return
+	}
+	slice, timeout := w.slice(), w.lane.store.Timeout
+	took, progress := time.Since(w.sliceStart), min(w.flight.progress.Load(), maxProgress)
+	switch {
+	case progress > w.progress:
+		w.progress, w.silence = progress, 0
+	case took < slice+max(slice, 2*time.Millisecond):
+		w.silence += took
+	default:
+		w.silence += slice / 2
+	}
+	if w.silence < timeout-slice { // The last slice is for the decision that is made instead.
+		w.startSlice()
+		return
+	}
+	w.lane.fail(w.flight, fmt.Errorf("no answer within %v", timeout))
+}
+
+func (w *watch) stop() {
+	w.isStopped.Store(true)
+	w.timer.Load().Stop()
+}

@@ -1,0 +1,186 @@
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/remote"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// This file sends batches to Redis.
+
+// driver is a remote.Driver. Its shards are the hash tags, or else there is only shard 0.
+type driver struct {
+	client  redis.UniversalClient
+	prefix  string
+	secret  []byte
+	invalid error // what is wrong with the options
+
+	// These are found out on the way, and stay set.
+	isSharded, hasNoTime atomic.Bool
+	topology
+
+	// brief is a plain client's twin with a short timeout. It shares the connections.
+	brief     *redis.Client
+	makeBrief sync.Once
+}
+
+func (d *driver) start() {
+	_, isPlain := d.client.(*redis.Client)
+	d.isSharded.Store(!isPlain)
+	reportProgress(d.client)
+}
+
+func (d *driver) Bind(spec *store.Spec) (any, error) {
+	spec.Window = algo.CeilMicro(spec.Window)
+	spec.Limit = spec.Derive()
+	return limitSuffix(spec.ID), d.invalid
+}
+
+func (*driver) Tick() time.Duration { return time.Microsecond }
+
+func (d *driver) IsSharded() bool { return d.isSharded.Load() }
+
+func (d *driver) Shard(key *remote.Digest) int {
+	if !d.IsSharded() {
+		return 0
+	}
+	return tagOf(key)
+}
+
+func (d *driver) CanBeBrief() bool {
+	_, isPlain := d.client.(*redis.Client)
+	return isPlain
+}
+
+// run is the calls of a batch that have one tag, and so one script.
+type run struct {
+	tag   int
+	calls []int // their places in the batch
+	// sendsSource is set once the server has turned out not to have the script.
+	sendsSource bool
+	cmd         *redis.Cmd
+}
+
+func (d *driver) Send(ctx context.Context, b *remote.Batch) error {
+	runs := runsOf(b)
+	client, err := d.clientFor(runs[0].tag)
+	if err != nil {
+		return err
+	}
+	if b.Brief > 0 {
+		d.makeBrief.Do(func() { d.brief = client.(*redis.Client).WithTimeout(b.Brief) })
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, b.Brief)
+		defer cancel()
+		client = d.brief
+	} else {
+		ctx = withProgress(ctx, b)
+	}
+	for len(runs) > 0 && err == nil {
+		d.exchange(ctx, client, b, runs)
+		runs, err = d.takeReplies(ctx, b, runs)
+	}
+	return d.keepUp(err)
+}
+
+func runsOf(b *remote.Batch) []run {
+	places := make([]int, len(b.Calls))
+	for i := range places {
+		places[i] = i
+	}
+	if len(places) == 0 {
+		return []run{{tag: b.TrialShard}}
+	}
+	slices.SortStableFunc(places, func(i, j int) int { return cmp.Compare(b.Calls[i].Shard, b.Calls[j].Shard) })
+	var runs []run
+	for len(places) > 0 {
+		n, tag := 1, b.Calls[places[0]].Shard
+		for n < len(places) && b.Calls[places[n]].Shard == tag {
+			n++
+		}
+		runs, places = append(runs, run{tag: tag, calls: places[:n]}), places[n:]
+	}
+	return runs
+}
+
+// exchange sends the runs in one round trip for each server. Each command keeps its own error.
+func (d *driver) exchange(ctx context.Context, client redis.UniversalClient, b *remote.Batch, runs []run) {
+	for i := range runs {
+		runs[i].cmd = redis.NewCmd(ctx, d.encode(b, &runs[i])...)
+	}
+	if len(runs) == 1 {
+		_ = client.Process(ctx, runs[0].cmd)
+		return
+	}
+	pipes := make(map[redis.UniversalClient]redis.Pipeliner, 1)
+	for _, r := range runs {
+		to, err := d.clientFor(r.tag)
+		if _, isRing := d.client.(*redis.Ring); err != nil || !isRing {
+			to = client
+		}
+		if pipes[to] == nil {
+			pipes[to] = to.Pipeline()
+		}
+		_ = pipes[to].Process(ctx, r.cmd)
+	}
+	for _, pipe := range pipes {
+		_, _ = pipe.Exec(ctx)
+	}
+}
+
+// takeReplies decodes what has been answered, and returns the runs that are worth sending again.
+func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run) (again []run, _ error) {
+	mustPause := false
+	for _, r := range runs {
+		reply, err := r.cmd.Text()
+		switch {
+		case err == nil:
+			if err := decode(b, r.calls, reply); err != nil {
+				return nil, err
+			}
+			continue
+		case ctx.Err() != nil:
+			return nil, err
+		case spansSlots(err) && !b.IsTrial: // It is a cluster behind one address.
+			d.isSharded.Store(true)
+			turnAway(b, r.calls)
+			continue
+		case redis.HasErrorPrefix(err, "NOSCRIPT") && !r.sendsSource: // after a restart, a failover or a flush
+			r.sendsSource = true
+			b.NoteProgress()
+		case redis.HasErrorPrefix(err, "NOTIME"):
+			d.hasNoTime.Store(true)
+			b.NoteProgress()
+		case d.isPassing(err):
+			mustPause = true
+		default:
+			return nil, d.explain(err)
+		}
+		again = append(again, r)
+	}
+	if mustPause {
+		time.Sleep(2 * time.Millisecond)
+	}
+	return again, nil
+}
+
+// isPassing reports whether err may come from a server that is well: a slot is on the move, or one of
+// the client's own timeouts has run out, which it also does when this process is busy.
+func (d *driver) isPassing(err error) bool {
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || errors.Is(err, redis.ErrPoolTimeout) {
+		return true
+	}
+	_, isCluster := d.client.(*redis.ClusterClient)
+	return isCluster && isRedirect(err) || redis.IsTryAgainError(err)
+}

@@ -1,0 +1,53 @@
+package redisstore
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/remote"
+)
+
+// This file tells a mistake in the set-up from an outage.
+
+// explain returns err, as a remote.Mistake if no waiting will mend it.
+func (d *driver) explain(err error) error {
+	if errors.Is(err, redis.ErrClosed) {
+		return fmt.Errorf("%w: %w", remote.ErrClosed, err)
+	}
+	says := func(phrase string) bool { return strings.Contains(err.Error(), phrase) }
+	var fix string
+	switch {
+	case redis.IsAuthError(err) || says("without any password configured"):
+		fix = "give the client the Username and Password of a Redis user"
+	// A script words the refusal of a command in several ways, by the server's version.
+	case redis.IsPermissionError(err) || says("NOPERM") || says("ACL failure") || says("user executing the script"):
+		fix = fmt.Sprintf("give the Redis user +@read +@write +@scripting +@connection, and the keys ~%s*", d.prefix)
+	case isRedirect(err):
+		fix = "the server is one node of a cluster, so use redis.NewClusterClient"
+	case says("cluster support disabled"):
+		fix = "the server is no cluster, so use redis.NewClient"
+	case says("DB index is out of range") || says("SELECT is not allowed"):
+		fix = "give the client a DB that the server has"
+	case says("unknown command"):
+		fix = "the server must run Lua scripts, so allow EVAL and EVALSHA, and do not point the client at a Sentinel"
+	case says("'struct'") || says("with key 'pack'"):
+		fix = "the server's Lua has no struct library, as in miniredis, so test with a real Redis or the memory store"
+	default:
+		return err
+	}
+	return &remote.Mistake{Cause: err, Fix: fix}
+}
+
+func isRedirect(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, ask := redis.IsAskError(err)
+	return moved || ask
+}
+
+// spansSlots reports whether a server or a proxy has refused a script because of its keys' slots.
+func spansSlots(err error) bool {
+	return redis.HasErrorPrefix(err, "CROSSSLOT") || strings.Contains(err.Error(), "same slot")
+}

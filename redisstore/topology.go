@@ -1,0 +1,120 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/remote"
+)
+
+// This file knows which server of a cluster or a ring has which tag, so that one server's outage leaves
+// the others' keys in Redis.
+
+// relearnEvery is how often a busy store asks the client which server has which tag.
+const relearnEvery = 5 * time.Second
+
+type topology struct {
+	// nodes is nil until they are known. A cluster's client still routes the commands, so there a stale
+	// table only puts a call in the wrong batch.
+	nodes     atomic.Pointer[[tagCount]*redis.Client]
+	learnedAt atomic.Pointer[time.Time]
+	learning  sync.Mutex
+}
+
+func (d *driver) Node(tag int) string {
+	if nodes := d.nodes.Load(); nodes != nil {
+		return nodes[tag].Options().Addr
+	}
+	return ""
+}
+
+// clientFor returns the client to send to. For a ring that is a shard's own: the ring would move
+// the keys of a shard that is down to another, where their counts start from nothing.
+func (d *driver) clientFor(tag int) (redis.UniversalClient, error) {
+	ring, isRing := d.client.(*redis.Ring)
+	if !isRing {
+		return d.client, nil
+	}
+	if d.nodes.Load() == nil {
+		if err := d.learn(ring.GetShardClientForKey); err != nil {
+			return nil, d.explain(err)
+		}
+	}
+	return d.nodes.Load()[tag], nil
+}
+
+// keepUp brings the table up to date if that is due, after a send that has ended with failure.
+// It returns the error that the send is to return.
+func (d *driver) keepUp(failure error) error {
+	switch client := d.client.(type) {
+	case *redis.ClusterClient:
+		if d.isDue() || failure != nil {
+			go d.learnCluster(client, failure != nil)
+		}
+	case *redis.Ring:
+		if errors.Is(failure, remote.ErrClosed) && d.learn(client.GetShardClientForKey) == nil {
+			return errors.New("a shard has been taken out of the ring")
+		}
+		if d.isDue() && d.areAllAmong(client.GetShardClients()) {
+			_ = d.learn(client.GetShardClientForKey) // The old table will do.
+		}
+	}
+	return failure
+}
+
+func (d *driver) isDue() bool {
+	at := d.learnedAt.Load()
+	return (at == nil || time.Since(*at) > relearnEvery) && d.learnedAt.CompareAndSwap(at, new(time.Now()))
+}
+
+func (d *driver) areAllAmong(up []*redis.Client) bool {
+	return !slices.ContainsFunc(d.nodes.Load()[:], func(node *redis.Client) bool { return !slices.Contains(up, node) })
+}
+
+func (d *driver) learnCluster(cluster *redis.ClusterClient, mayHaveChanged bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if mayHaveChanged {
+		cluster.ReloadState(ctx)
+	}
+	// After an error the old table will do.
+	_ = d.learn(func(key string) (*redis.Client, error) { return cluster.MasterForKey(ctx, key) })
+}
+
+func (d *driver) learn(nodeOf func(key string) (*redis.Client, error)) (err error) {
+	d.learning.Lock()
+	defer d.learning.Unlock()
+	nodes, hooked := new([tagCount]*redis.Client), make(map[*redis.Client]bool)
+	for tag := range nodes {
+		if nodes[tag], err = nodeOf(d.taggedKey(tag, "", "")); err != nil {
+			return err
+		}
+		if !hooked[nodes[tag]] {
+			hooked[nodes[tag]] = true
+			hookOnce(nodes[tag])
+		}
+	}
+	d.nodes.Store(nodes)
+	return nil
+}
+
+// tagsToCheck returns a tag of each server.
+func (d *driver) tagsToCheck() []int {
+	if cluster, isCluster := d.client.(*redis.ClusterClient); isCluster {
+		d.learnCluster(cluster, false)
+	} else if d.CanBeBrief() { // If its one server is a node of a larger cluster, one of these is another's.
+		return []int{1, 2, 3, 4, 5, 6, 7, 8}
+	}
+	tags := make(map[string]int)
+	for tag := range tagCount {
+		tags[d.Node(tag)] = tag
+	}
+	return slices.Collect(maps.Values(tags))
+}
