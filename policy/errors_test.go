@@ -73,6 +73,7 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		{oneLimit("{rate: 1/s, ban: 1 month}"), 3, "months differ"},
 		{oneLimit("{rate: 1/s, ban: 1h, queue: 1s}"), 3, "ban does not go with queue"},
 		{oneLimit("{rate: 1/s, queue: {waiters: 5}}"), 3, "expected the field wait"},
+		{oneLimit("{rate: 1/s, all_servers: true}"), 3, "all_servers is for in_flight"},
 		{oneLimit("{rate: 1/s, in_flight: 1}"), 3, "rate does not go with in_flight"},
 
 		{good + "plans:\n  paid: {apx: 2/s}", 6, `expected a name from the limits section, found "apx"`},

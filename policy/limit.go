@@ -16,6 +16,7 @@ const (
 	slidingLog     = "sliding_log"
 	slidingCounter = "sliding_counter"
 	inFlight       = "in_flight"
+	allServers     = "all_servers"
 
 	defaultWaiters = 100
 	maxWaiters     = 1_000_000
@@ -36,6 +37,7 @@ type spec struct {
 	burst           int64
 	ban             time.Duration
 	zoneName        string // set for a calendar window
+	allServers      bool   // It counts requests in flight in the store, and not in each process.
 }
 
 // limit is a named limit at one size: as it was defined, or as a plan or an exception has it.
@@ -64,7 +66,7 @@ func (c *compiler) defineLimit(name string, e entry) *limit {
 		e.key.fail("exempt is a word of the format: expected another name")
 	}
 	f := e.value.fieldsOr("rate", inFlight, "algorithm", "burst", "time_zone", "key", "failures_only",
-		"ban", "queue", "dry_run")
+		"ban", "queue", "dry_run", allServers)
 	d := &definition{
 		line: e.key.line,
 		chosenAlgorithm: f["algorithm"].word("an algorithm",
@@ -77,6 +79,8 @@ func (c *compiler) defineLimit(name string, e entry) *limit {
 	if f[inFlight].present() {
 		f.forbid(inFlight, "rate", "algorithm", "burst", "time_zone", "failures_only")
 		d.chosenAlgorithm = inFlight
+	} else if f[allServers].present() {
+		f[allServers].fail("all_servers is for in_flight: a rate is shared whenever the store is")
 	}
 	if queue := f["queue"]; queue.present() {
 		f.forbid("queue", "ban")
@@ -84,7 +88,8 @@ func (c *compiler) defineLimit(name string, e entry) *limit {
 		d.maxWait = q.require(queue, "wait").duration()
 		d.waiters = int(cmp.Or(q["waiters"].number(1, maxWaiters), defaultWaiters))
 	}
-	return c.size(limit{definition: d, spec: spec{name: name, ban: f["ban"].duration()}}, e.value, f)
+	s := spec{name: name, ban: f["ban"].duration(), allServers: f[allServers].flag()}
+	return c.size(limit{definition: d, spec: s}, e.value, f)
 }
 
 func loadZone(name string) (*time.Location, error) {
@@ -174,6 +179,8 @@ func (p *Policy) newLimiter(l *limit) (ratelimit.Limiter, error) {
 		opts = append(opts, ratelimit.WithBan(l.ban))
 	}
 	switch {
+	case l.allServers:
+		return ratelimit.NewInFlight(l.rate.quota, opts...)
 	case l.algorithm == inFlight:
 		return ratelimit.NewInFlight(l.rate.quota, append(opts, ratelimit.WithStore(p.memory))...)
 	case l.zoneName != "":

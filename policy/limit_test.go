@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/policy"
+	"github.com/ratelimit/ratelimit/redisstore"
 )
 
 func TestEachAlgorithmHasItsOwnWait(t *testing.T) {
@@ -123,6 +125,18 @@ default: [api, busy]`, func(c *policy.Config) { c.Store = store })
 	assert.Equal(t, 2, depth)
 	s.get("/", "Plan", "paid")
 	assert.Equal(t, 2+5, depth)
+}
+
+func TestInFlightIsCountedAcrossServersIfTheLimitSaysSo(t *testing.T) {
+	redis := redistest.Start(t)
+	for limit, want := range map[string]int{"{in_flight: 1}": http.StatusOK, "{in_flight: 1, all_servers: true}": http.StatusTooManyRequests} {
+		onRedis := func(c *policy.Config) { c.Store = redisstore.New(redis.Client()) }
+		one, other, got := newSite(t, oneLimit(limit), onRedis), newSite(t, oneLimit(limit), onRedis), 0
+		one.handler = func(http.ResponseWriter, *http.Request) { got = other.get("/").Code }
+		one.get("/")
+		assert.Equal(t, want, got, limit)
+		assert.Equal(t, http.StatusOK, other.get("/").Code, limit)
+	}
 }
 
 func TestDryRunOnlyReports(t *testing.T) {

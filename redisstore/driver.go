@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,9 +29,7 @@ type driver struct {
 	isSharded, hasNoTime atomic.Bool
 	topology
 
-	// brief is a plain client's twin with a short timeout. It shares the connections.
-	brief     *redis.Client
-	makeBrief sync.Once
+	brief atomic.Pointer[brief]
 }
 
 func (d *driver) start() {
@@ -63,6 +60,26 @@ func (d *driver) CanBeBrief() bool {
 	return isPlain
 }
 
+// brief is the means to send on a plain client for a short time only.
+type brief struct {
+	client *redis.Client // It shares the connections, and has a short timeout.
+	ctx    context.Context
+	useBy  time.Time
+}
+
+// briefly returns a context and a client that give up within limit, and not before half of it. Many
+// sends share the context, as a timer for each would wake a second thread.
+func (d *driver) briefly(limit time.Duration) (context.Context, *redis.Client) {
+	b := d.brief.Load()
+	if b == nil || time.Until(b.useBy) < 0 {
+		ctx, cancel := context.WithCancel(context.Background())
+		time.AfterFunc(limit, cancel)
+		b = &brief{d.client.(*redis.Client).WithTimeout(limit), ctx, time.Now().Add(limit / 2)}
+		d.brief.Store(b)
+	}
+	return b.ctx, b.client
+}
+
 // run is the calls of a batch that have one tag, and so one script.
 type run struct {
 	tag   int
@@ -79,11 +96,7 @@ func (d *driver) Send(ctx context.Context, b *remote.Batch) error {
 		return err
 	}
 	if b.Brief > 0 {
-		d.makeBrief.Do(func() { d.brief = client.(*redis.Client).WithTimeout(b.Brief) })
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, b.Brief)
-		defer cancel()
-		client = d.brief
+		ctx, client = d.briefly(b.Brief)
 	} else {
 		ctx = withProgress(ctx, b)
 	}

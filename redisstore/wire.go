@@ -100,9 +100,10 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op) []byte {
 	if hasClock {
 		input = appendNumbers(input, floorMicro(op.Now)/micro)
 	}
-	if hasBan && op.IsLenient { // No need is an offence against a limit of 0.
+	switch {
+	case hasBan && op.IsLenient: // No need is an offence against a limit of 0.
 		input = appendNumbers(input, 0, op.Spec.Ban.Burst)
-	} else if hasBan {
+	case hasBan:
 		input = appendNumbers(input, size.Burst, op.Spec.Ban.Burst)
 	}
 	if size.Calendar != nil { // The script has no time zones.

@@ -64,7 +64,12 @@ func run(addr, path, redisAddr string) error {
 	if redisAddr != "" {
 		rdb := redis.NewClient(&redis.Options{Addr: redisAddr})
 		defer rdb.Close()
-		config.Store = redisstore.New(rdb)
+		store := redisstore.New(rdb)
+		if err := store.Check(ctx); err != nil {
+			return err
+		}
+		defer flush(store)
+		config.Store = store
 	}
 	limits, err := policy.Load(path, config)
 	if err != nil {
@@ -74,6 +79,15 @@ func run(addr, path, redisAddr string) error {
 	reloadOnHangup(limits)
 
 	return serve(ctx, addr, limits.Middleware(newRoutes(limits, metrics)))
+}
+
+// flush gives Redis what this server still owes it.
+func flush(store *redisstore.Store) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	if err := store.Flush(ctx); err != nil {
+		slog.Error("some usage has not reached Redis", "error", err)
+	}
 }
 
 func reloadOnHangup(limits *policy.Policy) {

@@ -37,11 +37,11 @@ func (c *config) newLimiter() (ratelimit.Limiter, error) {
 		return ratelimit.NewTokenBucket(c.quota, c.window)
 	}
 	rdb := redis.NewClient(&redis.Options{Addr: c.redisAddr})
-	// To the store a mistyped address is an outage, in which each server would count alone.
-	if err := rdb.Ping(context.Background()).Err(); err != nil {
+	store := redisstore.New(rdb, redisstore.WithTimeout(c.redisTimeout))
+	// With a mistyped address or password each server would count alone.
+	if err := store.Check(context.Background()); err != nil {
 		return nil, fmt.Errorf("cannot reach Redis at %s: %w", c.redisAddr, err)
 	}
-	store := redisstore.New(rdb, redisstore.WithTimeout(c.redisTimeout))
 	return ratelimit.NewTokenBucket(c.quota, c.window, ratelimit.WithName("example"),
 		ratelimit.WithStore(store))
 }

@@ -21,9 +21,10 @@ type group struct {
 func (r *Request) takeApart(ctx context.Context, commit bool) error {
 	var buffer [4]group
 	groups, owns := r.groups(buffer[:0])
-	// The first group needs no look, as its take is one. But only a look can tell whether two
-	// users' limiters are on one count.
-	firstLook := 1
+	// The first group needs no look, as its take is one. Nor does a round trip that only prepaid units
+	// come before, which cost nothing to hold. But only a look can tell whether two users' limiters
+	// are on one count.
+	firstLook := max(slices.IndexFunc(groups, func(g group) bool { return g.rank == farRank }), 0) + 1
 	if owns > 1 {
 		firstLook = 0
 	}
@@ -49,7 +50,8 @@ func (r *Request) takeApart(ctx context.Context, commit bool) error {
 		if i+1 < len(groups) && !groups[i+1].isOptional() {
 			g.awaitAgreement()
 		}
-		if err := r.takeGroup(ctx, g, commit); err != nil || !commit || g.blocks() {
+		err := r.takeGroup(ctx, g, commit)
+		if commit = commit && !g.blocks(); err != nil || !commit && i+1 >= firstLook {
 			return err
 		}
 	}
@@ -88,18 +90,28 @@ func (r *Request) groups(groups []group) (_ []group, owns int) {
 	return groups, owns
 }
 
-// findRank puts first the groups that cost a round trip, so that nothing local is held meanwhile, and
-// last those that cannot refuse.
+// The ranks put round trips early, so that nothing in memory is held meanwhile, and last the groups
+// that cannot refuse.
+const (
+	nearRank = iota // in a remote store, but likely to be decided here
+	farRank
+	ownRank
+	localRank
+	optionalRank
+)
+
 func (g group) findRank() int {
 	switch op := g.ops[0]; {
 	case g.isOptional():
-		return 3
+		return optionalRank
 	case op.via != nil:
-		return 1
+		return ownRank
+	case !op.Count.remote:
+		return localRank
 	case slices.ContainsFunc(g.ops, func(op *Op) bool { return !op.Counter.IsNear(op.Key) }):
-		return 0
+		return farRank
 	}
-	return 2
+	return nearRank
 }
 
 func (g group) isOptional() bool {

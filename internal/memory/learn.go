@@ -62,3 +62,16 @@ func (c *Counter) Used(key string, size *algo.Limit) int64 {
 	g.load(c.plan, hash, &s)
 	return size.Used(&s, now)
 }
+
+// BanLeft returns for how many more microseconds key is banned.
+func (c *Counter) BanLeft(key string) int64 {
+	if c.ban == nil {
+		return 0
+	}
+	hash := c.hash(key)
+	g, now := c.enter(hash)
+	defer g.mu.Unlock()
+	var s algo.State
+	g.load(c.ban, hash^banBit, &s)
+	return c.ban.Used(&s, now)
+}

@@ -178,7 +178,9 @@ func (s *Store) run(ctx context.Context, call *Call) (*Reply, error) {
 // Reset implements store.Counter.
 func (c *Counter) Reset(ctx context.Context, key string) error {
 	op := c.op(c.store.driver.Digest(key), &c.spec.Limit)
-	defer c.hot.find(c, key).forget()
+	hot := c.hot.find(c, key)
+	hot.forget()
+	defer hot.forget() // It also forgets what is learned meanwhile.
 	if c.spec.Kind != algo.InFlight {
 		_ = c.known.Reset(ctx, op.knownKey()) // A table never fails.
 	}

@@ -86,7 +86,8 @@ type Op struct {
 	Receipt algo.Receipt
 	Closes  algo.OpenUnits
 	// IsLate marks what an outage has kept from the store. For Adjust that is units that were admitted at
-	// Receipt.At. For Renew, Cost is all the units that this process has in flight.
+	// Receipt.At. For Renew, Cost is all the units that this process has in flight. For Look, it is the
+	// microseconds that are left of a ban.
 	IsLate bool
 
 	counter *Counter

@@ -57,8 +57,15 @@ func decideUnused(call *Call, ops []*store.Op) {
 func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	wasFree := make([]bool, len(ops))
+	for i, op := range ops {
+		wasFree[i] = call.Ops[i].counter.known.BanLeft(op.Key) == 0
+	}
 	memory.Take(ops, call.Verb == Take)
 	for i, op := range ops {
+		if wasFree[i] && !op.Allowed && call.Ops[i].counter.known.BanLeft(op.Key) > 0 {
+			s.noteBan(&call.Ops[i], op.At)
+		}
 		if op.Held {
 			op.Receipt = op.At // The store tells units in flight apart by their time.
 		}
@@ -81,6 +88,15 @@ func (s *Store) noteCharge(op *Op, at, units int64) {
 		s.post(call, true)
 	case !isHeld:
 		l.journal.addCharge(s, op, at, units)
+	}
+}
+
+// noteBan is noteCharge for a ban.
+func (s *Store) noteBan(op *Op, at int64) {
+	if l := s.laneOf(s.driver.Shard(&op.Digest)); l.outage != nil {
+		l.journal.addBan(s, op, at)
+	} else {
+		s.post(op.counter.lateBan(op.Digest, op.Limit), true)
 	}
 }
 

@@ -168,6 +168,10 @@ func (k *hotKey) learn(op *store.Op, askedAt int64) {
 		return
 	}
 	k.refusals++
+	if counterOf(op).spec.Ban != nil && (len(k.grants) > 0 || k.isAsking) { // The key may have been banned.
+		k.changedAt = sysclock.Now()
+		k.closeGrants(func(*grant) bool { return true })
+	}
 	// A refusal that depends on running requests can end at any moment.
 	isSure := op.RefusedBy == store.Final && !op.Held && !op.IsLenient && op.Cost > 0
 	if isSure && k.refusals >= hotRefusals && askedAt > k.changedAt {

@@ -29,17 +29,21 @@ func (op *Op) countKey() countKey { return countKey{op.Spec.ID, op.Digest} }
 
 // usage is what a key has been charged during the outage.
 type usage struct {
-	counter *Counter
-	size    *algo.Limit
-	since   int64
-	charges []algo.LateCharge
+	counter  *Counter
+	size     *algo.Limit
+	since    int64
+	charges  []algo.LateCharge
+	bannedBy *Counter // nil unless the key has earned a ban
 }
 
 func (j *journal) isEmpty() bool { return len(j.usage) == 0 && len(j.changes) == 0 }
 
-// keepChange keeps call if it changes a charge. Nothing else is worth sending late.
+// mustArrive reports whether c is worth sending late. It is if it changes a charge or starts a ban.
+func (c *Call) mustArrive() bool { return c.Verb == Adjust || c.Verb == Look && c.Ops[0].IsLate }
+
+// keepChange keeps call if it must arrive.
 func (j *journal) keepChange(s *Store, call *Call) {
-	if call.Verb != Adjust {
+	if !call.mustArrive() {
 		return
 	}
 	if len(j.changes) >= maxPending {
@@ -49,12 +53,12 @@ func (j *journal) keepChange(s *Store, call *Call) {
 	j.changes = append(j.changes, s.again(call, &Reply{CalendarAt: call.CalendarAt}))
 }
 
-// addCharge notes that units have been charged to the key of op, at that time by the store's clock.
-func (j *journal) addCharge(s *Store, op *Op, at, units int64) {
+// usageOf returns the entry for the key of op, or nil if there is no room for one.
+func (j *journal) usageOf(s *Store, op *Op, at int64) *usage {
 	u := j.usage[op.countKey()]
 	if u == nil && len(j.usage) >= maxPending {
 		s.drop()
-		return
+		return nil
 	} else if u == nil {
 		if j.usage == nil {
 			j.usage = make(map[countKey]*usage)
@@ -63,7 +67,28 @@ func (j *journal) addCharge(s *Store, op *Op, at, units int64) {
 		j.usage[op.countKey()] = u
 	}
 	u.size, u.since = op.Limit, min(u.since, at)
-	u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: at, Units: units})
+	return u
+}
+
+// addCharge notes that units have been charged to the key of op, at that time by the store's clock.
+func (j *journal) addCharge(s *Store, op *Op, at, units int64) {
+	if u := j.usageOf(s, op, at); u != nil {
+		u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: at, Units: units})
+	}
+}
+
+// addBan notes that the key of op has earned a ban at that time.
+func (j *journal) addBan(s *Store, op *Op, at int64) {
+	if u := j.usageOf(s, op, at); u != nil {
+		u.bannedBy = op.counter
+	}
+}
+
+// lateBan returns the call that tells the store what is left of a ban.
+func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
+	op := c.op(digest, size)
+	op.IsLate, op.Cost = true, c.known.BanLeft(op.knownKey())
+	return op.call(Look)
 }
 
 // refund takes units off a charge that was made at that time. It reports false if the charge has
@@ -88,11 +113,15 @@ func (j *journal) drain() []*Call {
 			call.Ops[0].IsLate = true
 			calls = append(calls, call)
 		}
+		if u.bannedBy != nil {
+			calls = append(calls, u.bannedBy.lateBan(key.digest, u.size))
+		}
 	}
-	// Earlier write-backs come first, then this outage's, and then the changes to either.
+	// Earlier write-backs come first, as changes may be to them. This outage's charges come last, as a
+	// leaky bucket takes back only its last slot.
 	isLate := func(c *Call) bool { return c.Ops[0].IsLate }
 	earlier := slices.DeleteFunc(slices.Clone(j.changes), func(c *Call) bool { return !isLate(c) })
-	calls = slices.Concat(earlier, calls, slices.DeleteFunc(j.changes, isLate))
+	calls = slices.Concat(earlier, slices.DeleteFunc(j.changes, isLate), calls)
 	*j = journal{}
 	return calls
 }

@@ -69,7 +69,7 @@ func (s *Store) remember(b *Batch) {
 			} else {
 				result.At, result.Lead = op.Now, result.At-op.Now
 			}
-			tellsState := call.Verb == Look || call.Verb == Take || call.Verb == Adjust && op.Cost != 0
+			tellsState := call.Verb == Look && !op.IsLate || call.Verb == Take || call.Verb == Adjust && op.Cost != 0
 			if s.Mode == FallBack && tellsState && !b.OnlyIfRun && result.Err == nil && op.Limit.Kind != algo.InFlight {
 				op.counter.known.Learn(op.knownKey(), op.Limit, memory.Lesson{
 					State: result.State, LogStamp: result.LogStamp, Ban: result.Ban, TellsBan: call.Verb != Adjust,

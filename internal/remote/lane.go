@@ -32,7 +32,7 @@ type lane struct {
 	waiting, flying []*flight
 	soon            []*Call // They go ahead of the next call.
 	soonTimer       *time.Timer
-	unawaited       int       // the calls with a then that are in any of those
+	followingUp     int       // flights that have ended, and may still lead to calls
 	busy            int       // senders at work since the last failure
 	idle            []*sender // without a goroutine
 	epoch           int       // counts failures; a sender from an earlier one may be stuck, and is let go
@@ -149,7 +149,6 @@ func (s *Store) post(call *Call, isUrgent bool) {
 		l.keep(call)
 		return
 	}
-	l.unawaited++
 	l.soon = append(l.soon, call)
 	switch {
 	case isUrgent:
@@ -277,6 +276,9 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 		f.done = make(chan struct{})
 	}
 	needsFollowUp, done, log := l.account(f), f.done, func() {}
+	if needsFollowUp {
+		l.followingUp++
+	}
 	if f.IsTrial {
 		log = l.recover()
 	}
@@ -319,21 +321,19 @@ func (l *lane) account(f *flight) (needsFollowUp bool) {
 func (l *lane) followUp(f *flight) {
 	s := l.store
 	for i, call := range f.Calls {
-		if reply := &f.Replies[i]; call.then != nil && !f.OnlyIfRun && (reply.Status == Done || call.Verb != Adjust) {
+		if reply := &f.Replies[i]; call.then != nil && !f.OnlyIfRun && (reply.Status == Done || !call.mustArrive()) {
 			call.then(reply)
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	l.followingUp--
 	for i, call := range f.Calls {
 		reply, isOrphan := &f.Replies[i], call.isAbandoned || f.OnlyIfRun
-		if call.then != nil && !f.OnlyIfRun {
-			l.unawaited--
-		}
 		switch {
 		case f.OnlyIfRun && call.Ops[0].Cost < 0 && time.Since(f.lostAt) > ReplyKept/2:
 			// The store may have forgotten that it has run, and a second refund would grant quota.
-		case reply.Status == NotRun && call.Verb == Adjust && (isOrphan || call.then != nil):
+		case reply.Status == NotRun && call.mustArrive() && (isOrphan || call.then != nil):
 			s.post(s.again(call, reply), true)
 		case reply.Status == Done && call.Verb == Take && isOrphan:
 			s.undo(call, reply)
@@ -342,6 +342,13 @@ func (l *lane) followUp(f *flight) {
 	if f.OnlyIfRun {
 		l.lost = slices.DeleteFunc(l.lost, func(lost *flight) bool { return lost.Sender == f.Sender })
 	}
+}
+
+// hasPending reports whether the store has yet to get something that no caller waits for.
+func (l *lane) hasPending() bool {
+	isUnawaited := func(call *Call) bool { return call.then != nil || call.isAbandoned }
+	return l.followingUp > 0 || len(l.lost) > 0 || !l.journal.isEmpty() ||
+		slices.ContainsFunc(slices.Concat(l.flying, l.waiting), func(f *flight) bool { return slices.ContainsFunc(f.Calls, isUnawaited) })
 }
 
 // again returns a copy of a call that has not run, or nil if its keys no longer commit together.

@@ -19,7 +19,7 @@ func (l *lane) fail(f *flight, cause error) {
 		s.mu.Unlock()
 		return
 	}
-	l.epoch, l.busy, l.catchingUp, l.unawaited = l.epoch+1, 0, 0, 0
+	l.epoch, l.busy, l.catchingUp = l.epoch+1, 0, 0
 	if len(f.Calls) > 0 {
 		l.trialShard = f.Calls[0].Shard
 	}
@@ -95,7 +95,6 @@ func (l *lane) recover() (log func()) {
 	log = s.setOutage(l, nil)
 	for _, call := range slices.Concat(l.journal.drain(), s.syncLeases(l)) {
 		call.then = func(*Reply) {}
-		l.unawaited++
 		if f := l.append(call); !f.isWriteBack {
 			f.isWriteBack = true
 			l.catchingUp++

@@ -145,7 +145,7 @@ func (s *Store) sendPending() (isPending bool, outage error) {
 	defer s.mu.Unlock()
 	for _, l := range s.lanes {
 		l.addSoon()
-		if l.unawaited > 0 || len(l.lost) > 0 || !l.journal.isEmpty() {
+		if l.hasPending() {
 			isPending, outage = true, errors.Join(outage, l.outage)
 		}
 	}

@@ -117,8 +117,9 @@ while pos <= #input do
           local banAt, banLength = unpack('<dd', banRecord, 3)
           starts = at >= banAt + banLength
         end
+        if isLate then starts = free and cost > 0 end -- It was earned during an outage, and cost is what is left.
         if starts then
-          stepCounts(banKey, 1, 1, 1, ban, nil, now, minTTL, TAKE, ban, ban, ban)
+          stepCounts(banKey, 1, 1, 1, ban, nil, now, minTTL, TAKE, ban, ban, isLate and cost or ban)
           ttls[banKey] = math.max(ttls[banKey], lifeOf(keys[k]))
         end
         reply[r + 2], reply[r + 3], fits = banRecord or ABSENT, starts and YES or NO, fits and free

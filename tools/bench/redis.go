@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"os"
 	"strconv"
@@ -55,14 +56,24 @@ func inScope(run func(*scope)) {
 	run(s)
 }
 
-// sharedStore never falls back, so every charge that is counted is in Redis.
+// sharedStore has every charge recorded in Redis before it is admitted.
 func sharedStore(client redis.UniversalClient) []ratelimit.Option {
-	store := redisstore.New(client, redisstore.WithOutage(redisstore.FailClosed), redisstore.WithTimeout(10*time.Second))
-	return []ratelimit.Option{ratelimit.WithName("api"), ratelimit.WithStore(store)}
+	return onRedis(client, redisstore.WithoutHotKeys())
 }
 
-func redisDeciders(client redis.UniversalClient) []decider {
-	return append(ourDeciders(sharedStore(client)...),
+// onRedis keeps the default outage mode, as that costs time. A fallback would spoil the figures, so
+// the timeout is long, and an outage ends the run.
+func onRedis(client redis.UniversalClient, opts ...redisstore.Option) []ratelimit.Option {
+	store := redisstore.New(client, append(opts, redisstore.WithTimeout(10*time.Second))...)
+	return []ratelimit.Option{ratelimit.WithName("api"), ratelimit.WithStore(store), ratelimit.WithLogger(slog.New(slog.NewTextHandler(fatalWriter{}, nil)))}
+}
+
+type fatalWriter struct{}
+
+func (fatalWriter) Write(line []byte) (int, error) { panic(string(line)) }
+
+func redisDeciders(client redis.UniversalClient, ours []ratelimit.Option) []decider {
+	return append(ourDeciders(ours...),
 		decider{"redis_rate", true, func(quota int64) func(string) bool {
 			l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: int(quota), Burst: int(quota), Period: day}
 			return func(key string) bool { return must(l.Allow(ctx, key, limit)).Allowed > 0 }
@@ -89,6 +100,7 @@ func redisTables() {
 				check(client.Close())
 			}
 		}
+		hotKeys(server)
 		row{"sliding log in steady use, 64 callers", 64, 2}.race(steadyLog(server, 100), steadyLog(server, 10_000), steadyLog(server, 100_000))
 		if (row{name: "server cost"}).wanted() {
 			serverCosts(server)
@@ -134,13 +146,35 @@ func sharedFeatures(s *scope, node *redistest.Server) {
 
 func sharedContenders(client redis.UniversalClient, keyCount int) (all []contender) {
 	keys := texts(keyCount, ipv4)
-	for _, d := range redisDeciders(client) {
+	for _, d := range redisDeciders(client, sharedStore(client)) {
 		all = append(all, contender{d.name, d.peer, func() func(int) func() {
 			admit := d.new(int64(1e9 / keyCount))
 			return func(worker int) func() { return cycle(keys, worker, func(key string) { admit(key) }) }
 		}})
 	}
 	return all
+}
+
+// hotKeys races the default store on a few busy keys, with room for every call and with none.
+func hotKeys(server *redistest.Server) {
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 66, ReadTimeout: time.Minute})
+	defer client.Close()
+	keys := texts(4, ipv4)
+	for _, load := range []struct {
+		name  string
+		quota int64
+	}{{"admitted", 1e10}, {"refused", 10}} {
+		var all []contender
+		for _, d := range redisDeciders(client, onRedis(client)) {
+			all = append(all, contender{d.name, d.peer, func() func(int) func() {
+				check(server.Admin.FlushAll(ctx).Err())
+				admit := d.new(load.quota)
+				return func(worker int) func() { return cycle(keys, worker, func(key string) { admit(key) }) }
+			}})
+		}
+		row{"4 hot keys, 64 callers, " + load.name, 64, 2}.race(all...)
+	}
+	time.Sleep(200 * time.Millisecond) // The last prepaid units go back before the client is closed.
 }
 
 // stepClock moves on by a second with each reading.
@@ -173,7 +207,7 @@ func serverCosts(server *redistest.Server) {
 	header, lone, busy, size := []string{"server cost"}, []string{"µs of CPU a decision, 1 caller"}, []string{"µs of CPU a decision, 64 callers"}, []string{"bytes a key"}
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 66})
 	defer client.Close()
-	for _, d := range redisDeciders(client) {
+	for _, d := range redisDeciders(client, sharedStore(client)) {
 		admit := d.new(1000)
 		micros := func(callers int) string {
 			calls := make([]func(), callers)
