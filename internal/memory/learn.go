@@ -75,3 +75,10 @@ func (c *Counter) BanLeft(key string) int64 {
 	g.load(c.ban, hash^banBit, &s)
 	return c.ban.Used(&s, now)
 }
+
+// RaiseOrder makes the next orders on key higher than order, so that they fit in with another store's.
+func (c *Counter) RaiseOrder(key string, order int64) {
+	g := c.table.lock(c.hash(key))
+	defer g.mu.Unlock()
+	g.order = max(g.order, order)
+}

@@ -27,10 +27,14 @@ func counterOf(op *store.Op) *Counter { return op.Counter.(*Counter) }
 // op returns an op on a key, which asks nothing yet.
 func (c *Counter) op(digest Digest, size *algo.Limit) Op {
 	op := Op{Spec: c.spec, Binding: c.binding, Limit: size, Digest: digest, counter: c}
-	if c.spec.Clock != nil || size.Calendar != nil {
-		op.Now = store.Now(c.spec.Clock)
-	}
+	op.readClock()
 	return op
+}
+
+func (op *Op) readClock() {
+	if op.Spec.Clock != nil || op.Limit.Calendar != nil {
+		op.Now = store.Now(op.Spec.Clock)
+	}
 }
 
 // call returns a call that has only op.
@@ -182,6 +186,7 @@ func (c *Counter) Reset(ctx context.Context, key string) error {
 	hot.forget()
 	defer hot.forget() // It also forgets what is learned meanwhile.
 	if c.spec.Kind != algo.InFlight {
+		c.known.RaiseOrder(op.knownKey(), c.store.order())
 		_ = c.known.Reset(ctx, op.knownKey()) // A table never fails.
 	}
 	if err := ctx.Err(); err != nil {

@@ -59,42 +59,43 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 	defer s.mu.Unlock()
 	wasFree := make([]bool, len(ops))
 	for i, op := range ops {
+		call.Ops[i].counter.known.RaiseOrder(op.Key, s.order())
 		wasFree[i] = call.Ops[i].counter.known.BanLeft(op.Key) == 0
 	}
 	memory.Take(ops, call.Verb == Take)
 	for i, op := range ops {
 		if wasFree[i] && !op.Allowed && call.Ops[i].counter.known.BanLeft(op.Key) > 0 {
-			s.noteBan(&call.Ops[i], op.At)
+			s.noteBan(&call.Ops[i])
 		}
 		if op.Held {
 			op.Receipt = op.At // The store tells units in flight apart by their time.
 		}
 		if op.Charged && op.Cost > 0 {
-			s.noteCharge(&call.Ops[i], op.At, op.Cost)
+			s.noteCharge(&call.Ops[i], op.FullReceipt().Receipt, op.Cost)
 		}
 	}
 }
 
 // noteCharge sees to it that the store hears of a charge that was made without it. The caller holds the lock.
-func (s *Store) noteCharge(op *Op, at, units int64) {
+func (s *Store) noteCharge(op *Op, receipt algo.Receipt, units int64) {
 	l, isHeld := s.laneOf(s.driver.Shard(&op.Digest)), op.Limit.Kind == algo.InFlight
 	if isHeld {
 		s.hold(op, units)
 	}
 	switch {
 	case l.outage == nil: // It has ended meanwhile.
-		call := op.adjustment(algo.Receipt{At: at}, units, algo.OpenUnits{})
+		call := op.adjustment(algo.Receipt{At: receipt.At}, units, algo.OpenUnits{})
 		call.Ops[0].IsLate = true
 		s.post(call, true)
 	case !isHeld:
-		l.journal.addCharge(s, op, at, units)
+		l.journal.addCharge(s, op, receipt, units)
 	}
 }
 
 // noteBan is noteCharge for a ban.
-func (s *Store) noteBan(op *Op, at int64) {
+func (s *Store) noteBan(op *Op) {
 	if l := s.laneOf(s.driver.Shard(&op.Digest)); l.outage != nil {
-		l.journal.addBan(s, op, at)
+		l.journal.addBan(s, op)
 	} else {
 		s.post(op.counter.lateBan(op.Digest, op.Limit), true)
 	}
@@ -132,46 +133,46 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 		return err
 	case s.Mode == FailClosed:
 		return errPending{err}
-	case !receipt.InOutage:
-		c.adjustKnown(ctx, &op, change)
+	case change.Delta > 0:
+		c.adjustKnown(ctx, &op, store.Change{Limit: change.Limit, Delta: change.Delta})
 	}
 	return nil
 }
 
 // adjustLocally does the part of a change that is this process's, and returns the call for the rest.
 // That is nil if the caller need not wait for one.
+//
+// The last known state gets a refund only if its charge was made during this outage. What is left of
+// an older one depends on resets and refunds that only the store knows of.
 func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) *Call {
 	receipt, isHeld := change.Receipt.Receipt, op.Limit.Kind == algo.InFlight
-	if change.Receipt.InOutage {
-		op.counter.adjustKnown(ctx, op, change)
-		// The store will know of it only as final usage. Its orders are its microseconds.
-		receipt.Order, change.Open = receipt.At/int64(s.driver.Tick()), algo.OpenUnits{}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.laneOf(s.driver.Shard(&op.Digest))
+	local, isDown := store.Change{Limit: change.Limit, Receipt: change.Receipt}, l.outage != nil
+	if change.Receipt.InOutage { // The store will know of it only as final usage.
+		local.Open, change.Open = change.Open, algo.OpenUnits{}
+	}
+	switch {
+	case change.Delta == 0:
+	case isHeld:
+		if s.hold(op, change.Delta); isDown { // The store will be told the sum.
+			change.Delta = 0
+		}
+	case isDown && change.Delta < 0 && change.Receipt.InOutage && l.journal.refund(op, receipt, -change.Delta):
+		local.Delta, change.Delta = change.Delta, 0
+	case isDown && change.Delta > 0 && s.Mode == FallBack:
+		l.journal.addCharge(s, op, algo.Receipt{At: storeClock{s, op.Spec.Clock}.unix(), Order: s.order()}, change.Delta)
+		local.Delta, change.Delta = change.Delta, 0
+	}
+	if local.Delta != 0 || local.Open.All != 0 {
+		op.counter.adjustKnown(ctx, op, local)
 	}
 	if change.Delta == 0 && change.Open.All == 0 {
 		return nil
 	}
 	call := op.adjustment(receipt, change.Delta, change.Open)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l := s.laneOf(call.Shard)
-	if isHeld && change.Delta != 0 {
-		s.hold(op, change.Delta)
-	}
-	switch {
-	case l.outage != nil && isHeld && change.Delta != 0: // The store will be told the sum.
-		return nil
-	case l.outage != nil && change.Receipt.InOutage && change.Delta < 0 && l.journal.refund(op, receipt.At, -change.Delta):
-		return nil
-	case l.outage != nil && change.Delta > 0 && s.Mode == FallBack:
-		if !change.Receipt.InOutage {
-			op.counter.adjustKnown(ctx, op, change)
-		}
-		l.journal.addCharge(s, op, storeClock{s, op.Spec.Clock}.unix(), change.Delta)
-		if change.Open.All > 0 {
-			s.post(op.adjustment(receipt, 0, change.Open), false)
-		}
-		return nil
-	case change.Soon:
+	if change.Soon || isDown && s.Mode != FailClosed {
 		s.post(call, false)
 		return nil
 	}
@@ -183,9 +184,7 @@ func (c *Counter) adjustKnown(ctx context.Context, op *Op, change store.Change) 
 	if op.Limit.Kind == algo.InFlight {
 		change.Delta = 0 // The lease keeps that up to date.
 	}
-	if !change.Receipt.InOutage { // The table has orders of its own, and knows of no open charge in the store.
-		change.Receipt.Order, change.Open = 0, algo.OpenUnits{}
-	}
 	change.Key = op.knownKey()
+	c.known.RaiseOrder(change.Key, c.store.order())
 	_ = c.known.Adjust(ctx, change) // A table never fails.
 }

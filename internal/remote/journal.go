@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"math"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -31,7 +32,7 @@ func (op *Op) countKey() countKey { return countKey{op.Spec.ID, op.Digest} }
 type usage struct {
 	counter  *Counter
 	size     *algo.Limit
-	since    int64
+	since    int64 // the order of the first charge
 	charges  []algo.LateCharge
 	bannedBy *Counter // nil unless the key has earned a ban
 }
@@ -50,11 +51,11 @@ func (j *journal) keepChange(s *Store, call *Call) {
 		s.drop()
 		return
 	}
-	j.changes = append(j.changes, s.again(call, &Reply{CalendarAt: call.CalendarAt}))
+	j.changes = append(j.changes, call)
 }
 
 // usageOf returns the entry for the key of op, or nil if there is no room for one.
-func (j *journal) usageOf(s *Store, op *Op, at int64) *usage {
+func (j *journal) usageOf(s *Store, op *Op) *usage {
 	u := j.usage[op.countKey()]
 	if u == nil && len(j.usage) >= maxPending {
 		s.drop()
@@ -63,23 +64,24 @@ func (j *journal) usageOf(s *Store, op *Op, at int64) *usage {
 		if j.usage == nil {
 			j.usage = make(map[countKey]*usage)
 		}
-		u = &usage{counter: op.counter, since: at}
+		u = &usage{counter: op.counter, since: math.MaxInt64}
 		j.usage[op.countKey()] = u
 	}
-	u.size, u.since = op.Limit, min(u.since, at)
+	u.size = op.Limit
 	return u
 }
 
-// addCharge notes that units have been charged to the key of op, at that time by the store's clock.
-func (j *journal) addCharge(s *Store, op *Op, at, units int64) {
-	if u := j.usageOf(s, op, at); u != nil {
-		u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: at, Units: units})
+// addCharge notes that units have been charged to the key of op.
+func (j *journal) addCharge(s *Store, op *Op, receipt algo.Receipt, units int64) {
+	if u := j.usageOf(s, op); u != nil {
+		u.since = min(u.since, receipt.Order)
+		u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
 	}
 }
 
-// addBan notes that the key of op has earned a ban at that time.
-func (j *journal) addBan(s *Store, op *Op, at int64) {
-	if u := j.usageOf(s, op, at); u != nil {
+// addBan notes that the key of op has earned a ban.
+func (j *journal) addBan(s *Store, op *Op) {
+	if u := j.usageOf(s, op); u != nil {
 		u.bannedBy = op.counter
 	}
 }
@@ -91,19 +93,21 @@ func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
 	return op.call(Look)
 }
 
-// refund takes units off a charge that was made at that time. It reports false if the charge has
-// left the journal.
-func (j *journal) refund(op *Op, at, units int64) bool {
+// refund takes units off a charge. It reports false if the charge has left the journal.
+func (j *journal) refund(op *Op, receipt algo.Receipt, units int64) bool {
 	u := j.usage[op.countKey()]
-	if u == nil || at < u.since {
+	if u == nil || receipt.Order < u.since {
 		return false
 	}
-	op.Limit.RefundLate(u.charges, algo.LateCharge{At: at, Units: units})
+	op.Limit.RefundLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
 	return true
 }
 
 // drain empties the journal into calls, leaving out what no longer counts.
-func (j *journal) drain() []*Call {
+func (j *journal) drain(s *Store) []*Call {
+	for i, change := range j.changes {
+		j.changes[i] = s.again(change, &Reply{})
+	}
 	var calls []*Call
 	for key, u := range j.usage {
 		op := u.counter.op(key.digest, u.size)

@@ -31,6 +31,9 @@ func (c storeClock) unix() int64 {
 // roundUp returns the first multiple of step that is not below n.
 func roundUp[T ~int64](n, step T) T { return n + (step-n%step)%step }
 
+// order returns the order that the store would give a charge now, which is its time in ticks.
+func (s *Store) order() int64 { return storeClock{store: s}.unix() / int64(s.driver.Tick()) }
+
 // followClock takes in a reading of the store's clock. A reply that was slow to be read makes that
 // clock seem behind, so small steps back are not followed.
 func (s *Store) followClock(storeTime, now int64) {

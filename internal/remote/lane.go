@@ -353,9 +353,11 @@ func (l *lane) hasPending() bool {
 
 // again returns a copy of a call that has not run, or nil if its keys no longer commit together.
 func (s *Store) again(call *Call, reply *Reply) *Call {
-	next := &Call{Verb: call.Verb, Shard: s.driver.Shard(&call.Ops[0].Digest), Ops: call.Ops, CalendarAt: reply.CalendarAt}
-	for i := range call.Ops {
-		if s.driver.Shard(&call.Ops[i].Digest) != next.Shard {
+	next := &Call{Verb: call.Verb, Shard: s.driver.Shard(&call.Ops[0].Digest), CalendarAt: reply.CalendarAt}
+	next.Ops = slices.Clone(call.Ops)
+	for i := range next.Ops {
+		op := &next.Ops[i]
+		if op.readClock(); s.driver.Shard(&op.Digest) != next.Shard {
 			return nil
 		}
 	}

@@ -93,7 +93,7 @@ func (l *lane) nextProbe() *flight {
 func (l *lane) recover() (log func()) {
 	s := l.store
 	log = s.setOutage(l, nil)
-	for _, call := range slices.Concat(l.journal.drain(), s.syncLeases(l)) {
+	for _, call := range slices.Concat(l.journal.drain(s), s.syncLeases(l)) {
 		call.then = func(*Reply) {}
 		if f := l.append(call); !f.isWriteBack {
 			f.isWriteBack = true
