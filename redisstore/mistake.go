@@ -17,14 +17,23 @@ func (d *driver) explain(err error) error {
 	if errors.Is(err, redis.ErrClosed) {
 		return fmt.Errorf("%w: %w", remote.ErrClosed, err)
 	}
+	// A server that does not know a command repeats its arguments, and those of AUTH are the password.
+	if text, _, hasArgs := strings.Cut(err.Error(), ", with args beginning with"); hasArgs {
+		err = errors.New(text)
+	}
 	says := func(phrase string) bool { return strings.Contains(err.Error(), phrase) }
 	var fix string
 	switch {
-	case redis.IsAuthError(err) || says("without any password configured"):
+	case says("without any password configured") || says("unknown command 'auth'") || says("unknown command `auth`"):
+		fix = "the server takes no password, so give the client none"
+	case redis.IsAuthError(err):
 		fix = "give the client the Username and Password of a Redis user"
 	// A script words the refusal of a command in several ways, by the server's version.
 	case redis.IsPermissionError(err) || says("NOPERM") || says("ACL failure") || says("user executing the script"):
 		fix = fmt.Sprintf("give the Redis user +@read +@write +@scripting +@connection, and the keys ~%s*", d.prefix)
+		if _, isCluster := d.client.(*redis.ClusterClient); isCluster {
+			fix += ", and for a cluster +cluster|slots"
+		}
 	case isRedirect(err):
 		fix = "the server is one node of a cluster, so use redis.NewClusterClient"
 	case says("cluster support disabled"):
@@ -33,8 +42,6 @@ func (d *driver) explain(err error) error {
 		fix = "give the client a DB that the server has"
 	case says("unknown command"):
 		fix = "the server must run Lua scripts, so allow EVAL and EVALSHA, and do not point the client at a Sentinel"
-	case says("'struct'") || says("with key 'pack'"):
-		fix = "the server's Lua has no struct library, as in miniredis, so test with a real Redis or the memory store"
 	default:
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 // This file knows which server of a cluster or a ring has which tag, so that one server's outage leaves
 // the others' keys in Redis.
 
-// relearnEvery is how often a busy store asks the client which server has which tag.
+// relearnEvery is how often a busy store asks a cluster's client which server has which tag.
 const relearnEvery = 5 * time.Second
 
 type topology struct {
@@ -35,6 +35,13 @@ func (d *driver) Node(tag int) string {
 	return ""
 }
 
+// learnRing notes a ring's shards before its heartbeat can drop one, and before the first call needs a lane.
+func (d *driver) learnRing() {
+	if ring, isRing := d.client.(*redis.Ring); isRing {
+		_ = d.learn(ring.GetShardClientForKey) // The first call tries again, and reports the error.
+	}
+}
+
 // clientFor returns the client to send to. For a ring that is a shard's own: the ring would move
 // the keys of a shard that is down to another, where their counts start from nothing.
 func (d *driver) clientFor(tag int) (redis.UniversalClient, error) {
@@ -42,7 +49,9 @@ func (d *driver) clientFor(tag int) (redis.UniversalClient, error) {
 	if !isRing {
 		return d.client, nil
 	}
-	if d.nodes.Load() == nil {
+	nodes := d.nodes.Load()
+	chosen, err := ring.GetShardClientForKey(d.taggedKey(tag, "", ""))
+	if nodes == nil || err == nil && chosen != nodes[tag] && usesAll(ring, nodes) {
 		if err := d.learn(ring.GetShardClientForKey); err != nil {
 			return nil, d.explain(err)
 		}
@@ -50,7 +59,31 @@ func (d *driver) clientFor(tag int) (redis.UniversalClient, error) {
 	return d.nodes.Load()[tag], nil
 }
 
-// keepUp brings the table up to date if that is due, after a send that has ended with failure.
+// route returns the client for one run of a batch that is sent with client.
+func (d *driver) route(client redis.UniversalClient, tag int) redis.UniversalClient {
+	if _, isRing := d.client.(*redis.Ring); isRing {
+		if shard, err := d.clientFor(tag); err == nil {
+			return shard
+		}
+	}
+	return client
+}
+
+// usesAll reports whether the ring gives keys to all of nodes, so that no key has moved because of an
+// outage. A shard that is back counts as up a while before it gets its keys again.
+func usesAll(ring *redis.Ring, nodes *[tagCount]*redis.Client) bool {
+	up := ring.GetShardClients()
+	return ring.Len() == len(up) && !slices.ContainsFunc(nodes[:], func(node *redis.Client) bool { return !slices.Contains(up, node) })
+}
+
+// hasLeftRing reports whether err is that of a shard that SetAddrs has closed, and whose keys other
+// shards have now.
+func (d *driver) hasLeftRing(err error) bool {
+	ring, isRing := d.client.(*redis.Ring)
+	return isRing && errors.Is(err, redis.ErrClosed) && d.learn(ring.GetShardClientForKey) == nil
+}
+
+// keepUp brings a cluster's table up to date if that is due, after a send that has ended with failure.
 // It returns the error that the send is to return.
 func (d *driver) keepUp(failure error) error {
 	switch client := d.client.(type) {
@@ -59,11 +92,10 @@ func (d *driver) keepUp(failure error) error {
 			go d.learnCluster(client, failure != nil)
 		}
 	case *redis.Ring:
-		if errors.Is(failure, remote.ErrClosed) && d.learn(client.GetShardClientForKey) == nil {
-			return errors.New("a shard has been taken out of the ring")
-		}
-		if d.isDue() && d.areAllAmong(client.GetShardClients()) {
-			_ = d.learn(client.GetShardClientForKey) // The old table will do.
+		if errors.Is(failure, remote.ErrClosed) { // Only the closing of the ring itself is for good.
+			if _, err := client.GetShardClientForKey(d.prefix); !errors.Is(err, redis.ErrClosed) {
+				return errors.New("a shard has been taken out of the ring, and no other is up")
+			}
 		}
 	}
 	return failure
@@ -72,10 +104,6 @@ func (d *driver) keepUp(failure error) error {
 func (d *driver) isDue() bool {
 	at := d.learnedAt.Load()
 	return (at == nil || time.Since(*at) > relearnEvery) && d.learnedAt.CompareAndSwap(at, new(time.Now()))
-}
-
-func (d *driver) areAllAmong(up []*redis.Client) bool {
-	return !slices.ContainsFunc(d.nodes.Load()[:], func(node *redis.Client) bool { return !slices.Contains(up, node) })
 }
 
 func (d *driver) learnCluster(cluster *redis.ClusterClient, mayHaveChanged bool) {

@@ -52,12 +52,12 @@ type Server struct {
 // Start starts a server that stores nothing on disk, with further lines of configuration.
 func Start(t TB, config ...string) *Server {
 	t.Helper()
-	return start(t, nil, append(config, `save ""`))
+	return start(t, freePort(t), nil, append(config, `save ""`))
 }
 
-func start(t TB, flags, config []string) *Server {
+func start(t TB, port string, flags, config []string) *Server {
 	t.Helper()
-	dir, port := t.TempDir(), freePort(t)
+	dir := t.TempDir()
 	s := &Server{
 		Addr: "127.0.0.1:" + port, t: t, flags: flags, conf: filepath.Join(dir, "server.conf"),
 		program: Need(t, cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server")),

@@ -3,6 +3,7 @@ package redistest
 import (
 	"context"
 	"net"
+	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -11,21 +12,34 @@ import (
 // StartCluster starts three primaries that share the slots, and returns them with a client.
 func StartCluster(t TB) ([]*Server, *redis.ClusterClient) {
 	t.Helper()
-	const nodes, slots = 3, 16384
-	ctx := context.Background()
-	var servers []*Server
+	servers := startNodes(t, 3)
 	var addrs []string
-	var firstBus string
+	for _, s := range servers {
+		addrs = append(addrs, s.Addr)
+	}
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
+	t.Cleanup(func() { client.Close() })
+	return servers, client
+}
+
+// StartClusterOfOne starts a server in cluster mode that has all slots. To a plain client it looks like
+// a managed cluster behind one address.
+func StartClusterOfOne(t TB) *Server {
+	t.Helper()
+	return startNodes(t, 1)[0]
+}
+
+func startNodes(t TB, nodes int) (servers []*Server) {
+	t.Helper()
+	const slots = 16384
+	ctx := context.Background()
 	for i := range nodes {
-		bus := freePort(t)
-		s := Start(t, "cluster-enabled yes", "cluster-port "+bus, "cluster-require-full-coverage no")
-		servers, addrs = append(servers, s), append(addrs, s.Addr)
-		err := s.Admin.Do(ctx, "cluster", "addslotsrange", i*slots/nodes, (i+1)*slots/nodes-1).Err()
-		if i == 0 {
-			firstBus = bus
-		} else if err == nil {
-			host, port, _ := net.SplitHostPort(addrs[0])
-			err = s.Admin.Do(ctx, "cluster", "meet", host, port, firstBus).Err()
+		s := start(t, freeNodePort(t), nil, []string{"cluster-enabled yes", "cluster-require-full-coverage no", `save ""`})
+		servers = append(servers, s)
+		err := s.Admin.ClusterAddSlotsRange(ctx, i*slots/nodes, (i+1)*slots/nodes-1).Err()
+		if i > 0 && err == nil {
+			host, port, _ := net.SplitHostPort(servers[0].Addr)
+			err = s.Admin.ClusterMeet(ctx, host, port).Err()
 		}
 		if err != nil {
 			t.Fatalf("%v", err)
@@ -37,9 +51,24 @@ func StartCluster(t TB) ([]*Server, *redis.ClusterClient) {
 			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384")
 		})
 	}
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
-	t.Cleanup(func() { client.Close() })
-	return servers, client
+	return servers
+}
+
+// freeNodePort returns a port whose cluster bus port is free too, and below the ephemeral range.
+// Before Redis 7 that one cannot be chosen.
+func freeNodePort(t TB) string {
+	t.Helper()
+	const busOffset, firstEphemeral = 10000, 32768
+	for range 100 {
+		port, _ := strconv.Atoi(freePort(t))
+		if bus := port + busOffset; bus < firstEphemeral {
+			if l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(bus)); err == nil && l.Close() == nil {
+				return strconv.Itoa(port)
+			}
+		}
+	}
+	t.Fatalf("found no free pair of ports")
+	return ""
 }
 
 // StartSentinel starts a primary, its replica and a Sentinel, and returns a client that follows it.
@@ -52,7 +81,7 @@ func StartSentinel(t TB) (primary, replica *Server, client *redis.Client) {
 	Await(t, "the replica to sync", func() bool {
 		return strings.Contains(replica.Admin.Info(ctx, "replication").Val(), "master_link_status:up")
 	})
-	sentinel := start(t, []string{"--sentinel"}, []string{
+	sentinel := start(t, freePort(t), []string{"--sentinel"}, []string{
 		"sentinel monitor main " + hostPort + " 1",
 		"sentinel down-after-milliseconds main 1000",
 		"sentinel failover-timeout main 3000",
