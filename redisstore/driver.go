@@ -26,7 +26,7 @@ type driver struct {
 	invalid error // what is wrong with the options
 
 	// These are found out on the way, and stay set.
-	isSharded, hasNoTime atomic.Bool
+	isSharded, hasNoTime, hasNoStruct atomic.Bool
 	topology
 
 	brief atomic.Pointer[brief]
@@ -36,6 +36,7 @@ func (d *driver) start() {
 	_, isPlain := d.client.(*redis.Client)
 	d.isSharded.Store(!isPlain)
 	reportProgress(d.client)
+	d.learnRing()
 }
 
 func (d *driver) Bind(spec *store.Spec) (any, error) {
@@ -133,15 +134,12 @@ func (d *driver) exchange(ctx context.Context, client redis.UniversalClient, b *
 		runs[i].cmd = redis.NewCmd(ctx, d.encode(b, &runs[i])...)
 	}
 	if len(runs) == 1 {
-		_ = client.Process(ctx, runs[0].cmd)
+		_ = d.route(client, runs[0].tag).Process(ctx, runs[0].cmd)
 		return
 	}
 	pipes := make(map[redis.UniversalClient]redis.Pipeliner, 1)
 	for _, r := range runs {
-		to, err := d.clientFor(r.tag)
-		if _, isRing := d.client.(*redis.Ring); err != nil || !isRing {
-			to = client
-		}
+		to := d.route(client, r.tag)
 		if pipes[to] == nil {
 			pipes[to] = to.Pipeline()
 		}
@@ -175,7 +173,10 @@ func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run) (
 		case redis.HasErrorPrefix(err, "NOTIME"):
 			d.hasNoTime.Store(true)
 			b.NoteProgress()
-		case d.isPassing(err):
+		case lacksStruct(err):
+			d.hasNoStruct.Store(true)
+			b.NoteProgress()
+		case d.isPassing(err) || d.hasLeftRing(err):
 			mustPause = true
 		default:
 			return nil, d.explain(err)

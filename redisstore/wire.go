@@ -46,7 +46,9 @@ func (d *driver) encode(b *remote.Batch, r *run) []any {
 		ops += len(b.Calls[i].Ops)
 	}
 	args := append(make([]any, 0, 6+2*ops), "evalsha", scriptHashArg, nil, d.taggedKey(r.tag, "reply:", b.Sender))
-	if r.sendsSource {
+	if d.hasNoStruct.Load() {
+		args[0], args[1] = "eval", sourceWithStruct()
+	} else if r.sendsSource {
 		args[0], args[1] = "eval", scriptSource
 	}
 	input := appendNumbers(make([]byte, 0, 40+56*ops), b.Sequence, remote.ReplyKept.Microseconds(), b.Holder, remote.Lease.Microseconds())

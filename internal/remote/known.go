@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -45,7 +46,8 @@ func (s *Store) followClock(storeTime, now int64) {
 
 // bindKnown returns the counter of spec in the table for its clock.
 func (s *Store) bindKnown(spec store.Spec) *memory.Counter {
-	spec.Clock = storeClock{s, spec.Clock}
+	// A full table loses nothing while the store is up, so its warning would mislead.
+	spec.Clock, spec.Logger = storeClock{s, spec.Clock}, slog.New(slog.DiscardHandler)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := 0; ; i++ {

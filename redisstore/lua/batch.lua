@@ -9,6 +9,7 @@ local keys, input = KEYS, ARGV[1]
 
 local sequence, keepReply, holder, lease, mode, pos = unpack('<ddddB', input)
 local last = pcallRedis('GET', keys[1])
+if type(last) == 'table' and not string.find(last.err, 'WRONGTYPE') then return last end
 local lastSequence = last and #last >= 16 and unpack('<d', last) or 0
 if lastSequence >= sequence and lastSequence < EXACT then
   return last
@@ -131,7 +132,8 @@ while pos <= #input do
     end
     k, r, left = k + (ban and 3 or 2), r + (ban and 4 or 2), left - (ban and 3 or 2)
     if left == 0 and refused and passed and not charging then
-      k, r, pos, left, charging = first, firstReply, firstPos, k - first, true
+      left = k - first -- It is set apart because miniredis's Lua assigns locals one after another.
+      k, r, pos, charging = first, firstReply, firstPos, true
     end
   end
 end
