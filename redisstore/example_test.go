@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"context"
 	"log"
 	"net/http"
 	"time"
@@ -21,4 +22,23 @@ func Example() {
 		log.Fatal(err)
 	}
 	log.Fatal(http.ListenAndServe(":8080", ratelimit.Middleware(lim)(mux)))
+}
+
+func ExampleStore_Check() {
+	start := func(ctx context.Context) error {
+		store := redisstore.New(redis.NewClient(&redis.Options{Addr: "localhost:6379"}))
+		if err := store.Check(ctx); err != nil {
+			return err // a wrong address, password, rights or kind of client
+		}
+		lim, err := ratelimit.NewTokenBucket(100, time.Minute,
+			ratelimit.WithName("api"), ratelimit.WithStore(store))
+		if err != nil {
+			return err
+		}
+		http.Handle("/", ratelimit.Middleware(lim)(http.NotFoundHandler()))
+		return nil
+	}
+	if err := start(context.Background()); err != nil {
+		log.Fatal(err)
+	}
 }

@@ -30,7 +30,10 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 		return
 	}
 	g.latest = max(g.latest, s.At)
-	isUnused := s.Used == 0 && (s.Part == 0 || size.Kind == algo.FixedWindow)
+	if size.Kind == algo.FixedWindow {
+		s.Part = 0
+	}
+	isUnused := s.Used == 0 && s.Part == 0
 	if g.slots[i].isSpilled() || isUnused {
 		g.remove(i)
 		i = g.find(hash)
@@ -38,8 +41,6 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 	if !isUnused {
 		if size.Kind == algo.SlidingLog {
 			s.Log = g.shortLog.Holding(s.At, s.Used)
-		} else if size.Kind == algo.FixedWindow {
-			s.Part = 0
 		}
 		g.save(i, c.plan, size.Burst, hash, s)
 	}
