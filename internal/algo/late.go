@@ -3,18 +3,33 @@ package algo
 import "slices"
 
 // This file sums up the charges that could not reach a store, and says what is left of them later.
+//
+// They are the newest of a key's units, and so the last to stop counting. Their sum and the key's state
+// tell how many are left. Only a log needs their times.
 
 // LateCharge is units that were charged at a time.
 type LateCharge struct{ At, Units int64 }
 
-// AddLate adds a charge to a key's list, which is oldest first. It joins charges that stop counting
-// together, and past MaxLedgerEntries the closest two. Joined charges have the later time.
+// Counts is the units that a state holds. Only a sliding counter has any from the previous window.
+type Counts struct{ Current, Previous int64 }
+
+// Counts brings s to now, and returns its units, rounded up.
+func (l *Limit) Counts(s *State, now int64) Counts {
+	used := l.Used(s, now)
+	if l.Kind == SlidingCounter {
+		return Counts{s.Used, s.Part}
+	}
+	return Counts{Current: used}
+}
+
+// AddLate adds a charge to a key's list, which is oldest first. Past MaxLedgerEntries it joins the
+// closest two. Joined charges have the later time.
 func (l *Limit) AddLate(charges []LateCharge, c LateCharge) []LateCharge {
-	if n := len(charges); n > 0 && (c.At <= charges[n-1].At || l.countTogether(charges[n-1].At, c.At)) {
+	if n := len(charges); n > 0 && (c.At <= charges[n-1].At || l.Kind != SlidingLog) {
 		charges[n-1] = LateCharge{max(c.At, charges[n-1].At), min(charges[n-1].Units+min(c.Units, maxDebt), maxDebt)}
 		return charges
 	}
-	charges = slices.DeleteFunc(charges, func(old LateCharge) bool { return l.leftOf(old, c.At).Units <= 0 })
+	charges = slices.DeleteFunc(charges, func(old LateCharge) bool { return l.leftInLog(old, c.At).Units <= 0 })
 	charges = append(charges, LateCharge{c.At, min(c.Units, maxDebt)})
 	if len(charges) > MaxLedgerEntries {
 		i := narrowest(len(charges)-2, func(i int) float64 { return float64(charges[i+2].At - charges[i].At) }) + 1
@@ -24,52 +39,31 @@ func (l *Limit) AddLate(charges []LateCharge, c LateCharge) []LateCharge {
 	return charges
 }
 
-func (l *Limit) countTogether(a, b int64) bool {
-	return l.Kind.IsBucket() || l.Kind != SlidingLog && l.windowIndex(a) == l.windowIndex(b)
-}
-
-// RefundLate takes a refund off the entry that holds its charge, if that is still in the list.
-func (l *Limit) RefundLate(charges []LateCharge, refund LateCharge) {
-	i := slices.IndexFunc(charges, func(c LateCharge) bool { return c.At >= refund.At })
-	if i < 0 {
-		return
-	}
-	if at := charges[i].At; l.countTogether(refund.At, at) || l.Kind == SlidingLog && refund.At > charges[len(charges)-1].At-l.Window {
+// RefundLate takes the units that a refund has given back off the entry that holds its charge.
+func RefundLate(charges []LateCharge, refund LateCharge) {
+	if i := slices.IndexFunc(charges, func(c LateCharge) bool { return c.At >= refund.At }); i >= 0 {
 		charges[i].Units -= min(refund.Units, charges[i].Units)
 	}
 }
 
-// StillCounting returns what is left of the charges now. For a bucket that is at most the units that
-// the key has in use, since it drains older charges first.
-func (l *Limit) StillCounting(charges []LateCharge, now, used int64) (left []LateCharge) {
+// StillCounting returns what is left of the charges now that their key has these counts.
+func (l *Limit) StillCounting(charges []LateCharge, now int64, counts Counts) (left []LateCharge) {
 	for _, c := range charges {
-		c = l.leftOf(c, now)
-		if l.Kind.IsBucket() {
-			c.Units = min(c.Units, used)
-		}
-		if c.Units > 0 && used > 0 {
-			left = append(left, c)
+		if l.Kind != SlidingLog {
+			current := min(c.Units, counts.Current)
+			left = append(left, LateCharge{now - l.Window, min(c.Units-current, counts.Previous)}, LateCharge{now, current})
+		} else if counts.Current > 0 {
+			left = append(left, l.leftInLog(c, now))
 		}
 	}
-	return left
+	return slices.DeleteFunc(left, func(c LateCharge) bool { return c.Units <= 0 })
 }
 
-// leftOf returns what a window or a log has left of c now. Only debt outlasts its window.
-func (l *Limit) leftOf(c LateCharge, now int64) LateCharge {
-	if l.Kind.IsBucket() {
-		return c
-	}
-	windows := l.windowIndex(now) - l.windowIndex(c.At)
-	at := now
-	switch l.Kind {
-	case SlidingLog:
-		windows = (now - c.At) / l.Window
-		at = c.At + windows*l.Window
-	case SlidingCounter:
-		windows, at = windows-1, now-l.Window
-	}
+// leftInLog returns what a log has left of c now. Only debt outlasts a window.
+func (l *Limit) leftInLog(c LateCharge, now int64) LateCharge {
+	windows := (now - c.At) / l.Window
 	if windows <= 0 {
 		return c
 	}
-	return LateCharge{at, afterWindows(&State{Used: c.Units, Rate: l.Quota}, windows)}
+	return LateCharge{c.At + windows*l.Window, afterWindows(&State{Used: c.Units, Rate: l.Quota}, windows)}
 }

@@ -54,14 +54,14 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 	}
 }
 
-// Used returns the units that key has in use.
-func (c *Counter) Used(key string, size *algo.Limit) int64 {
+// Counts returns the units that key has in use.
+func (c *Counter) Counts(key string, size *algo.Limit) algo.Counts {
 	hash := c.hash(key)
 	g, now := c.enter(hash)
 	defer g.mu.Unlock()
 	var s algo.State
 	g.load(c.plan, hash, &s)
-	return size.Used(&s, now)
+	return size.Counts(&s, now)
 }
 
 // BanLeft returns for how many more microseconds key is banned.

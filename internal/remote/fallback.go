@@ -159,8 +159,14 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		if s.hold(op, change.Delta); isDown { // The store will be told the sum.
 			change.Delta = 0
 		}
-	case isDown && change.Delta < 0 && change.Receipt.InOutage && l.journal.refund(op, receipt, -change.Delta):
-		local.Delta, change.Delta = change.Delta, 0
+	case isDown && change.Delta < 0 && change.Receipt.InOutage && l.journal.holding(op, receipt) != nil:
+		local.Delta = change.Delta
+		before := op.counter.known.Counts(op.knownKey(), op.Limit)
+		op.counter.adjustKnown(ctx, op, local)
+		after := op.counter.known.Counts(op.knownKey(), op.Limit)
+		given := min(max(before.Current+before.Previous-after.Current-after.Previous, 0), -change.Delta)
+		algo.RefundLate(l.journal.holding(op, receipt).charges, algo.LateCharge{At: receipt.At, Units: given})
+		return nil
 	case isDown && change.Delta > 0 && s.Mode == FallBack:
 		l.journal.addCharge(s, op, algo.Receipt{At: storeClock{s, op.Spec.Clock}.unix(), Order: s.order()}, change.Delta)
 		local.Delta, change.Delta = change.Delta, 0

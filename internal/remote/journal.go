@@ -10,7 +10,7 @@ import (
 
 // This file keeps what an outage has kept from the store, until it can be written back.
 
-// maxPending bounds both the keys and the changes of a journal, which then takes about 75 MB.
+// maxPending bounds both the keys and the changes of a journal. A key takes about 200 bytes.
 const maxPending = 100_000
 
 // journal is guarded by the store's lock.
@@ -93,14 +93,12 @@ func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
 	return op.call(Look)
 }
 
-// refund takes units off a charge. It reports false if the charge has left the journal.
-func (j *journal) refund(op *Op, receipt algo.Receipt, units int64) bool {
-	u := j.usage[op.countKey()]
-	if u == nil || receipt.Order < u.since {
-		return false
+// holding returns the entry that has a charge, or nil if that has left the journal.
+func (j *journal) holding(op *Op, receipt algo.Receipt) *usage {
+	if u := j.usage[op.countKey()]; u != nil && receipt.Order >= u.since {
+		return u
 	}
-	op.Limit.RefundLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
-	return true
+	return nil
 }
 
 // drain empties the journal into calls, leaving out what no longer counts.
@@ -112,7 +110,7 @@ func (j *journal) drain(s *Store) []*Call {
 	for key, u := range j.usage {
 		op := u.counter.op(key.digest, u.size)
 		now := storeClock{u.counter.store, op.Spec.Clock}.unix()
-		for _, late := range u.size.StillCounting(u.charges, now, u.counter.known.Used(op.knownKey(), u.size)) {
+		for _, late := range u.size.StillCounting(u.charges, now, u.counter.known.Counts(op.knownKey(), u.size)) {
 			call := op.adjustment(algo.Receipt{At: late.At}, late.Units, algo.OpenUnits{})
 			call.Ops[0].IsLate = true
 			calls = append(calls, call)
@@ -121,11 +119,21 @@ func (j *journal) drain(s *Store) []*Call {
 			calls = append(calls, u.bannedBy.lateBan(key.digest, u.size))
 		}
 	}
-	// Earlier write-backs come first, as changes may be to them. This outage's charges come last, as a
-	// leaky bucket takes back only its last slot.
-	isLate := func(c *Call) bool { return c.Ops[0].IsLate }
-	earlier := slices.DeleteFunc(slices.Clone(j.changes), func(c *Call) bool { return !isLate(c) })
-	calls = slices.Concat(earlier, slices.DeleteFunc(j.changes, isLate), calls)
+	// Earlier write-backs come first, as changes may be to them. A leaky bucket takes back only its last
+	// slot, so its changes come before this outage's charges. A token bucket's come after them, because
+	// its ledger must note that those charges now drain sooner.
+	var earlier, before, after []*Call
+	for _, change := range j.changes {
+		switch op := &change.Ops[0]; {
+		case op.IsLate:
+			earlier = append(earlier, change)
+		case op.Limit.Kind == algo.TokenBucket:
+			after = append(after, change)
+		default:
+			before = append(before, change)
+		}
+	}
+	calls = slices.Concat(earlier, before, calls, after)
 	*j = journal{}
 	return calls
 }
