@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/memory"
@@ -20,6 +21,9 @@ type Counter struct {
 	known   *memory.Counter // its last known state
 	hot     *hotKeys        // nil if none of its keys is treated as hot
 	salt    uint64
+	// isAdjustedBare is set once a charge has been changed with no more than its stamp. Prepaid units
+	// have no stamp of their own, so there are none from then on.
+	isAdjustedBare atomic.Bool
 }
 
 func counterOf(op *store.Op) *Counter { return op.Counter.(*Counter) }
@@ -101,7 +105,7 @@ func (s *Store) take(ctx context.Context, ops []*store.Op, commit bool) (err err
 	questions, now, remote := buffer[:0], sysclock.Now(), 0
 	for _, op := range ops {
 		q := question{hot: counterOf(op).hot.see(counterOf(op), op.Key, now)}
-		q.isLocal = q.hot != nil && q.hot.answer(op, now, commit)
+		q.isLocal = q.hot != nil && q.hot.answer(op, now, commit, len(ops) == 1)
 		if q.isLocal {
 			commit = commit && !op.Blocks()
 		} else {
@@ -116,10 +120,13 @@ func (s *Store) take(ctx context.Context, ops []*store.Op, commit bool) (err err
 		commit = commit && err == nil && !op.Blocks()
 	}
 	for i, q := range questions {
-		if op := ops[i]; q.isLocal && op.Charged && !commit {
-			q.hot.giveBack(op.Order, op.Cost)
+		switch op := ops[i]; {
+		case q.isLocal && op.Charged && !commit:
+			q.hot.giveBack(op.Order, op.Cost, true) // If the grant has waited too long, the charge stands.
 			op.Charged, op.Remaining = false, op.Remaining+op.Cost
-		} else if q.hot != nil && !q.isLocal && err == nil {
+		case q.isLocal && op.Charged && len(ops) > 1 && op.Open == store.Final:
+			q.hot.giveBack(op.Order, 0, true)
+		case q.hot != nil && !q.isLocal && err == nil:
 			q.hot.learn(op, now)
 		}
 	}

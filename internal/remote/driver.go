@@ -63,6 +63,7 @@ type Call struct {
 	// isAbandoned is set if the caller has left, so that what the call charges must be given back.
 	// It is guarded by the store's lock.
 	isAbandoned bool
+	index       int // in its batch, once that is sent
 	oneOp       [1]Op
 }
 
@@ -93,7 +94,8 @@ type Op struct {
 	counter *Counter
 }
 
-// ReplyKept is how long a store remembers that it has run a batch, while what that wrote lasts.
+// ReplyKept is how long a store remembers that it has run a batch. If that changed no charge,
+// it may forget sooner, once all that the batch wrote has expired.
 const ReplyKept = time.Hour
 
 // Batch is calls that share a round trip.

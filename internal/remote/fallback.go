@@ -114,10 +114,12 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	}
 	hot := c.hot.find(c, change.Key)
 	if receipt.IsPrepaid {
-		change.Open = algo.OpenUnits{}
-		if change.Delta == 0 || change.Delta < 0 && hot.giveBack(receipt.Order, -change.Delta) {
+		isBack := hot.giveBack(receipt.Order, max(-change.Delta, 0), change.Open.All > 0)
+		if change.Open = (algo.OpenUnits{}); change.Delta == 0 || change.Delta < 0 && isBack {
 			return nil
 		}
+	} else if receipt.Order == 0 && change.Delta < 0 && !c.isAdjustedBare.Swap(true) {
+		hot.forget()
 	}
 	defer hot.forgetRefusal()
 	op := c.op(s.driver.Digest(change.Key), change.Limit)

@@ -133,8 +133,9 @@ func (k *hotKey) count(cost, now int64) {
 
 func (k *hotKey) isBusy() bool { return max(k.calls, k.callsBefore) >= hotCalls/2 }
 
-// answer decides op without the store if it can, and reports whether it has.
-func (k *hotKey) answer(op *store.Op, now int64, commit bool) bool {
+// answer decides op without the store if it can, and reports whether it has. If it charges an op that
+// is open or not alone, giveBack must follow.
+func (k *hotKey) answer(op *store.Op, now int64, commit, isAlone bool) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.count(op.Cost, now)
@@ -146,7 +147,7 @@ func (k *hotKey) answer(op *store.Op, now int64, commit bool) bool {
 		}
 		return true
 	}
-	return k.spend(op, now, commit)
+	return k.spend(op, now, commit, isAlone)
 }
 
 // hasAnswer reports whether an op is likely to be answered without the store.

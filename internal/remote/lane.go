@@ -82,11 +82,10 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 	}
 	l.addSoon()
 	f := l.append(call)
-	index := len(f.Calls) - 1
 	if !isAlone {
 		l.startSenders(f)
 	} else if l.sendHere(f) {
-		return &f.Replies[index], nil
+		return &f.Replies[call.index], nil
 	}
 	if f.done == nil {
 		f.done = make(chan struct{})
@@ -98,7 +97,7 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 		select {
 		case <-done:
 		case <-ctx.Done():
-			if s.abandon(f, call) {
+			if l.abandon(f, call) {
 				return nil, ctx.Err()
 			}
 			<-done
@@ -107,14 +106,19 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 	if f.err != nil {
 		return nil, f.err
 	}
-	return &f.Replies[index], nil
+	return &f.Replies[call.index], nil
 }
 
-// abandon marks a call whose caller leaves. It reports false if the flight has ended meanwhile.
-func (s *Store) abandon(f *flight, call *Call) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	call.isAbandoned = !f.hasEnded
+// abandon deals with a call whose caller leaves. It reports false if the flight has ended meanwhile.
+func (l *lane) abandon(f *flight, call *Call) bool {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	if call.isAbandoned = !f.hasEnded; call.isAbandoned && f.Replies == nil { // It has not been sent.
+		f.Calls, f.ops = slices.DeleteFunc(f.Calls, func(other *Call) bool { return other == call }), f.ops-len(call.Ops)
+		if len(f.Calls) == 0 {
+			l.waiting = slices.DeleteFunc(l.waiting, func(other *flight) bool { return other == f })
+		}
+	}
 	return call.isAbandoned
 }
 
@@ -248,6 +252,9 @@ func (l *lane) next(from *sender, epoch int) (f *flight) {
 	default:
 		f = l.waiting[0]
 		l.waiting = slices.Delete(l.waiting, 0, 1)
+		for i, call := range f.Calls {
+			call.index = i
+		}
 	}
 	if !f.OnlyIfRun {
 		from.sequence++

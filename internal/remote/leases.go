@@ -21,10 +21,12 @@ type leases struct {
 	isTimed bool // A renewal is due.
 }
 
-// lease is this process's units on one key. One with no units is kept only during an outage.
+// lease is this process's units on one key. One with no units is kept only until the store has been told so.
 type lease struct {
 	op    Op
 	units int64
+	// isInStore is set if the store may have units of it, and isSyncing until it has confirmed their sum.
+	isInStore, isSyncing bool
 }
 
 // hold changes the units that this process has in flight on the key of op. The caller holds the lock.
@@ -38,7 +40,8 @@ func (s *Store) hold(op *Op, delta int64) {
 		s.leases.held[op.countKey()] = l
 	}
 	l.units = max(l.units+min(delta, algo.MaxQuota), 0)
-	if l.units == 0 && s.laneOf(s.driver.Shard(&op.Digest)).outage == nil {
+	isUp := s.laneOf(s.driver.Shard(&op.Digest)).outage == nil
+	if l.isInStore = l.isInStore || isUp; l.units == 0 && (isUp && !l.isSyncing || !l.isInStore) {
 		delete(s.leases.held, op.countKey())
 	}
 	// An outage goes on from this process's own units. Nothing tells when those of others end.
@@ -53,15 +56,16 @@ func (s *Store) hold(op *Op, delta int64) {
 func (s *Store) renew() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.leases.isTimed = false
 	for key, l := range s.leases.held {
 		if l.units > 0 {
 			s.post(l.op.counter.op(key.digest, l.op.Limit).call(Renew), false)
+			s.leases.isTimed = true
 		}
 	}
-	s.leases.isTimed = len(s.leases.held) > 0
 	if s.leases.isTimed {
 		time.AfterFunc(renewEvery, s.renew)
-	} else {
+	} else if len(s.leases.held) == 0 {
 		s.leases.held = nil // A map never shrinks.
 	}
 }
@@ -73,11 +77,20 @@ func (s *Store) syncLeases(of *lane) (calls []*Call) {
 		op := l.op.counter.op(key.digest, l.op.Limit)
 		op.Cost, op.IsLate = l.units, true
 		if call := op.call(Renew); s.laneOf(call.Shard) == of {
-			calls = append(calls, call)
-			if l.units == 0 {
-				delete(s.leases.held, key)
-			}
+			l.isInStore, l.isSyncing, calls = true, true, append(calls, call)
+			call.then = func(reply *Reply) { s.confirm(l, of, reply) }
 		}
 	}
 	return calls
+}
+
+func (s *Store) confirm(l *lease, of *lane, reply *Reply) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if reply == nil || reply.Status != Done || of.outage != nil {
+		return
+	}
+	if l.isSyncing = false; l.units == 0 && s.leases.held[l.op.countKey()] == l {
+		delete(s.leases.held, l.op.countKey())
+	}
 }

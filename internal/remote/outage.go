@@ -94,7 +94,9 @@ func (l *lane) recover() (log func()) {
 	s := l.store
 	log = s.setOutage(l, nil)
 	for _, call := range slices.Concat(l.journal.drain(s), s.syncLeases(l)) {
-		call.then = func(*Reply) {}
+		if call.then == nil {
+			call.then = func(*Reply) {}
+		}
 		if f := l.append(call); !f.isWriteBack {
 			f.isWriteBack = true
 			l.catchingUp++

@@ -27,6 +27,8 @@ const (
 	minGrant = 4
 	// grantLife leaves a little of the time for which anything may be stale for the close.
 	grantLife = stale * 9 / 10
+	// pendingFor is how long a close is put off at most, for requests that are not yet decided.
+	pendingFor = 5 * time.Second
 )
 
 // prepaid is a hot key's grants. It is guarded by the key's lock.
@@ -51,13 +53,17 @@ type grant struct {
 	units, used int64
 	from, until int64 // by this machine's clock
 	timer       *time.Timer
+	// pending counts the ops that have units of it, and whose requests other limits may still refuse.
+	// A grant that isDue is closed when none is left.
+	pending int
+	isDue   bool
 }
 
 // canPrepay reports whether op may be served from a grant. People bill calendar quotas, a leaky bucket
 // cannot take unused slots back, and a charge that may change needs a receipt of its own.
 func canPrepay(op *store.Op) bool {
 	kind := op.Limit.Kind
-	return op.Cost > 0 && op.Need == op.Cost && !op.MayChange && op.Limit.Calendar == nil &&
+	return op.Cost > 0 && op.Need == op.Cost && !op.MayChange && !counterOf(op).isAdjustedBare.Load() && op.Limit.Calendar == nil &&
 		kind != algo.LeakyBucket && kind != algo.InFlight
 }
 
@@ -72,7 +78,7 @@ func (p *prepaid) left(now int64) (units int64) {
 }
 
 // spend answers op from a grant if it can, and reports whether it has.
-func (k *hotKey) spend(op *store.Op, now int64, commit bool) bool {
+func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 	if len(k.grants) == 0 || !canPrepay(op) || k.terms != termsOf(op) {
 		return false
 	}
@@ -86,6 +92,9 @@ func (k *hotKey) spend(op *store.Op, now int64, commit bool) bool {
 	g := k.grants[i]
 	if commit {
 		g.used, k.last.Remaining, remaining = g.used+op.Cost, k.last.Remaining-op.Cost, remaining-op.Cost
+		if !isAlone || op.Open != store.Final {
+			g.pending++
+		}
 	}
 	op.Answer = store.Answer{Charged: commit, IsPrepaid: true, Order: g.receipt.Order, At: now, Lead: k.lead}
 	op.Allowed, op.Decision.Limit, op.Remaining = true, capacity, max(remaining, 0)
@@ -126,7 +135,13 @@ func (p *prepaid) noteAnswer(a *store.Answer, headroom int64) {
 
 // ask asks the store for a grant, unless it would be too small for calls of this cost.
 func (k *hotKey) ask(cost, now int64) {
-	if now < k.askFrom || !k.isBusy() || len(k.grants) > 1 {
+	live := 0
+	for _, g := range k.grants {
+		if !g.isDue {
+			live++
+		}
+	}
+	if now < k.askFrom || !k.isBusy() || live > 1 {
 		return
 	}
 	l, life, share, refill := k.size, int64(grantLife), k.last.Remaining/shareOfRemaining, int64(0)
@@ -180,30 +195,46 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 	g.timer = time.AfterFunc(time.Duration(g.until-now), func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
+		if g.isDue && sysclock.Now()-g.from >= int64(pendingFor) {
+			g.pending = 0
+		}
 		k.closeGrants(func(other *grant) bool { return other == g })
 	})
 }
 
-// giveBack returns units to the grant with that order, and reports false if it has been closed.
-// It may be called on nil.
-func (k *hotKey) giveBack(order, units int64) bool {
+// giveBack returns any units to the grant with that order, for an op that may have been pending.
+// It reports false if the grant has been closed. It may be called on nil.
+func (k *hotKey) giveBack(order, units int64, wasPending bool) bool {
 	if k == nil {
 		return false
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	i := slices.IndexFunc(k.grants, func(g *grant) bool { return g.receipt.Order == order })
-	if i >= 0 {
-		units = min(units, k.grants[i].used)
-		k.grants[i].used, k.last.Remaining = k.grants[i].used-units, k.last.Remaining+units
+	if i < 0 {
+		return false
 	}
-	return i >= 0
+	g := k.grants[i]
+	units = min(units, g.used)
+	g.used, k.last.Remaining = g.used-units, k.last.Remaining+units
+	if wasPending {
+		g.pending--
+	}
+	if g.isDue && g.pending == 0 {
+		k.closeGrants(func(other *grant) bool { return other == g })
+	}
+	return true
 }
 
 // closeGrants gives back what is unused of the grants that due picks.
 func (p *prepaid) closeGrants(due func(*grant) bool) {
 	p.grants = slices.DeleteFunc(p.grants, func(g *grant) bool {
 		if !due(g) {
+			return false
+		}
+		if g.pending > 0 {
+			g.isDue, g.until = true, 0
+			g.timer.Reset(pendingFor)
 			return false
 		}
 		g.timer.Stop()

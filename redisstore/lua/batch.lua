@@ -81,6 +81,7 @@ while pos <= #input do
     local openUnits, openRefundable
     if verb == ADJUST then
       chargeOrder, chargeAt, openUnits, openRefundable, pos = unpack('<dddd', input, pos)
+      if cost ~= 0 then longestTTL = keepReply end -- A change must not be made twice, however late.
     end
     if kind == LOG and not stepLog then
       stepLog, closeLog = newLog()
@@ -151,7 +152,7 @@ for key, state in pairs(states) do
   end
 end
 
--- Once all that the batch wrote has expired, running it again does no harm.
+-- Once all that the batch's takes wrote has expired, nothing is left of them to undo.
 reply = table.concat(reply)
 if mode % ONLY_IF_RUN == MUST_WRITE then longestTTL = 1e6 end
 if longestTTL > 0 then
