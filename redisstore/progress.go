@@ -78,7 +78,7 @@ func noteStep(ctx context.Context, cmd redis.Cmder, send func() error) error {
 		return send()
 	}
 	if cmd.Name() == "hello" {
-		b.NoteProgress()
+		b.NoteContact()
 	}
 	err := send()
 	if _, isAnswer := errors.AsType[redis.Error](err); err == nil || isAnswer {

@@ -24,6 +24,14 @@ type Counter struct {
 	// isAdjustedBare is set once a charge has been changed with no more than its stamp. Prepaid units
 	// have no stamp of their own, so there are none from then on.
 	isAdjustedBare atomic.Bool
+	// mayGiveBack is set once any of its charges has been open or refunded.
+	mayGiveBack atomic.Bool
+}
+
+func (c *Counter) noteGiveBack() {
+	if !c.mayGiveBack.Load() { // Reading is cheaper where cores share it.
+		c.mayGiveBack.Store(true)
+	}
 }
 
 func counterOf(op *store.Op) *Counter { return op.Counter.(*Counter) }
@@ -188,17 +196,16 @@ func (s *Store) run(ctx context.Context, call *Call) (*Reply, error) {
 
 // Reset implements store.Counter.
 func (c *Counter) Reset(ctx context.Context, key string) error {
-	op := c.op(c.store.driver.Digest(key), &c.spec.Limit)
-	hot := c.hot.find(c, key)
-	hot.forget()
-	defer hot.forget() // It also forgets what is learned meanwhile.
-	if c.spec.Kind != algo.InFlight {
-		c.known.RaiseOrder(op.knownKey(), c.store.order())
-		_ = c.known.Reset(ctx, op.knownKey()) // A table never fails.
-	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	op, hot := c.op(c.store.driver.Digest(key), &c.spec.Limit), c.hot.find(c, key)
+	hot.forget()
+	defer hot.forget() // It also forgets what is learned meanwhile.
 	_, err := c.store.run(ctx, op.call(Reset))
+	if err == nil && c.spec.Kind != algo.InFlight {
+		c.known.RaiseOrder(op.knownKey(), c.store.order())
+		_ = c.known.Reset(ctx, op.knownKey()) // A table never fails.
+	}
 	return err
 }

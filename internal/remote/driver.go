@@ -123,6 +123,10 @@ type Batch struct {
 // NoteProgress says that the store has answered a step on the way, such as a handshake.
 func (b *Batch) NoteProgress() { b.progress.Add(1) }
 
+// NoteContact says that a connection has been accepted. It counts only as the first step, because
+// a proxy accepts any number of them for a store that is gone.
+func (b *Batch) NoteContact() { b.progress.CompareAndSwap(0, 1) }
+
 // Status says what has become of a call.
 type Status uint8
 

@@ -60,6 +60,10 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 	wasFree := make([]bool, len(ops))
 	for i, op := range ops {
 		call.Ops[i].counter.known.RaiseOrder(op.Key, s.order())
+		// What the store last said may be more than the key's final usage, and so must not earn a ban.
+		if asked := &call.Ops[i]; asked.Spec.Ban != nil && (op.Limit.Kind == algo.SlidingLog || asked.counter.mayGiveBack.Load()) {
+			op.IsLenient = op.IsLenient || !s.laneOf(call.Shard).journal.hasAll(asked)
+		}
 		wasFree[i] = call.Ops[i].counter.known.BanLeft(op.Key) == 0
 	}
 	memory.Take(ops, call.Verb == Take)
@@ -112,6 +116,12 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	if _, isRepeated := errors.AsType[errPending](change.Failed); isRepeated || receipt.InOutage && s.Mode == FailOpen {
 		return nil
 	}
+	if change.Delta < 0 && receipt.Stamp == 0 && c.spec.Kind == algo.InFlight {
+		return nil // The units were admitted without being counted.
+	}
+	if change.Delta < 0 {
+		c.noteGiveBack()
+	}
 	hot := c.hot.find(c, change.Key)
 	if receipt.IsPrepaid {
 		isBack := hot.giveBack(receipt.Order, max(-change.Delta, 0), change.Open.All > 0)
@@ -161,12 +171,15 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		if s.hold(op, change.Delta); isDown { // The store will be told the sum.
 			change.Delta = 0
 		}
-	case isDown && change.Delta < 0 && change.Receipt.InOutage && l.journal.holding(op, receipt) != nil:
+	case isDown && change.Delta < 0 && (change.Receipt.InOutage || receipt.Order == 0) && l.journal.holding(op, receipt) != nil:
 		local.Delta = change.Delta
 		before := op.counter.known.Counts(op.knownKey(), op.Limit)
 		op.counter.adjustKnown(ctx, op, local)
 		after := op.counter.known.Counts(op.knownKey(), op.Limit)
 		given := min(max(before.Current+before.Previous-after.Current-after.Previous, 0), -change.Delta)
+		if receipt.Order == 0 && op.Limit.Kind == algo.SlidingLog {
+			receipt.At = receipt.Stamp
+		}
 		algo.RefundLate(l.journal.holding(op, receipt).charges, algo.LateCharge{At: receipt.At, Units: given})
 		return nil
 	case isDown && change.Delta > 0 && s.Mode == FallBack:

@@ -30,11 +30,12 @@ func (op *Op) countKey() countKey { return countKey{op.Spec.ID, op.Digest} }
 
 // usage is what a key has been charged during the outage.
 type usage struct {
-	counter  *Counter
-	size     *algo.Limit
-	since    int64 // the order of the first charge
-	charges  []algo.LateCharge
-	bannedBy *Counter // nil unless the key has earned a ban
+	counter    *Counter
+	size       *algo.Limit
+	since      int64 // the order of the first charge
+	sinceStamp int64 // and the lowest stamp, for receipts that have no order
+	charges    []algo.LateCharge
+	bannedBy   *Counter // nil unless the key has earned a ban
 }
 
 func (j *journal) isEmpty() bool { return len(j.usage) == 0 && len(j.changes) == 0 }
@@ -64,7 +65,7 @@ func (j *journal) usageOf(s *Store, op *Op) *usage {
 		if j.usage == nil {
 			j.usage = make(map[countKey]*usage)
 		}
-		u = &usage{counter: op.counter, since: math.MaxInt64}
+		u = &usage{counter: op.counter, since: math.MaxInt64, sinceStamp: math.MaxInt64}
 		j.usage[op.countKey()] = u
 	}
 	u.size = op.Limit
@@ -74,7 +75,9 @@ func (j *journal) usageOf(s *Store, op *Op) *usage {
 // addCharge notes that units have been charged to the key of op.
 func (j *journal) addCharge(s *Store, op *Op, receipt algo.Receipt, units int64) {
 	if u := j.usageOf(s, op); u != nil {
-		u.since = min(u.since, receipt.Order)
+		if u.since = min(u.since, receipt.Order); receipt.Stamp != 0 {
+			u.sinceStamp = min(u.sinceStamp, receipt.Stamp)
+		}
 		u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
 	}
 }
@@ -95,10 +98,21 @@ func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
 
 // holding returns the entry that has a charge, or nil if that has left the journal.
 func (j *journal) holding(op *Op, receipt algo.Receipt) *usage {
-	if u := j.usage[op.countKey()]; u != nil && receipt.Order >= u.since {
+	if u := j.usage[op.countKey()]; u != nil && (receipt.Order >= u.since || receipt.Order == 0 && receipt.Stamp >= u.sinceStamp) {
 		return u
 	}
 	return nil
+}
+
+// hasAll reports whether all that the key of op has in use was charged during this outage.
+func (j *journal) hasAll(op *Op) bool {
+	counts, own := op.counter.known.Counts(op.knownKey(), op.Limit), int64(0)
+	if u := j.usage[op.countKey()]; u != nil {
+		for _, late := range op.Limit.StillCounting(u.charges, storeClock{op.counter.store, op.Spec.Clock}.unix(), counts) {
+			own += late.Units
+		}
+	}
+	return own >= counts.Current+counts.Previous
 }
 
 // drain empties the journal into calls, leaving out what no longer counts.

@@ -74,6 +74,9 @@ func (s *Store) remember(b *Batch) {
 			} else {
 				result.At, result.Lead = op.Now, result.At-op.Now
 			}
+			if op.Open != store.Final {
+				op.counter.noteGiveBack()
+			}
 			tellsState := call.Verb == Look && !op.IsLate || call.Verb == Take || call.Verb == Adjust && op.Cost != 0
 			if s.Mode == FallBack && tellsState && !b.OnlyIfRun && result.Err == nil && op.Limit.Kind != algo.InFlight {
 				op.counter.known.Learn(op.knownKey(), op.Limit, memory.Lesson{

@@ -354,7 +354,7 @@ func (l *lane) followUp(f *flight) {
 // hasPending reports whether the store has yet to get something that no caller waits for.
 func (l *lane) hasPending() bool {
 	isUnawaited := func(call *Call) bool { return call.then != nil || call.isAbandoned }
-	return l.followingUp > 0 || len(l.lost) > 0 || !l.journal.isEmpty() ||
+	return l.followingUp > 0 || len(l.lost) > 0 || !l.journal.isEmpty() || l.outage != nil && l.store.hasReleases(l) ||
 		slices.ContainsFunc(slices.Concat(l.flying, l.waiting), func(f *flight) bool { return slices.ContainsFunc(f.Calls, isUnawaited) })
 }
 

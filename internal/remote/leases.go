@@ -94,3 +94,13 @@ func (s *Store) confirm(l *lease, of *lane, reply *Reply) {
 		delete(s.leases.held, l.op.countKey())
 	}
 }
+
+// hasReleases reports whether the server of a lane still counts units on a key where none is in flight.
+func (s *Store) hasReleases(of *lane) bool {
+	for key, l := range s.leases.held {
+		if l.units == 0 && s.laneOf(s.driver.Shard(&key.digest)) == of {
+			return true
+		}
+	}
+	return false
+}
