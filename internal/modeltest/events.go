@@ -25,7 +25,7 @@ func (r *run) step(i int) {
 		r.finish(pick(r.dice, live...))
 	case r.chance(15) && len(waiters) > 0:
 		r.cancel(pick(r.dice, waiters...))
-	case r.chance(5) && !r.isCrowd:
+	case r.chance(5) && !r.isCrowd && !r.isDisturbed:
 		r.reset(pick(r.dice, r.slots...))
 	default:
 		r.pass(r.drawSpan())
@@ -61,7 +61,7 @@ func (r *run) arrive() {
 }
 
 func (r *run) start(q *request) {
-	q.id, q.arrived = len(r.requests), r.system.now()
+	q.id, q.arrived, q.metFault = len(r.requests), r.system.now(), r.isDisturbed
 	r.requests = append(r.requests, q)
 	r.logf("%v arrives", q)
 	r.system.arrive(q)

@@ -84,24 +84,35 @@ type run struct {
 	lastRetryAfter time.Duration
 	began          time.Duration
 	trace          []string
+	// isDisturbed is set from a fault on the link to the store until its recovery.
+	isDisturbed bool
 }
 
-func (b Backend) runSeed(t *testing.T, seed uint64, tally Tally, clock *ratelimittest.Clock) {
-	d, servers := dice{rand.New(rand.NewPCG(seed, 10))}, b.Servers(t)
-	w := drawWorld(d, seed, !b.IsRemote)
+func newRun(t *testing.T, seed uint64, d dice, w *world, servers []ratelimit.Store, clock *ratelimittest.Clock) *run {
 	r := &run{
-		dice: d, world: w, t: t, seed: seed, tick: b.Tick, servers: len(servers), slots: w.slots(),
+		dice: d, world: w, t: t, seed: seed, tick: time.Microsecond, servers: len(servers), slots: w.slots(),
 		system:    newSystem(t, w, servers, clock),
-		reference: &reference{world: w, tally: tally, meters: map[slot]*meter{}},
+		reference: &reference{world: w, tally: Tally{}, meters: map[slot]*meter{}},
 		resetAt:   map[slot]time.Duration{},
 	}
 	r.began = r.system.now()
-	defer r.system.stop()
-	defer func() {
-		if t.Failed() {
-			t.Logf("repeat with -model.seed=%d -model.seeds=1\n%v%s", seed, w, strings.Join(r.trace, "\n"))
-		}
-	}()
+	return r
+}
+
+// close prints the run if it has failed, and ends its calls.
+func (r *run) close() {
+	if r.t.Failed() {
+		r.t.Logf("repeat with -model.seed=%d -model.seeds=1\n%v%s", r.seed, r.world, strings.Join(r.trace, "\n"))
+	}
+	r.system.stop()
+}
+
+func (b Backend) runSeed(t *testing.T, seed uint64, tally Tally, clock *ratelimittest.Clock) {
+	d := dice{rand.New(rand.NewPCG(seed, 10))}
+	w := drawWorld(d, seed, !b.IsRemote)
+	r := newRun(t, seed, d, w, b.Servers(t), clock)
+	r.tick, r.reference.tally = b.Tick, tally
+	defer r.close()
 	steps := 100
 	if w.isCrowd {
 		steps = 300
@@ -136,7 +147,9 @@ func (r *run) follow(event func()) {
 		if m.doubt == "" {
 			m.tally["events compared"]++
 			r.compareRequests(moved)
-			r.compareSlots()
+			if !m.followsRefusals {
+				r.compareSlots()
+			}
 		} else {
 			m.tally[m.doubt]++
 			r.logf("from here on only invariants hold: %s", m.doubt)

@@ -24,6 +24,8 @@ type reference struct {
 	changed []slot
 	// doubt is why the reference can no longer know the outcome. From then on only invariants are checked.
 	doubt string
+	// followsRefusals accepts any refusal, which is for a server whose store can be unreachable.
+	followsRefusals bool
 }
 
 // ticket is the reference's view of a request.
@@ -99,6 +101,10 @@ func (m *reference) excessDelay(t *ticket, i int) time.Duration {
 }
 
 func (m *reference) arrive(r *request) {
+	if m.followsRefusals {
+		m.followArrival(r)
+		return
+	}
 	t := &ticket{request: r, phase: waiting}
 	m.tickets = append(m.tickets, t)
 	switch obstacles := m.obstacles(t); {

@@ -36,6 +36,8 @@ type request struct {
 	isDirect bool
 	// losesRace adds a user's limiter that has room when it is looked at, and then refuses.
 	losesRace bool
+	// metFault is set if the link to the store was disturbed while the request ran.
+	metFault bool
 
 	seen outcome
 	// These record how it was ended, for the invariants.

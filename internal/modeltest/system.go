@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -28,6 +29,7 @@ const never = ratelimit.Never
 type system struct {
 	t       *testing.T
 	clock   *ratelimittest.Clock // nil in a synctest bubble
+	prefix  string               // of the limits' names
 	plain   map[plan]ratelimit.Limiter
 	values  map[value]ratelimit.Limiter
 	handler http.Handler
@@ -86,9 +88,8 @@ func (raceLoser) Take(_ context.Context, _ string, cost int64) (ratelimit.Decisi
 func newSystem(t *testing.T, w *world, servers []ratelimit.Store, clock *ratelimittest.Clock) *system {
 	s := &system{
 		t: t, clock: clock, plain: map[plan]ratelimit.Limiter{}, values: map[value]ratelimit.Limiter{},
-		progress: make(chan struct{}, 1),
+		prefix: rand.Text(), progress: make(chan struct{}, 1),
 	}
-	prefix := rand.Text()
 	local := limittest.Memory.NewStore(t)
 	for _, c := range w.counts {
 		for _, size := range c.sizes {
@@ -102,7 +103,7 @@ func newSystem(t *testing.T, w *world, servers []ratelimit.Store, clock *ratelim
 				case c.algorithm == inFlight && clock != nil:
 					store = local
 				}
-				s.plain[plan{c, size, server}] = s.newLimiter(c, size, prefix+c.name, store)
+				s.plain[plan{c, size, server}] = s.newLimiter(c, size, s.prefix+c.name, store)
 			}
 		}
 	}
@@ -126,7 +127,7 @@ func newSystem(t *testing.T, w *world, servers []ratelimit.Store, clock *ratelim
 }
 
 func (s *system) newLimiter(c *count, size int64, name string, store ratelimit.Store) (l ratelimit.Limiter) {
-	opts := []ratelimit.Option{ratelimit.WithName(name)}
+	opts := []ratelimit.Option{ratelimit.WithName(name), ratelimit.WithLogger(slog.New(slog.DiscardHandler))}
 	if store != nil {
 		opts = append(opts, ratelimit.WithStore(store))
 	}
