@@ -157,10 +157,9 @@ func TestOnlyALiveServersLeasesAreRenewed(t *testing.T) {
 	if testing.Short() {
 		t.Skip("a lease lasts 25 s")
 	}
-	t.Parallel()
 	const lease = 25 * time.Second
 	s := inFlightScene(t)
-	s.open(s.link.Client(), redisstore.WithTimeout(5*time.Second))
+	s.open(s.link.ClientWithoutRetries(), redisstore.WithTimeout(5*time.Second))
 	servers, inRedis := s.inFlightServers(2, 5), inFlightOn(t, s.witness, 5)
 	live, reset := s.reserve(servers[0], "k", 2), s.reserve(servers[0], "reset", 5)
 	require.NoError(t, servers[1].Reset(ctx, "reset"))
@@ -171,9 +170,21 @@ func TestOnlyALiveServersLeasesAreRenewed(t *testing.T) {
 	start := time.Now()
 	queue, err := ratelimit.NewQueue(servers[1], time.Minute, 1)
 	require.NoError(t, err)
-	heir := s.reserve(queue, "k", 3)
-	t.Logf("the units came back after %v", time.Since(start))
-	assert.WithinRange(t, time.Now(), start.Add(lease/2), start.Add(30*time.Second))
+	var heir *ratelimit.Reservation
+	var cameBack time.Time
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		heir, err = ratelimit.Reserve(ctx, queue, "k", 3)
+		cameBack = time.Now()
+	})
+
+	// The test pauses only here, so that the leases age while the other tests run.
+	t.Parallel()
+	waiting.Wait()
+	require.NoError(t, err)
+	require.True(t, heir.Allowed)
+	t.Logf("the units came back after %v", cameBack.Sub(start))
+	assert.WithinRange(t, cameBack, start.Add(lease/2), start.Add(30*time.Second))
 
 	time.Sleep(time.Until(start.Add(lease + time.Second)))
 	assert.Zero(t, s.left(inRedis, "k"), "the live server's units outlast their first lease")
