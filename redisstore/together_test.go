@@ -111,6 +111,7 @@ func (c *cutConn) Write(p []byte) (int, error) {
 func (c *cutConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if c.doomed {
+		c.Close()
 		return 0, net.ErrClosed
 	}
 	return n, err

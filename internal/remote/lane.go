@@ -138,6 +138,7 @@ func (l *lane) sendHere(f *flight) (isAnswered bool) {
 	}
 	s.mu.Lock()
 	if err != nil {
+		f.NoteContact() // It had a connection, so a new one shows nothing.
 		go l.work(from, epoch, f, min(time.Since(start), briefly))
 	}
 	return false

@@ -34,7 +34,7 @@ type watch struct {
 
 // watch fails f if the store stays silent for the timeout, of which silence has passed already.
 func (l *lane) watch(f *flight, silence time.Duration) *watch {
-	w := &watch{lane: l, flight: f, silence: silence}
+	w := &watch{lane: l, flight: f, silence: silence, progress: f.progress.Load()}
 	w.startSlice()
 	return w
 }
