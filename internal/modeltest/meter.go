@@ -2,7 +2,6 @@ package modeltest
 
 import (
 	"slices"
-	"sort"
 	"time"
 )
 
@@ -86,7 +85,16 @@ func (m *meter) until(now time.Duration, level int64) time.Duration {
 		return 0
 	}
 	longest := m.window * time.Duration(m.usage(now)+2)
-	return time.Duration(sort.Search(int(longest), func(wait int) bool { return m.usage(now+time.Duration(wait)) <= level }))
+	// sort.Search would not do, as a wait does not fit a 32-bit int.
+	low, high := time.Duration(0), longest
+	for low < high {
+		if middle := low + (high-low)/2; m.usage(now+middle) <= level {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	return low
 }
 
 // add charges c, whether or not it fits.
