@@ -21,6 +21,8 @@ const (
 	lookAgainAfter = 2 * time.Second
 	// A table smaller than this is not worth sweeping.
 	sweepAboveBytes = 16 << 10
+	// earlyBytes is more than a segment of plain keys grows in one step.
+	earlyBytes = 256 << 10
 )
 
 // makeRoom gets a crowded segment ready for another key.
@@ -87,6 +89,13 @@ func (t *Table) tidy(g *segment, now int64) {
 
 // shrink brings the table back within its bound. It drops keys only when no long log is left.
 func (t *Table) shrink(now int64) {
+	// Logs are made coarser a little early. Then crowded segments drop keys one by one, in place of
+	// growing past the bound and having one call shrink them all.
+	for class := 0; t.bytes.Load() > t.maxBytes-min(t.maxBytes/128, earlyBytes); t.coarsenNext(class) {
+		if class = t.longestClass(); class == 0 {
+			break
+		}
+	}
 	// A visit that frees only a few bytes does not end it, or the very next call would start it again.
 	for fruitless := 0; t.bytes.Load() > t.maxBytes || fruitless > 0 && t.bytes.Load() > t.maxBytes-t.maxBytes/64; {
 		if class := t.longestClass(); class > 0 {

@@ -36,3 +36,17 @@ func TestSegmentsTakeTurnsAtLosingThrottledKeys(t *testing.T) {
 		assert.Less(t, g.count, before, "segment %x", g.prefix)
 	}
 }
+
+func TestALongLogDoesNotLeaveOneCallToEvictForAll(t *testing.T) {
+	table, clock := New(64<<20), &testClock{now: int64(time.Hour)}
+	counter := bindTo(t, table, perMinute(algo.SlidingLog, 100, 100), clock).(*Counter)
+	for range 100 {
+		clock.now++
+		counter.TakeOne(new(algo.Decision), "long", 1, 100)
+	}
+	for i := 0; table.longestClass() > 0; i++ {
+		counter.TakeOne(new(algo.Decision), strconv.Itoa(i), 1, 100)
+	}
+	assert.Less(t, table.bytes.Load(), table.maxBytes)
+	assert.Zero(t, table.evictions.Load(), "the log is coarse before the table is full")
+}
