@@ -33,8 +33,7 @@ type driver struct {
 }
 
 func (d *driver) start() {
-	_, isPlain := d.client.(*redis.Client)
-	d.isSharded.Store(!isPlain)
+	d.isSharded.Store(!d.isPlain())
 	reportProgress(d.client)
 	d.learnRing()
 }
@@ -56,7 +55,10 @@ func (d *driver) Shard(key *remote.Digest) int {
 	return tagOf(key)
 }
 
-func (d *driver) CanBeBrief() bool {
+func (d *driver) CanBeBrief() bool { return d.isPlain() }
+
+// isPlain reports whether the client talks to one address.
+func (d *driver) isPlain() bool {
 	_, isPlain := d.client.(*redis.Client)
 	return isPlain
 }

@@ -79,8 +79,8 @@ func TestACallWhoseCallerHasLeftIsNotSent(t *testing.T) {
 }
 
 func TestReleasesSurviveASecondOutage(t *testing.T) {
-	s := newScene(t, redistest.Start(t), "")
-	l := s.inFlight(s.store)
+	s := inFlightScene(t)
+	l := inFlightOn(t, s.store, 5)
 	held := s.reserve(l, "k", 4)
 	s.cut(l)
 	require.NoError(t, held.Settle(ctx, 0))
@@ -93,31 +93,25 @@ func TestReleasesSurviveASecondOutage(t *testing.T) {
 	redistest.Await(t, "a second outage", func() bool { return s.store.Stats().Outage })
 	s.link.Restore()
 	flushStore(t, s.store)
-	assert.Equal(t, 5, s.left(s.inFlight(s.witness), "k"))
-}
-
-func (s *scene) inFlight(store ratelimit.Store) ratelimit.Limiter {
-	l, err := ratelimit.NewInFlight(5, ratelimit.WithName("busy"), ratelimit.WithStore(store), unlogged)
-	require.NoError(s, err)
-	return l
+	assert.Equal(t, 5, s.left(inFlightOn(t, s.witness, 5), "k"))
 }
 
 func TestFlushWaitsForTheReleasesOfAnOutage(t *testing.T) {
-	s := newScene(t, redistest.Start(t), "")
-	l := s.inFlight(s.store)
+	s := inFlightScene(t)
+	l := inFlightOn(t, s.store, 5)
 	held := s.reserve(l, "k", 5)
 	s.cut(l)
 	require.NoError(t, held.Settle(ctx, 0))
 	s.link.Delay(20 * time.Millisecond)
 	s.link.Reconnect()
 	flushStore(t, s.store)
-	assert.Equal(t, 5, s.left(s.inFlight(s.witness), "k"))
+	assert.Equal(t, 5, s.left(inFlightOn(t, s.witness, 5), "k"))
 }
 
 func TestUncountedUnitsReleaseNoOthers(t *testing.T) {
-	s := newScene(t, redistest.Start(t), "")
+	s := inFlightScene(t)
 	s.open(s.link.Client(), redisstore.WithOutage(redisstore.FailOpen))
-	l := s.inFlight(s.store)
+	l := inFlightOn(t, s.store, 5)
 	held := s.reserve(l, "k", 3)
 	s.cut(l)
 	require.NoError(t, l.Adjust(ctx, "k", take(t, l, "k", 2).Receipt, -2))

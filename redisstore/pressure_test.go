@@ -70,7 +70,7 @@ func (s *scene) open(client *redis.Client, opts ...redisstore.Option) {
 
 func flushStore(t *testing.T, store *redisstore.Store) {
 	t.Helper()
-	bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
+	bounded, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	require.NoError(t, store.Flush(bounded))
 }

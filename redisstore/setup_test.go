@@ -99,16 +99,9 @@ func TestSetUpWithAClusterBehindOneAddress(t *testing.T) {
 		store := patient(appClient(t, server))
 		assert.Equal(t, 3, passes(t, perYear(t, store, 5), "late", 3))
 		setAppUser(t, server)
-		flushSoon(t, store)
+		flushStore(t, store)
 		assert.Equal(t, 2, passes(t, perYear(t, strict(server.Client()), 5), "late", 5))
 	})
-}
-
-func flushSoon(t *testing.T, store *redisstore.Store) {
-	t.Helper()
-	bounded, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	require.NoError(t, store.Flush(bounded))
 }
 
 func TestSetUpOnACluster(t *testing.T) {
@@ -210,7 +203,7 @@ func TestSetUpMistakesAreNamedAndCanBeMended(t *testing.T) {
 			l := perYear(t, store, 5)
 			assert.Equal(t, 3, passes(t, l, name, 3))
 			setAppUser(t, server)
-			flushSoon(t, store)
+			flushStore(t, store)
 			assert.NoError(t, checkSetUp(store))
 			assert.Equal(t, 2, passes(t, perYear(t, strict(server.Admin), 5), name, 5), "what was admitted is written back")
 			redistest.Await(t, "the log to tell of the recovery", func() bool { return lines.count("Redis is back") > 0 })
@@ -349,8 +342,8 @@ func TestARingsShardHasItsOwnOutage(t *testing.T) {
 			assert.Equal(t, counts[0], decidedHere, "the other shards stay in use")
 
 			resume()
-			flushSoon(t, store)
-			flushSoon(t, unused)
+			flushStore(t, store)
+			flushStore(t, unused)
 			assert.False(t, store.Stats().Outage)
 			assert.Equal(t, []int{2 * counts[0], 2 * counts[1], 2 * counts[2]}, ring.keyCounts(), "no key has moved")
 			redistest.Await(t, "the ring to take the shard back", func() bool { return ring.Len() == 3 })

@@ -137,7 +137,7 @@ func (d *driver) learn(nodeOf func(key string) (*redis.Client, error)) (err erro
 func (d *driver) tagsToCheck() []int {
 	if cluster, isCluster := d.client.(*redis.ClusterClient); isCluster {
 		d.learnCluster(cluster, false)
-	} else if d.CanBeBrief() { // If its one server is a node of a larger cluster, one of these is another's.
+	} else if d.isPlain() { // If its one server is a node of a larger cluster, one of these is another's.
 		return []int{1, 2, 3, 4, 5, 6, 7, 8}
 	}
 	tags := make(map[string]int)

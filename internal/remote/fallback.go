@@ -43,7 +43,7 @@ func (s *Store) decideInOutage(call *Call, cause error) []Result {
 func decideUnused(call *Call, ops []*store.Op) {
 	commit := call.Verb == Take
 	for i, op := range ops {
-		op.At = storeClock{call.Ops[i].counter.store, call.Ops[i].Spec.Clock}.unix()
+		op.At = call.Ops[i].counter.storeNow()
 		op.Decide(&algo.State{Log: new(algo.Log)}, op.At, false)
 		op.Receipt = 0
 		commit = commit && !op.Blocks()
@@ -82,15 +82,13 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 
 // noteCharge sees to it that the store hears of a charge that was made without it. The caller holds the lock.
 func (s *Store) noteCharge(op *Op, receipt algo.Receipt, units int64) {
-	l, isHeld := s.laneOf(s.driver.Shard(&op.Digest)), op.Limit.Kind == algo.InFlight
+	l, isHeld := s.laneOfKey(&op.Digest), op.Limit.Kind == algo.InFlight
 	if isHeld {
 		s.hold(op, units)
 	}
 	switch {
 	case l.outage == nil: // It has ended meanwhile.
-		call := op.adjustment(algo.Receipt{At: receipt.At}, units, algo.OpenUnits{})
-		call.Ops[0].IsLate = true
-		s.post(call, true)
+		s.post(op.lateCharge(algo.LateCharge{At: receipt.At, Units: units}), true)
 	case !isHeld:
 		l.journal.addCharge(s, op, receipt, units)
 	}
@@ -98,7 +96,7 @@ func (s *Store) noteCharge(op *Op, receipt algo.Receipt, units int64) {
 
 // noteBan is noteCharge for a ban.
 func (s *Store) noteBan(op *Op) {
-	if l := s.laneOf(s.driver.Shard(&op.Digest)); l.outage != nil {
+	if l := s.laneOfKey(&op.Digest); l.outage != nil {
 		l.journal.addBan(s, op)
 	} else {
 		s.post(op.counter.lateBan(op.Digest, op.Limit), true)
@@ -160,7 +158,7 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 	receipt, isHeld := change.Receipt.Receipt, op.Limit.Kind == algo.InFlight
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l := s.laneOf(s.driver.Shard(&op.Digest))
+	l := s.laneOfKey(&op.Digest)
 	local, isDown := store.Change{Limit: change.Limit, Receipt: change.Receipt}, l.outage != nil
 	if change.Receipt.InOutage { // The store will know of it only as final usage.
 		local.Open, change.Open = change.Open, algo.OpenUnits{}
@@ -183,7 +181,7 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		algo.RefundLate(l.journal.holding(op, receipt).charges, algo.LateCharge{At: receipt.At, Units: given})
 		return nil
 	case isDown && change.Delta > 0 && s.Mode == FallBack:
-		l.journal.addCharge(s, op, algo.Receipt{At: storeClock{s, op.Spec.Clock}.unix(), Order: s.order()}, change.Delta)
+		l.journal.addCharge(s, op, algo.Receipt{At: op.counter.storeNow(), Order: s.order()}, change.Delta)
 		local.Delta, change.Delta = change.Delta, 0
 	}
 	if local.Delta != 0 || local.Open.All != 0 {

@@ -171,7 +171,7 @@ func (k *hotKey) learn(op *store.Op, askedAt int64) {
 	k.refusals++
 	if counterOf(op).spec.Ban != nil && (len(k.grants) > 0 || k.isAsking) { // The key may have been banned.
 		k.changedAt = sysclock.Now()
-		k.closeGrants(func(*grant) bool { return true })
+		k.closeGrants()
 	}
 	// A refusal that depends on running requests can end at any moment.
 	isSure := op.RefusedBy == store.Final && !op.Held && !op.IsLenient && op.Cost > 0
@@ -196,6 +196,6 @@ func (k *hotKey) forget() {
 	if k != nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.closeGrants(func(*grant) bool { return true })
+		k.closeGrants()
 	}
 }

@@ -89,6 +89,13 @@ func (j *journal) addBan(s *Store, op *Op) {
 	}
 }
 
+// lateCharge returns the call that tells the store of units that were charged without it.
+func (op *Op) lateCharge(late algo.LateCharge) *Call {
+	call := op.adjustment(algo.Receipt{At: late.At}, late.Units, algo.OpenUnits{})
+	call.Ops[0].IsLate = true
+	return call
+}
+
 // lateBan returns the call that tells the store what is left of a ban.
 func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
 	op := c.op(digest, size)
@@ -108,7 +115,7 @@ func (j *journal) holding(op *Op, receipt algo.Receipt) *usage {
 func (j *journal) hasAll(op *Op) bool {
 	counts, own := op.counter.known.Counts(op.knownKey(), op.Limit), int64(0)
 	if u := j.usage[op.countKey()]; u != nil {
-		for _, late := range op.Limit.StillCounting(u.charges, storeClock{op.counter.store, op.Spec.Clock}.unix(), counts) {
+		for _, late := range op.Limit.StillCounting(u.charges, op.counter.storeNow(), counts) {
 			own += late.Units
 		}
 	}
@@ -123,11 +130,8 @@ func (j *journal) drain(s *Store) []*Call {
 	var calls []*Call
 	for key, u := range j.usage {
 		op := u.counter.op(key.digest, u.size)
-		now := storeClock{u.counter.store, op.Spec.Clock}.unix()
-		for _, late := range u.size.StillCounting(u.charges, now, u.counter.known.Counts(op.knownKey(), u.size)) {
-			call := op.adjustment(algo.Receipt{At: late.At}, late.Units, algo.OpenUnits{})
-			call.Ops[0].IsLate = true
-			calls = append(calls, call)
+		for _, late := range u.size.StillCounting(u.charges, u.counter.storeNow(), u.counter.known.Counts(op.knownKey(), u.size)) {
+			calls = append(calls, op.lateCharge(late))
 		}
 		if u.bannedBy != nil {
 			calls = append(calls, u.bannedBy.lateBan(key.digest, u.size))

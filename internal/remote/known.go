@@ -29,6 +29,9 @@ func (c storeClock) unix() int64 {
 	return -roundUp(-now, int64(c.store.driver.Tick()))
 }
 
+// storeNow returns the time that the store would use for c.
+func (c *Counter) storeNow() int64 { return storeClock{c.store, c.spec.Clock}.unix() }
+
 // roundUp returns the first multiple of step that is not below n.
 func roundUp[T ~int64](n, step T) T { return n + (step-n%step)%step }
 

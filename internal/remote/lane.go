@@ -280,9 +280,6 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	if f.isWriteBack {
 		l.catchingUp--
 	}
-	if f.done == nil && last == nil {
-		f.done = make(chan struct{})
-	}
 	needsFollowUp, done, log := l.account(f), f.done, func() {}
 	if needsFollowUp {
 		l.followingUp++

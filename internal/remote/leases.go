@@ -40,7 +40,7 @@ func (s *Store) hold(op *Op, delta int64) {
 		s.leases.held[op.countKey()] = l
 	}
 	l.units = max(l.units+min(delta, algo.MaxQuota), 0)
-	isUp := s.laneOf(s.driver.Shard(&op.Digest)).outage == nil
+	isUp := s.laneOfKey(&op.Digest).outage == nil
 	if l.isInStore = l.isInStore || isUp; l.units == 0 && (isUp && !l.isSyncing || !l.isInStore) {
 		delete(s.leases.held, op.countKey())
 	}
@@ -98,7 +98,7 @@ func (s *Store) confirm(l *lease, of *lane, reply *Reply) {
 // hasReleases reports whether the server of a lane still counts units on a key where none is in flight.
 func (s *Store) hasReleases(of *lane) bool {
 	for key, l := range s.leases.held {
-		if l.units == 0 && s.laneOf(s.driver.Shard(&key.digest)) == of {
+		if l.units == 0 && s.laneOfKey(&key.digest) == of {
 			return true
 		}
 	}

@@ -109,7 +109,7 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 		if 2*now < g.from+g.until {
 			k.spentFast = g.units
 		}
-		k.closeGrants(func(other *grant) bool { return other == g })
+		k.closeGrant(g)
 	}
 	return true
 }
@@ -175,7 +175,7 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 	k.isAsking = false
 	if reply == nil || reply.Status != Done || !reply.Results[0].Charged {
 		k.askFrom = now + int64(stale)/4
-		k.closeGrants(func(*grant) bool { return true }) // The key may be banned, or nearly spent.
+		k.closeGrants() // The key may be banned, or nearly spent.
 		return
 	}
 	answer, l := &reply.Results[0].Answer, g.op.Limit
@@ -198,7 +198,7 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 		if g.isDue && sysclock.Now()-g.from >= int64(pendingFor) {
 			g.pending = 0
 		}
-		k.closeGrants(func(other *grant) bool { return other == g })
+		k.closeGrant(g)
 	})
 }
 
@@ -221,36 +221,38 @@ func (k *hotKey) giveBack(order, units int64, wasPending bool) bool {
 		g.pending--
 	}
 	if g.isDue && g.pending == 0 {
-		k.closeGrants(func(other *grant) bool { return other == g })
+		k.closeGrant(g)
 	}
 	return true
 }
 
-// closeGrants gives back what is unused of the grants that due picks.
-func (p *prepaid) closeGrants(due func(*grant) bool) {
-	p.grants = slices.DeleteFunc(p.grants, func(g *grant) bool {
-		if !due(g) {
-			return false
+func (p *prepaid) closeGrants() { p.grants = slices.DeleteFunc(p.grants, (*grant).close) }
+
+// closeGrant does nothing if g has been closed already.
+func (p *prepaid) closeGrant(g *grant) {
+	p.grants = slices.DeleteFunc(p.grants, func(other *grant) bool { return other == g && g.close() })
+}
+
+// close gives back what is unused of g. It reports false if that has to wait for pending ops.
+func (g *grant) close() bool {
+	if g.pending > 0 {
+		g.isDue, g.until = true, 0
+		g.timer.Reset(pendingFor)
+		return false
+	}
+	g.timer.Stop()
+	s, charged, receipt := g.op.counter.store, g.op.Cost, g.receipt
+	refund := charged - g.used
+	switch g.op.Limit.Kind {
+	case algo.TokenBucket: // The used units are the last to drain.
+		receipt.Stamp -= wide.MulDivUp(g.used, g.op.Limit.Window, g.op.Limit.Quota)
+	case algo.SlidingLog:
+		if refund = charged; g.used > 0 {
+			s.postLocking(g.op.adjustment(receipt, g.used, algo.OpenUnits{}))
 		}
-		if g.pending > 0 {
-			g.isDue, g.until = true, 0
-			g.timer.Reset(pendingFor)
-			return false
-		}
-		g.timer.Stop()
-		s, charged, receipt := g.op.counter.store, g.op.Cost, g.receipt
-		refund := charged - g.used
-		switch g.op.Limit.Kind {
-		case algo.TokenBucket: // The used units are the last to drain.
-			receipt.Stamp -= wide.MulDivUp(g.used, g.op.Limit.Window, g.op.Limit.Quota)
-		case algo.SlidingLog:
-			if refund = charged; g.used > 0 {
-				s.postLocking(g.op.adjustment(receipt, g.used, algo.OpenUnits{}))
-			}
-		}
-		s.postLocking(g.op.adjustment(receipt, -refund, g.op.Open.Units(charged)))
-		return true
-	})
+	}
+	s.postLocking(g.op.adjustment(receipt, -refund, g.op.Open.Units(charged)))
+	return true
 }
 
 func (s *Store) postLocking(call *Call) {

@@ -166,6 +166,9 @@ func (s *Store) laneOf(shard int) *lane {
 	return l
 }
 
+// laneOfKey is laneOf for the shard that has key.
+func (s *Store) laneOfKey(key *Digest) *lane { return s.laneOf(s.driver.Shard(key)) }
+
 // outageError is why a store gave no answer. A cancelled send must not pass for the caller's own
 // cancellation, so only some causes are wrapped.
 func (s *Store) outageError(cause error) error {

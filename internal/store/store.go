@@ -59,7 +59,7 @@ type Counter interface {
 	// is set and all but the optional ones fit. It does not keep ops.
 	Take(ctx context.Context, ops []*Op, commit bool) error
 	// TakeAlone is Take for one final charge. Its op can stay on the stack, which no pointer that is
-	// passed through an interface can. [TakeAlone] implements it where that gains nothing.
+	// passed through an interface can.
 	TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64, mayChange bool) Answer
 	// Adjust changes a charge, and closes it if it is open. It does not stop when ctx ends.
 	Adjust(ctx context.Context, change Change) error
@@ -69,19 +69,6 @@ type Counter interface {
 
 // ErrRegrouped is the error of a Take whose ops have turned out to be of several groups. It has charged nothing.
 var ErrRegrouped = errors.New("ratelimit: the store has turned out to be a cluster")
-
-// TakeAlone implements the method of that name through c's Take.
-func TakeAlone(ctx context.Context, c Counter, limit *algo.Limit, key string, cost int64) Answer {
-	lone := &struct {
-		op  Op
-		ops [1]*Op
-	}{op: Op{Counter: c, Limit: limit, Key: key, Cost: cost, Need: cost}}
-	lone.ops[0] = &lone.op
-	if err := c.Take(ctx, lone.ops[:], true); err != nil {
-		return Answer{Err: err}
-	}
-	return lone.op.Answer
-}
 
 // Receipt identifies a charge.
 type Receipt struct {

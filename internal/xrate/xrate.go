@@ -127,7 +127,15 @@ func (*Bucket) IsNear(string) bool { return true }
 
 // TakeAlone implements store.Counter.
 func (b *Bucket) TakeAlone(ctx context.Context, limit *algo.Limit, key string, cost int64, _ bool) store.Answer {
-	return store.TakeAlone(ctx, b, limit, key, cost)
+	lone := &struct { // One allocation holds both.
+		op  store.Op
+		ops [1]*store.Op
+	}{op: store.Op{Counter: b, Limit: limit, Key: key, Cost: cost, Need: cost}}
+	lone.ops[0] = &lone.op
+	if err := b.Take(ctx, lone.ops[:], true); err != nil {
+		return store.Answer{Err: err}
+	}
+	return lone.op.Answer
 }
 
 // answer says whether need fits in l, and charges nothing.
