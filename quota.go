@@ -1,0 +1,30 @@
+package ratelimit
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/header"
+)
+
+// Quota is what a server's response says about the caller's limit.
+type Quota struct {
+	// Known reports whether the response tells what is left. If not, the next two fields are 0.
+	Known bool
+	// Remaining is how many more requests the tightest limit allows, and ResetAfter is when that
+	// limit resets, or 0 if the server does not say.
+	Remaining  int64
+	ResetAfter time.Duration
+	// RetryAfter is how long to wait before the next request: Retry-After, or else the reset of a
+	// spent quota. It is 0 if the server names no wait, or serves the request with quota to spare.
+	RetryAfter time.Duration
+	// Refused is set for a 429, a 503 with Retry-After, and a 403 with nothing remaining.
+	Refused bool
+}
+
+// ReadQuota reads the rate-limit headers of resp: those of the IETF drafts, X-RateLimit-*, and the
+// variants of well-known APIs. It ignores malformed values, and the counts on a cached response.
+// Absolute times are measured against the Date header, or if there is none against now.
+func ReadQuota(resp *http.Response, now time.Time) Quota {
+	return Quota(header.Read(resp, now))
+}
