@@ -137,10 +137,9 @@ func ExampleRule_login() {
 		name, _, _ := r.BasicAuth()
 		return strings.ToLower(name), nil
 	}
-	succeeded := func(status int) bool { return status < 400 }
 	limit := ratelimit.Enforce(always(
-		ratelimit.Rule{Limiter: byAccount, Key: account, Refund: succeeded},
-		ratelimit.Rule{Limiter: byAddress, Refund: succeeded},
+		ratelimit.Rule{Limiter: byAccount, Key: account, Refund: ratelimit.UnlessFailed},
+		ratelimit.Rule{Limiter: byAddress, Refund: ratelimit.UnlessFailed},
 	), ratelimit.WithHeaders(ratelimit.NoHeaders))
 
 	for _, password := range []string{"right", "wrong"} {
@@ -155,6 +154,33 @@ func ExampleRule_login() {
 	// Output:
 	// [200 200 200 200 200 200]
 	// [401 401 401 401 401 429]
+}
+
+// A form that answers a wrong password with a 200 says that the attempt has failed.
+func ExampleCountAs() {
+	isRight := func(r *http.Request) bool { return r.Header.Get("Password") == "right" }
+
+	logIn := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !isRight(r) {
+			ratelimit.CountAs(r.Context(), http.StatusUnauthorized)
+			fmt.Fprintln(w, "Wrong password. Try again.")
+			return
+		}
+		http.Redirect(w, r, "/home", http.StatusSeeOther)
+	})
+
+	failures := must(ratelimit.NewSlidingLog(2, 15*time.Minute))
+	limit := ratelimit.Enforce(always(ratelimit.Rule{Limiter: failures, Refund: ratelimit.UnlessFailed}))
+	for _, password := range []string{"right", "right", "right", "wrong", "wrong", "wrong"} {
+		fmt.Println(password, respond(limit(logIn), "POST", "/login", "Password", password).Code)
+	}
+	// Output:
+	// right 303
+	// right 303
+	// right 303
+	// wrong 200
+	// wrong 200
+	// wrong 429
 }
 
 func ExampleWithBan() {

@@ -242,6 +242,8 @@ func TestMiddlewareAllocations(t *testing.T) {
 	assert.Zero(t, allocations(ratelimit.PerIP(1e6, time.Hour,
 		ratelimit.WithHeaders(ratelimit.NoHeaders))), "no headers")
 	assert.Zero(t, allocations(enforcing(nil)), "exempt")
+	refunding := ratelimit.Rule{Limiter: must(ratelimit.NewFixedWindow(1e6, time.Hour)), Refund: ratelimit.UnlessFailed}
+	assert.LessOrEqual(t, allocations(enforcingOne(refunding, ratelimit.WithHeaders(ratelimit.NoHeaders))), 2.0, "a refund")
 	onBuiltinKinds(t, func(t *testing.T, g kindRig) {
 		rules := []ratelimit.Rule{
 			{Limiter: g.perMinute(1e6)},

@@ -15,10 +15,13 @@ type Rule struct {
 
 	// Estimate makes the cost a reservation, which the handler corrects with [Settle].
 	Estimate bool
-	// Refund reports whether a response with this status is free. The cost is charged first and
-	// given back afterwards, so parallel requests cannot slip through. A handler gets no refund
-	// if it panics, or if it hijacks the connection or loses its client before sending a status.
+	// Refund reports whether a response with this status is free. For a login use [UnlessFailed].
+	// The cost is charged first and given back afterwards, so parallel requests cannot slip through.
 	// A request that only such charges refuse waits for their outcome: see [WithRefundWait].
+	//
+	// A redirect back to the request's own path is free only if a 401 is too. There is no refund if
+	// the handler hijacks the connection before it sends a status, or if it sends nothing, or 502
+	// to 504, to a client that has gone. [CountAs] overrides all that. A panic gets no refund.
 	Refund func(status int) bool
 	// Headroom is the percentage of the limit, 0 to 100, that this rule leaves to rules without any.
 	// In a queue, requests with less headroom go first.

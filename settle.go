@@ -8,7 +8,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/httpwrap"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
@@ -64,6 +63,7 @@ type admission struct {
 	hasDecision bool
 	answerBy    time.Time // set if the request has used up some of the server's WriteTimeout
 	charges     []charge
+	outcome     outcome
 }
 
 // charge is a rule's charge that can change once the handler has started.
@@ -169,8 +169,9 @@ func chargesOf(rules []Rule, ops engine.Ops) (charges []charge, hasEstimate, has
 func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request, next http.Handler, rules []Rule, ops engine.Ops, shown *engine.Op) {
 	charges, hasEstimate, hasRefund := chargesOf(rules, ops)
 	r, hasDecision, hasUsedTime := x.r, x.showDecision && shown != nil, x.waited > 0 && !x.answerBy.IsZero()
-	if hasEstimate || hasDecision || hasUsedTime {
-		// One allocation holds both the context and the copy of the request.
+	var ending *outcome
+	if hasEstimate || hasRefund || hasDecision || hasUsedTime {
+		// One allocation holds the context, the writer and the copy of the request.
 		both := new(struct {
 			admission admission
 			request   http.Request
@@ -184,27 +185,32 @@ func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request,
 			a.answerBy = x.answerBy
 		}
 		both.request = *r.WithContext(a)
-		r = &both.request
+		r, ending = &both.request, &a.outcome
 	}
-	status, isKnown := 0, false
 	defer func() { // It also runs if the handler panics.
 		if r != original {
 			copyBack(original, r)
 		}
-		x.finish(r, charges, status, isKnown)
+		x.finish(r, charges, ending)
 	}()
 	if hasRefund {
-		status, isKnown = httpwrap.ServeForStatus(w, r, next)
+		ending.watch(w, r, next)
 	} else {
 		next.ServeHTTP(w, r)
 	}
 }
 
 // copyBack gives the original request what the handler has left in its copy. The server deletes only
-// its own request's uploaded files, and outer middleware reads the route's pattern.
+// its own request's uploaded files, and outer middleware reads the route's pattern and the form.
 func copyBack(original, copied *http.Request) {
 	if copied.MultipartForm != original.MultipartForm {
 		original.MultipartForm = copied.MultipartForm
+	}
+	if original.Form == nil && copied.Form != nil {
+		original.Form = copied.Form
+	}
+	if original.PostForm == nil && copied.PostForm != nil {
+		original.PostForm = copied.PostForm
 	}
 	if copied.Pattern != original.Pattern {
 		original.Pattern = copied.Pattern
@@ -213,7 +219,7 @@ func copyBack(original, copied *http.Request) {
 
 // finish ends the charges, even if a Refund function or a user's limiter panics. The last goes first,
 // because a leaky bucket takes back only its last slot.
-func (m *middleware) finish(r *http.Request, charges []charge, status int, isKnown bool) {
+func (m *middleware) finish(r *http.Request, charges []charge, ending *outcome) {
 	if len(charges) == 0 {
 		return
 	}
@@ -222,9 +228,9 @@ func (m *middleware) finish(r *http.Request, charges []charge, status int, isKno
 		if !isSettled {
 			c.Close(r.Context())
 		}
-		m.finish(r, charges[:len(charges)-1], status, isKnown)
+		m.finish(r, charges[:len(charges)-1], ending)
 	}()
-	if !c.IsHeld() && (c.refund == nil || !isKnown || !c.refund(status)) {
+	if !c.IsHeld() && (c.refund == nil || !ending.isFree(c.refund)) {
 		return
 	}
 	switch err := c.Settle(r.Context(), 0); {

@@ -107,6 +107,17 @@ func TestOnlyFailuresCount(t *testing.T) {
 	assert.Equal(t, 5, s.admitted(20, "/"))
 }
 
+func TestAFailureCountsWhateverItsStatus(t *testing.T) {
+	for name, fail := range map[string]http.HandlerFunc{
+		"redirect back": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/login?failed", http.StatusFound) },
+		"stated":        func(_ http.ResponseWriter, r *http.Request) { ratelimit.CountAs(r.Context(), http.StatusUnauthorized) },
+	} {
+		s := newSite(t, oneLimit("{rate: 5/15m, failures_only: true}"))
+		s.handler = fail
+		assert.Equal(t, 5, s.admitted(20, "/login"), name)
+	}
+}
+
 func TestInFlightIsNotKeptInTheApplicationsStore(t *testing.T) {
 	store, err := ratelimit.NewMemoryStore(0)
 	require.NoError(t, err)

@@ -23,10 +23,9 @@ func newApp() (serve.App, error) {
 		return serve.App{}, err
 	}
 	accountKey := func(r *http.Request) (string, error) { return accountOf(r), nil }
-	succeeded := func(status int) bool { return status < 400 }
 	rules := []ratelimit.Rule{
-		{Limiter: byAccount, Key: accountKey, Refund: succeeded},
-		{Limiter: byAddress, Refund: succeeded},
+		{Limiter: byAccount, Key: accountKey, Refund: ratelimit.UnlessFailed},
+		{Limiter: byAddress, Refund: ratelimit.UnlessFailed},
 	}
 	limit := ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return rules },
 		ratelimit.WithHeaders(ratelimit.NoHeaders)) // they would tell a guesser how fast to go

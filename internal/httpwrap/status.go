@@ -9,80 +9,110 @@ import (
 	"net/http"
 )
 
-// ServeForStatus calls next and returns the status that the client gets. That is unknown if next
-// takes over the connection before it has sent one, or sends none to a client that has gone.
-func ServeForStatus(w http.ResponseWriter, r *http.Request, next http.Handler) (status int, known bool) {
-	watcher := &statusWriter{ResponseWriter: w}
-	next.ServeHTTP(watcher, r)
-	if r.Context().Err() == nil {
-		watcher.sent(http.StatusOK)
-	}
-	return watcher.status, watcher.status != 0
+// This file watches for the moment at which a response's status and headers are sent.
+
+// Hook is told when a response's headers are about to go out.
+type Hook interface {
+	// WillSend is called with the final status, and can still change the headers. It is called
+	// again if nothing was sent after all, as by a copy from an empty source.
+	WillSend(status int)
 }
 
-// statusWriter notes the status. It has each optional method through which a handler can send one,
+// StatusWriter notes the status. It has each optional method through which a handler can send one,
 // so that none goes past it. Where the writer below cannot do the same, they return http.ErrNotSupported.
-type statusWriter struct {
+type StatusWriter struct {
 	http.ResponseWriter
+	Hook Hook
+
 	status   int
 	hijacked bool
 }
 
-// sent keeps the first final status, as net/http does.
-func (w *statusWriter) sent(status int) {
-	if w.status == 0 && !w.hijacked && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
+// Status returns the final status. There is none if the handler took over the connection first.
+func (w *StatusWriter) Status() (status int, isSent bool) { return w.status, w.status != 0 }
+
+// IsHijacked reports whether the handler has taken over the connection.
+func (w *StatusWriter) IsHijacked() bool { return w.hijacked }
+
+// isFirstFinal reports whether status would be the response's. As in net/http, the first final one is.
+func (w *StatusWriter) isFirstFinal(status int) bool {
+	return w.status == 0 && !w.hijacked && (status >= http.StatusOK || status == http.StatusSwitchingProtocols)
+}
+
+func (w *StatusWriter) announce(status int) {
+	if w.isFirstFinal(status) {
+		w.Hook.WillSend(status)
+	}
+}
+
+// NoteSent calls the hook and keeps status, unless the response has one already. It sends nothing.
+func (w *StatusWriter) NoteSent(status int) {
+	w.announce(status)
+	w.keep(status)
+}
+
+func (w *StatusWriter) keep(status int) {
+	if w.isFirstFinal(status) {
 		w.status = status
 	}
 }
 
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+// Unwrap serves http.ResponseController.
+func (w *StatusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (w *statusWriter) WriteHeader(status int) {
-	w.sent(status)
+// WriteHeader implements http.ResponseWriter.
+func (w *StatusWriter) WriteHeader(status int) {
+	w.NoteSent(status)
 	w.ResponseWriter.WriteHeader(status)
 }
 
-func (w *statusWriter) Write(p []byte) (int, error) {
-	w.sent(http.StatusOK)
+func (w *StatusWriter) Write(p []byte) (int, error) {
+	w.NoteSent(http.StatusOK)
 	return w.ResponseWriter.Write(p)
 }
 
-func (w *statusWriter) WriteString(text string) (int, error) {
-	w.sent(http.StatusOK)
+// WriteString implements io.StringWriter.
+func (w *StatusWriter) WriteString(text string) (int, error) {
+	w.NoteSent(http.StatusOK)
 	return io.WriteString(w.ResponseWriter, text)
 }
 
 // ReadFrom does not unwrap the writer below, which may change what is written.
-func (w *statusWriter) ReadFrom(src io.Reader) (n int64, err error) {
+func (w *StatusWriter) ReadFrom(src io.Reader) (n int64, err error) {
+	w.announce(http.StatusOK)
 	if direct, ok := w.ResponseWriter.(io.ReaderFrom); ok {
 		n, err = direct.ReadFrom(src)
 	} else {
 		n, err = io.Copy(w.ResponseWriter, src)
 	}
 	if n > 0 { // An empty source sends no header.
-		w.sent(http.StatusOK)
+		w.keep(http.StatusOK)
 	}
 	return n, err
 }
 
-func (w *statusWriter) Flush() { _ = w.FlushError() }
+// Flush implements http.Flusher.
+func (w *StatusWriter) Flush() { _ = w.FlushError() }
 
-func (w *statusWriter) FlushError() error {
+// FlushError is the Flush that http.ResponseController prefers.
+func (w *StatusWriter) FlushError() error {
+	w.announce(http.StatusOK)
 	err := http.NewResponseController(w.ResponseWriter).Flush()
 	if !errors.Is(err, http.ErrNotSupported) {
-		w.sent(http.StatusOK)
+		w.keep(http.StatusOK)
 	}
 	return err
 }
 
-func (w *statusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+// Hijack implements http.Hijacker.
+func (w *StatusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	w.hijacked = w.hijacked || err == nil
 	return conn, buffered, err
 }
 
 // CloseNotify is here because gin's Stream asserts it without a check, and would panic.
-func (w *statusWriter) CloseNotify() <-chan bool {
+func (w *StatusWriter) CloseNotify() <-chan bool {
 	if notifier, ok := w.ResponseWriter.(interface{ CloseNotify() <-chan bool }); ok {
 		return notifier.CloseNotify()
 	}
