@@ -1,18 +1,16 @@
 package ratelimit
 
+// This file finds a request's client, and makes a key of its address.
+
 import (
 	"cmp"
-	"net"
 	"net/http"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/forwarded"
+	"github.com/ratelimit/ratelimit/internal/inspect"
 )
-
-// maxProxies bounds how many trusted hops are passed over.
-const maxProxies = 64
 
 const defaultIPv6Prefix = 56
 
@@ -24,7 +22,16 @@ var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 type ClientIP struct {
 	// TrustedProxies are the peers whose Header is believed. It is read from the right, and the
 	// first address that is not a trusted proxy is the client's.
+	//
+	// Ranges that together cover an eighth of all addresses, such as 0.0.0.0/0, hold the clients too.
+	// They stand only for one proxy that connects from a private network.
 	TrustedProxies []netip.Prefix
+	// TrustedHops is how many proxies, up to 64, each add an entry to Header. The client is that many
+	// entries from the right. If there are fewer, it is the peer.
+	//
+	// With TrustedProxies or TrustUnixSocket, only those peers are believed. Without, every peer is,
+	// so the server must not be reachable except through the proxies.
+	TrustedHops int
 	// TrustUnixSocket believes the Header of whoever connects through a Unix socket.
 	TrustUnixSocket bool
 	// Header is the one header that the proxy writes, by default X-Forwarded-For.
@@ -33,6 +40,16 @@ type ClientIP struct {
 	// IPv6Prefix is how many leading bits tell IPv6 clients apart. The default is 56, the network
 	// that one home commonly holds.
 	IPv6Prefix int
+
+	trust forwarded.Trust // set by mustPrepare
+}
+
+// A policy file adds to the options that are given in code, so it has to read them.
+func init() {
+	inspect.Options = func(options any) inspect.Settings {
+		m := newMiddleware(options.([]MiddlewareOption))
+		return inspect.Settings{ClientIP: *m.client, Trust: m.client.trust, HasKey: m.key != nil}
+	}
 }
 
 // mustPrepare returns a copy of c that is quick to use, and panics if c is invalid.
@@ -40,57 +57,27 @@ func (c ClientIP) mustPrepare() *ClientIP {
 	if c.IPv6Prefix < 0 || c.IPv6Prefix > 128 {
 		panic(errorf("IPv6 prefix %d is not between 1 and 128", c.IPv6Prefix))
 	}
-	c.Header = http.CanonicalHeaderKey(c.Header)
+	if c.TrustedHops < 0 || c.TrustedHops > forwarded.MaxProxies {
+		panic(errorf("%d trusted hops is not between 0 and %d", c.TrustedHops, forwarded.MaxProxies))
+	}
 	c.TrustedProxies = slices.Clone(c.TrustedProxies)
 	if i := slices.IndexFunc(c.TrustedProxies, func(p netip.Prefix) bool { return !p.IsValid() }); i >= 0 {
 		panic(errorf("trusted proxy %d of %d is not a valid prefix", i+1, len(c.TrustedProxies)))
 	}
+	c.trust = c.newTrust()
 	return &c
+}
+
+func (c *ClientIP) newTrust() forwarded.Trust {
+	return forwarded.NewTrust(c.Header, c.TrustedProxies, c.TrustedHops, c.TrustUnixSocket)
 }
 
 // Addr returns the address of r's client, which is invalid if there is none. Where a trusted
 // proxy's header is malformed, it is that proxy's address.
 func (c ClientIP) Addr(r *http.Request) netip.Addr {
-	addr, _ := c.find(r)
+	trust := c.newTrust()
+	addr, _ := trust.Client(r)
 	return addr
-}
-
-// find returns the client's address, and the text that it was read from.
-func (c *ClientIP) find(r *http.Request) (peer netip.Addr, text string) {
-	peer, text = forwarded.ParseAddr(r.RemoteAddr), r.RemoteAddr
-	if !c.trusts(peer) && (peer.IsValid() || !c.TrustUnixSocket || !onUnixSocket(r)) {
-		return peer, text
-	}
-	lines := r.Header["X-Forwarded-For"]
-	if c.Header != "" {
-		lines = r.Header.Values(c.Header)
-	}
-	hops := forwarded.Hops{Lines: lines, RFC7239: strings.EqualFold(c.Header, "Forwarded")}
-	for range maxProxies {
-		hop := hops.Next()
-		next := forwarded.ParseAddr(hop)
-		if !next.IsValid() {
-			break
-		}
-		if peer, text = next, hop; !c.trusts(peer) {
-			break
-		}
-	}
-	return peer, text
-}
-
-func (c *ClientIP) trusts(addr netip.Addr) bool {
-	for _, prefix := range c.TrustedProxies {
-		if prefix.Contains(addr) || addr.Is4() && prefix.Addr().Is4In6() && prefix.Contains(netip.AddrFrom16(addr.As16())) {
-			return true
-		}
-	}
-	return false
-}
-
-func onUnixSocket(r *http.Request) bool {
-	_, ok := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
-	return ok
 }
 
 // Key returns the key that a request from addr was limited under, to look at or reset. The parts
@@ -109,16 +96,16 @@ func (c ClientIP) Key(addr netip.Addr, parts ...string) string {
 
 // isDefault reports whether c finds every client's key as the zero ClientIP does.
 func (c *ClientIP) isDefault() bool {
-	return len(c.TrustedProxies) == 0 && !c.TrustUnixSocket && cmp.Or(c.IPv6Prefix, defaultIPv6Prefix) == defaultIPv6Prefix
+	return !c.trust.BelievesNetwork() && !c.TrustUnixSocket && cmp.Or(c.IPv6Prefix, defaultIPv6Prefix) == defaultIPv6Prefix
 }
 
 func (c *ClientIP) keyOf(r *http.Request) string {
-	if len(c.TrustedProxies) == 0 {
+	if !c.trust.BelievesNetwork() {
 		if host, ok := forwarded.CanonicalIPv4(r.RemoteAddr); ok {
 			return host
 		}
 	}
-	addr, text := c.find(r)
+	addr, text := c.trust.Client(r)
 	if host, ok := forwarded.CanonicalIPv4(text); ok && addr.IsValid() {
 		return host
 	}
@@ -140,15 +127,4 @@ func (c *ClientIP) addressKey(addr netip.Addr) string {
 }
 
 // hidesProxy reports whether r seems to come through a proxy that c has not been told of.
-func (c *ClientIP) hidesProxy(r *http.Request) bool {
-	if len(c.TrustedProxies) > 0 || c.TrustUnixSocket {
-		return false
-	}
-	for _, name := range [...]string{"X-Forwarded-For", "Forwarded", "X-Real-Ip", "Cf-Connecting-Ip"} {
-		if len(r.Header[name]) > 0 {
-			peer := forwarded.ParseAddr(r.RemoteAddr)
-			return !peer.IsValid() || peer.IsPrivate() || peer.IsLoopback() || peer.IsLinkLocalUnicast()
-		}
-	}
-	return false
-}
+func (c *ClientIP) hidesProxy(r *http.Request) bool { return c.trust.IsUnnamedProxy(r) }

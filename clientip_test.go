@@ -131,6 +131,9 @@ func TestClientIPPanicsOnBadSettings(t *testing.T) {
 	assert.PanicsWithError(t, "ratelimit: IPv6 prefix 129 is not between 1 and 128",
 		func() { ratelimit.WithClientIP(ratelimit.ClientIP{IPv6Prefix: 129}) })
 	assert.Panics(t, func() { ratelimit.WithClientIP(ratelimit.ClientIP{IPv6Prefix: -1}) })
+	assert.PanicsWithError(t, "ratelimit: -1 trusted hops is not between 0 and 64",
+		func() { ratelimit.WithClientIP(ratelimit.ClientIP{TrustedHops: -1}) })
+	assert.Panics(t, func() { ratelimit.WithClientIP(ratelimit.ClientIP{TrustedHops: 65}) })
 	assert.Panics(t, func() { ratelimit.KeyByIP(netip.Prefix{}) })
 }
 
@@ -164,4 +167,13 @@ func TestUntrustedProxyIsPointedOutOnce(t *testing.T) {
 	assert.Zero(t, hints(5, plain, forwards), "a public peer")
 	assert.Zero(t, hints(5, ratelimit.WithKey(ratelimit.KeyForAll), private, forwards), "another key")
 	assert.Zero(t, hints(5, behindProxy, private, forwards))
+
+	for _, peer := range []string{"100.64.0.1", "169.254.1.1", "198.18.0.1", "240.0.0.1", "35.191.0.1", "fd00::1", "@"} {
+		assert.Equal(t, 1, hints(5, plain, fromPeer(peer), forwards), peer)
+	}
+	assert.Equal(t, 1, hints(5, plain, private, withHeader("CloudFront-Viewer-Address", "203.0.113.7:1")))
+	assert.Equal(t, 1, hints(5, behindProxy, fromPeer("172.16.0.1:1"), forwards), "another proxy was named")
+	everyone := ratelimit.WithClientIP(ratelimit.ClientIP{TrustedProxies: ranges("0.0.0.0/0")})
+	assert.Equal(t, 1, hints(5, everyone, forwards), "a public proxy that only a range of everyone holds")
+	assert.Zero(t, hints(5, ratelimit.WithClientIP(ratelimit.ClientIP{TrustedHops: 1}), private, forwards))
 }

@@ -41,11 +41,14 @@ func leaveScope(r, scoped *http.Request) {
 	}
 }
 
+// socketOnly finds addresses outside a scope.
+var socketOnly ClientIP
+
 // addressOf returns the key of r's client, as the middleware that is asking finds it.
 func addressOf(r *http.Request) string {
 	switch scope, _ := r.Context().Value(keyScopeKey{}).(*keyScope); {
 	case scope == nil:
-		return new(ClientIP).keyOf(r)
+		return socketOnly.keyOf(r)
 	case scope.client != nil:
 		return scope.client.keyOf(r)
 	}

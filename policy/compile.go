@@ -1,14 +1,10 @@
 package policy
 
 import (
-	"maps"
-	"net/http"
-	"regexp"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/inspect"
 )
 
 // compiler makes a table of a document.
@@ -35,7 +31,7 @@ func (p *Policy) compile(text string) (*table, error) {
 	root := c.doc.parse(text)
 	checkVersion(root)
 	f := root.fields("version", "limits", "plans", "default", "routes", "exceptions", "headers",
-		"trusted_proxies", "trust_unix_socket", "proxy_header", "ipv6_prefix")
+		"trusted_proxies", "trusted_hops", "trust_unix_socket", "proxy_header", "ipv6_prefix")
 	f.require(root, "version")
 
 	var defined []*limit
@@ -50,8 +46,7 @@ func (p *Policy) compile(text string) (*table, error) {
 	t.router.fallback = c.decodeRoute("", f["default"].line, f["default"])
 	c.decodeRoutes(f["routes"])
 	c.decodeExceptions(f["exceptions"])
-	t.client = decodeClientIP(f)
-	headers := decodeHeaders(f["headers"])
+	options := c.decodeOptions(f)
 	for _, l := range defined {
 		if !l.charged {
 			c.doc.fail(l.line, "limit %q would never apply: expected it in default or in a route", l.name)
@@ -61,9 +56,7 @@ func (p *Policy) compile(text string) (*table, error) {
 		return nil, c.doc.err
 	}
 
-	t.enforce = ratelimit.Enforce(t.choose, slices.Concat([]ratelimit.MiddlewareOption{ratelimit.WithLogger(p.config.Logger)}, p.config.Options, []ratelimit.MiddlewareOption{
-		ratelimit.WithKey(p.config.Caller), ratelimit.WithClientIP(t.client), ratelimit.WithHeaders(headers),
-	})...)
+	t.enforce, t.trust = ratelimit.Enforce(t.choose, options...), inspect.Options(options).Trust
 	t.memo = newMemo(256 + 2*len(t.routes) + 16*len(t.plans) + (len(t.byCaller)+len(t.byAddress.sorted))/4)
 	t.markdown, t.json = sync.OnceValue(t.writeMarkdown), sync.OnceValue(t.writeJSON)
 	return t, nil
@@ -80,47 +73,3 @@ func checkVersion(root value) {
 }
 
 func foldedText(v value) string { return fold(v.text("a field")) }
-
-var headerName = regexp.MustCompile(`^[A-Za-z0-9_-]*$`)
-
-func decodeClientIP(f fields) ratelimit.ClientIP {
-	header := f["proxy_header"]
-	client := ratelimit.ClientIP{
-		TrustUnixSocket: f["trust_unix_socket"].flag(),
-		Header:          http.CanonicalHeaderKey(strings.TrimSpace(header.text("a header name"))),
-		IPv6Prefix:      int(f["ipv6_prefix"].number(1, 128)),
-	}
-	for _, item := range f["trusted_proxies"].items() {
-		client.TrustedProxies = append(client.TrustedProxies, item.prefix())
-	}
-	if !headerName.MatchString(client.Header) {
-		header.expected("a header name")
-	}
-	if header.present() && len(client.TrustedProxies) == 0 && !client.TrustUnixSocket {
-		header.fail("no one is trusted to send this header: expected trusted_proxies or trust_unix_socket")
-	}
-	return client
-}
-
-var dialects = map[string]ratelimit.Headers{
-	"default": ratelimit.DefaultHeaders,
-	"list":    ratelimit.ListHeaders,
-	"legacy":  ratelimit.LegacyHeaders,
-	"ietf":    ratelimit.IETFHeaders,
-}
-
-func decodeHeaders(v value) (headers ratelimit.Headers) {
-	switch {
-	case !v.present():
-		return ratelimit.DefaultHeaders
-	case v.is("none"):
-		return ratelimit.NoHeaders
-	}
-	for _, item := range v.items() {
-		headers |= dialects[item.word("the word none, or dialects", slices.Sorted(maps.Keys(dialects))...)]
-	}
-	if headers == ratelimit.NoHeaders {
-		v.fail("expected at least one dialect, or the word none")
-	}
-	return headers
-}

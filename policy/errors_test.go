@@ -116,6 +116,8 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		{good + "trusted_proxies: [proxy]", 5, "neither IPv4 nor IPv6"},
 		{good + "proxy_header: Forwarded", 5, "no one is trusted"},
 		{good + "trust_unix_socket: true\nproxy_header: X Real", 6, "a header name"},
+		{good + "trusted_hops: 65", 5, "from 0 to 64"},
+		{good + "trusted_hops: true", 5, "a whole number"},
 		{good + "ipv6_prefix: 129", 5, "from 1 to 128"},
 		{good + "headers: [ietf, none]", 5, "default, ietf, legacy, list"},
 		{good + "headers: []", 5, "at least one dialect"},

@@ -3,8 +3,6 @@ package policy
 import (
 	"net/http"
 	"net/netip"
-
-	"github.com/ratelimit/ratelimit"
 )
 
 // exception is what some callers or addresses get in place of their usual limits.
@@ -77,23 +75,10 @@ func (t *table) exceptionFor(r *http.Request) *exception {
 	if len(t.byAddress.sorted) == 0 {
 		return nil
 	}
-	client := t.client.Addr(r)
-	if e := t.byAddress.narrowest(client); e != nil && !t.isProxy(client, r) {
+	// An exception for a proxy's own address would go to everyone behind it.
+	client, _ := t.trust.Client(r)
+	if e := t.byAddress.narrowest(client); e != nil && !t.trust.IsProxy(client, r) {
 		return e
 	}
 	return nil
-}
-
-// isProxy reports whether client is a local peer that passes on someone else's request, because it
-// is not trusted or its header is malformed. An exception for its network would go to everyone.
-func (t *table) isProxy(client netip.Addr, r *http.Request) bool {
-	if !client.IsPrivate() && !client.IsLoopback() && !client.IsLinkLocalUnicast() {
-		return false
-	}
-	for _, name := range [...]string{t.client.Header, "X-Forwarded-For", "Forwarded", "X-Real-Ip"} {
-		if len(r.Header[name]) > 0 {
-			return client == ratelimit.ClientIP{}.Addr(r)
-		}
-	}
-	return false
 }

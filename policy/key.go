@@ -41,7 +41,7 @@ func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, shared bool) {
 		switch parts[i] = c.policy.keys[fold(name)]; {
 		case name == "caller" && len(items) > 1:
 			parts[i] = c.config.Caller
-		case name == "address" && (len(items) > 1 || c.config.Caller == nil):
+		case name == "address" && (len(items) > 1 || c.config.Caller == nil && !c.policy.inCode.HasKey):
 			parts[i] = nil // There it means the same, and is quicker.
 		}
 	}

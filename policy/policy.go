@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/inspect"
 )
 
 // Config is what the application supplies. The zero value limits every caller by address, in memory.
@@ -36,7 +37,8 @@ type Config struct {
 	Clock ratelimit.Clock
 	// Logger replaces the default logger, for the reloads, the middleware and the store.
 	Logger *slog.Logger
-	// Options configure the middleware. The file overrides WithKey, WithClientIP and WithHeaders.
+	// Options configure the middleware. Each applies unless the file sets the same thing, which for
+	// WithClientIP goes field by field. Caller, if it is set, overrides WithKey.
 	Options []ratelimit.MiddlewareOption
 	// FS holds the file, by default the operating system.
 	FS fs.FS
@@ -47,6 +49,7 @@ type Policy struct {
 	path    string
 	config  Config
 	keys    map[string]ratelimit.KeyFunc // by folded name
+	inCode  inspect.Settings             // what config.Options set
 	memory  ratelimit.Store
 	inForce atomic.Pointer[table]
 
@@ -65,7 +68,7 @@ func Load(path string, config Config) (*Policy, error) {
 		return nil, err
 	}
 	config.Store, config.Options = cmp.Or(config.Store, memory), slices.Clone(config.Options)
-	p := &Policy{path: path, config: config, keys: keys, memory: memory}
+	p := &Policy{path: path, config: config, keys: keys, inCode: inspect.Options(config.Options), memory: memory}
 	if err := p.Reload(); err != nil {
 		return nil, err
 	}

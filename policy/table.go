@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/forwarded"
 )
 
 // table is one version of the file, ready for requests. What it decides never changes.
@@ -16,7 +17,7 @@ type table struct {
 	planNames []string // in the file's order, as are the routes
 	routes    []*route
 	router    router
-	client    ratelimit.ClientIP
+	trust     forwarded.Trust
 	byCaller  map[string]*exception
 	byAddress ranges
 
