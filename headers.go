@@ -35,15 +35,20 @@ func (set Headers) write(h http.Header, values *header.Arena, ops engine.Ops, sh
 	limits := lone[:]
 	describeLimit(&lone[0], shown)
 	if len(ops) > 1 && dialects.ListsAll() {
-		limits = append(make([]header.Limit, 0, stackOps), limits[0])
-		for i := range ops {
-			if op := &ops[i]; op != shown && !op.Optional {
-				limits = append(limits, header.Limit{})
-				describeLimit(&limits[len(limits)-1], op)
-			}
-		}
+		limits = appendOthers(append(make([]header.Limit, 0, stackOps), lone[0]), ops, shown)
 	}
 	dialects.Write(h, values, limits)
+}
+
+// appendOthers appends the limits that the headers list after the tightest, which is shown.
+func appendOthers(limits []header.Limit, ops engine.Ops, shown *engine.Op) []header.Limit {
+	for i := range ops {
+		if op := &ops[i]; op != shown && !op.Optional {
+			limits = append(limits, header.Limit{})
+			describeLimit(&limits[len(limits)-1], op)
+		}
+	}
+	return limits
 }
 
 func describeLimit(l *header.Limit, op *engine.Op) {

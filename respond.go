@@ -20,6 +20,10 @@ const problemStart = `{"type":"https://iana.org/assignments/http-problem-types#q
 // refuse sends the 429.
 func (x *exchange) refuse(w http.ResponseWriter, ops engine.Ops, shown *engine.Op) {
 	h, values := w.Header(), header.GetArena()
+	contentType, body := "text/plain; charset=utf-8", "Too Many Requests\n"
+	if x.onRefusal == nil && acceptsJSON(x.r) {
+		contentType, body = "application/problem+json", values.Same(x.appendProblem(make([]byte, 0, 256), h, ops, shown))
+	}
 	if x.headers != NoHeaders {
 		x.headers.write(h, values, ops, shown)
 	}
@@ -29,26 +33,27 @@ func (x *exchange) refuse(w http.ResponseWriter, ops engine.Ops, shown *engine.O
 		x.onRefusal(w, x.r, Decision(shown.Decision))
 		return
 	}
-	contentType, body := "text/plain; charset=utf-8", "Too Many Requests\n"
-	if acceptsJSON(x.r) {
-		contentType, body = "application/problem+json", values.Same(x.appendProblem(make([]byte, 0, 256), ops))
-	}
 	h["Content-Type"] = values.Line(contentType)
 	values.Release()
 	w.WriteHeader(http.StatusTooManyRequests)
 	_, _ = io.WriteString(w, body) // A client that has gone needs no refusal.
 }
 
-// appendProblem appends the RFC 9457 body. Where the headers are to tell nothing, it names no limit.
-func (x *exchange) appendProblem(body []byte, ops engine.Ops) []byte {
+// appendProblem appends the RFC 9457 body. It names the limits as the headers will, in the same order,
+// so h must hold only those of outer middleware. Where the headers are to tell nothing, it names no limit.
+func (x *exchange) appendProblem(body []byte, h http.Header, ops engine.Ops, shown *engine.Op) []byte {
 	body = append(body, problemStart...)
 	if x.headers == NoHeaders {
 		return append(body, "}\n"...)
 	}
+	limits := make([]header.Limit, 1, stackOps)
+	describeLimit(&limits[0], shown)
+	limits = appendOthers(limits, ops, shown)
+	header.NameApart(h, limits)
 	separator := `,"violated-policies":[`
-	for i := range ops {
-		if op := &ops[i]; op.Blocks() {
-			body, separator = header.AppendQuoted(append(body, separator...), op.Name()), ","
+	for i := range limits {
+		if l := &limits[i]; !l.Allowed {
+			body, separator = header.AppendQuoted(append(body, separator...), l.Name), ","
 		}
 	}
 	return append(body, "]}\n"...)

@@ -48,6 +48,25 @@ func TestRefusalFollowsAccept(t *testing.T) {
 	}
 }
 
+func TestProblemHasTheNamesOfTheHeaders(t *testing.T) {
+	g, structured := newRig(t), ratelimit.WithHeaders(ratelimit.IETFHeaders)
+	named := func(name string, quota int64) ratelimit.Rule {
+		return ratelimit.Rule{Limiter: g.fixed(quota, time.Minute, ratelimit.WithName(name))}
+	}
+	for want, limit := range map[string]struct{ outer, inner []ratelimit.Rule }{
+		`["api"]`:               {nil, []ratelimit.Rule{named("api", 9), named("api", 0)}},
+		`["api","API-3"]`:       {nil, []ratelimit.Rule{named("api", 0), named("api", 9), named("API", 0)}},
+		`["api-2"]`:             {[]ratelimit.Rule{named("api", 9)}, []ratelimit.Rule{named("api", 0)}},
+		`["custom","custom-2"]`: {nil, []ratelimit.Rule{{Limiter: ownLimiter{named("a", 0).Limiter}}, {Limiter: ownLimiter{named("b", 0).Limiter}}}},
+	} {
+		w := hit(enforcing(limit.outer, structured)(enforcing(limit.inner, structured)(silentHandler)), asksForJSON)
+		assert.Contains(t, w.Body.String(), `"violated-policies":`+want)
+		for name := range strings.SplitSeq(strings.Trim(want, "[]"), ",") {
+			assert.Contains(t, w.Header().Get("RateLimit"), name+";r=0;")
+		}
+	}
+}
+
 func TestProblemNamesTheViolatedLimits(t *testing.T) {
 	g := newRig(t)
 	rules := []ratelimit.Rule{

@@ -3,6 +3,7 @@ package header
 import (
 	"bytes"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +12,9 @@ import (
 )
 
 // This file writes the dialects that tell of every limit.
+
+// The structured fields, in canonical form.
+const policyField, stateField = "Ratelimit-Policy", "Ratelimit"
 
 // policy returns the quota for a window of whole seconds, which is 0 if l has none that we know.
 func (l *Limit) policy() (quota, seconds int64) {
@@ -53,18 +57,11 @@ func writeLists(h http.Header, values *Arena, limits []Limit, leads bool) {
 // writeStructured writes the fields of draft-ietf-httpapi-ratelimit-headers. Draft 12 calls a and w
 // what drafts 8 to 11 call r and t. Readers ignore unknown parameters, so an item has both pairs.
 func writeStructured(h http.Header, values *Arena, limits []Limit) {
-	const policyName, stateName = "Ratelimit-Policy", "Ratelimit"
-	var outer []byte
-	if len(h) > 0 {
-		outer = []byte(strings.Join(h[stateName], ", "))
-	}
+	NameApart(h, limits)
 	policies, states, name := make([]byte, 0, 128), make([]byte, 0, 128), make([]byte, 0, 64)
 	for i := range limits {
 		l := &limits[i]
 		name = AppendQuoted(name[:0], l.Name)
-		for n := 2; namesItem(outer, name) || namesItem(states, name); n++ {
-			name = AppendQuoted(name[:0], l.Name+"-"+strconv.Itoa(n))
-		}
 		quota, seconds := l.policy()
 		policies = appendParameter(append(nextItem(policies), name...), ";q=", quota)
 		if seconds > 0 {
@@ -78,8 +75,32 @@ func writeStructured(h http.Header, values *Arena, limits []Limit) {
 			states = appendTwice(states, ";t=", ";w=", reset)
 		}
 	}
-	extend(h, policyName, values.Bytes(policies), false)
-	extend(h, stateName, values.Bytes(states), false)
+	extend(h, policyField, values.Bytes(policies), false)
+	extend(h, stateField, values.Bytes(states), false)
+}
+
+// NameApart renames each of limits whose name an earlier one has, or one that h lists already.
+func NameApart(h http.Header, limits []Limit) {
+	var outer []byte
+	if len(h) > 0 {
+		outer = []byte(strings.Join(h[stateField], ", "))
+	}
+	quoted := make([]byte, 0, 64)
+	for i := range limits {
+		limits[i].Name = freeName(limits[i].Name, func(name string) bool {
+			return slices.ContainsFunc(limits[:i], func(l Limit) bool { return strings.EqualFold(l.Name, name) }) ||
+				len(outer) > 0 && namesItem(outer, AppendQuoted(quoted, name))
+		})
+	}
+}
+
+// freeName returns the first of name, name-2, name-3 and so on that is not taken.
+func freeName(name string, isTaken func(string) bool) string {
+	free := name
+	for n := 2; isTaken(free); n++ {
+		free = name + "-" + strconv.Itoa(n)
+	}
+	return free
 }
 
 // AppendQuoted appends a limit's name as a string. Printable ASCII is quoted alike in Go, JSON and
