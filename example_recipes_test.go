@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"net/netip"
+	"net/url"
 	"strings"
 	"time"
 	_ "time/tzdata"
@@ -318,4 +321,31 @@ func ExampleIsPreflight() {
 	// GET 200 https://app.example
 	// OPTIONS 204 https://app.example
 	// GET 429 https://app.example
+}
+
+// The client hears of whichever limit is tighter, the gateway's or the upstream's.
+func ExampleGateway() {
+	server := httptest.NewServer(ratelimit.PerIP(3, time.Hour)(helloHandler))
+	defer server.Close()
+	upstream := must(url.Parse(server.URL))
+
+	proxy := httputil.NewSingleHostReverseProxy(upstream)
+	handler := ratelimit.PerIP(100, time.Minute)(ratelimit.Gateway(proxy))
+
+	fmt.Println(respond(handler, "GET", "/").Header().Values("RateLimit-Remaining"))
+	// Output: [2]
+}
+
+// With the limit on the outside, a timeout's 503 has its headers.
+func ExampleMiddleware_timeout() {
+	limit := ratelimit.Middleware(must(ratelimit.NewTokenBucket(100, time.Hour)))
+	stuck := make(chan struct{})
+	defer close(stuck)
+	api := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-stuck })
+	timeout := time.Millisecond
+
+	handler := limit(http.TimeoutHandler(api, timeout, ""))
+
+	show(handler, "/")
+	// Output: 503, 99 of 100 left
 }

@@ -199,6 +199,16 @@ plans:
 	assert.Equal(t, 30, s.admitted(99, "/", "Caller", "a", "Plan", "Pro Plus"), "usage follows the customer")
 }
 
+func TestAGatewayBehindAPolicy(t *testing.T) {
+	for upstream, want := range map[string]string{"2": "2", "50": "9"} {
+		s := newSite(t, oneLimit("10/minute"))
+		s.handler = ratelimit.Gateway(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Add("RateLimit-Remaining", upstream)
+		})).ServeHTTP
+		assert.Equal(t, []string{want}, s.get("/").Header().Values("RateLimit-Remaining"))
+	}
+}
+
 func TestHeaderDialects(t *testing.T) {
 	for dialects, want := range map[string]http.Header{
 		"none":   {},
