@@ -40,8 +40,8 @@ func numberOf(r *http.Request) int { return must(strconv.Atoi(r.Header.Get("N"))
 
 var httprateRows = onFakeTime(checks{
 	"LimitByIP(n, window)": func(t *testing.T) {
-		assert.Equal(t, admitted{5, 5}, byIP(5).sendEvery(time.Second, time.Minute))
-		assert.Equal(t, admitted{5, 9}, pair{httprate.LimitByIP(5, time.Minute), ratelimit.PerIP(5, time.Minute)}.sendEvery(time.Second, time.Minute))
+		assert.Equal(t, admitted{5, 5}, byIP(5).sendForAMinute())
+		assert.Equal(t, admitted{5, 9}, pair{httprate.LimitByIP(5, time.Minute), ratelimit.PerIP(5, time.Minute)}.sendForAMinute())
 		byIP(5).agree(t, time.Minute, ann, bob)
 
 		p := byIP(6)
@@ -150,9 +150,9 @@ var httprateRows = onFakeTime(checks{
 
 	"Rounding": func(t *testing.T) {
 		p := byIP(5)
-		p.sendEvery(time.Second, time.Minute)
+		p.sendForAMinute()
 		for range 5 {
-			assert.Equal(t, admitted{5, 4}, p.sendEvery(time.Second, time.Minute))
+			assert.Equal(t, admitted{5, 4}, p.sendForAMinute())
 		}
 	},
 	"Windows start": func(t *testing.T) {

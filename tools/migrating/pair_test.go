@@ -62,11 +62,11 @@ func (p pair) sendEach(kinds ...edit) (total admitted) {
 	return total
 }
 
-// sendEvery sends a request at each step, for so long.
-func (p pair) sendEvery(step, length time.Duration) (total admitted) {
-	for range length / step {
+// sendForAMinute sends a request in each second of a minute.
+func (p pair) sendForAMinute() (total admitted) {
+	for range 60 {
 		total = total.plus(p.send(1))
-		time.Sleep(step)
+		time.Sleep(time.Second)
 	}
 	return total
 }

@@ -109,7 +109,7 @@ var tollboothRows = onFakeTime(checks{
 			tollbooth.NewLimiter(1.0/64, &limiter.ExpirableOptions{DefaultExpirationTTL: 9 * time.Second}),
 			booth(1.0 / 64).SetTokenBucketExpirationTTL(9 * time.Second),
 		} {
-			assert.Equal(t, admitted{6, 1}, besideSlowBucket(peer).sendEvery(time.Second, time.Minute))
+			assert.Equal(t, admitted{6, 1}, besideSlowBucket(peer).sendForAMinute())
 		}
 	},
 

@@ -61,9 +61,9 @@ func (brokenStore) Get(context.Context, string, limiter.Rate) (limiter.Context, 
 var ululeRows = onFakeTime(checks{
 	"New(memory.NewStore(), Rate{Period: p, Limit: n})": func(t *testing.T) {
 		time.Sleep(30 * time.Second)
-		assert.Equal(t, admitted{5, 10}, besideWindow(ulule(5)).sendEvery(time.Second, time.Minute))
+		assert.Equal(t, admitted{5, 10}, besideWindow(ulule(5)).sendForAMinute())
 		log := ratelimit.Middleware(must(ratelimit.NewSlidingLog(5, time.Minute)))
-		assert.Equal(t, admitted{5, 5}, pair{stdlib.NewMiddleware(ulule(5)).Handler, log}.sendEvery(time.Second, time.Minute))
+		assert.Equal(t, admitted{5, 5}, pair{stdlib.NewMiddleware(ulule(5)).Handler, log}.sendForAMinute())
 	},
 	`NewRateFromFormatted("1000-H")`: func(t *testing.T) {
 		p := pair{
