@@ -25,14 +25,22 @@ const (
 	trailerBytes     = 17
 )
 
+// The faults of a record.
+const (
+	faultCalendar = iota + 1
+	faultType
+	faultDamaged
+	faultNewer
+)
+
 var (
 	errMismatch = errors.New("the script's reply does not match the request")
 	errCalendar = errors.New("redisstore: the server's time is outside the calendar's periods")
 	faults      = [...]error{
-		errCalendar,
-		errors.New("redisstore: the limit's key holds another Redis type than a string; Reset clears it"),
-		errors.New("redisstore: the limit's key holds a damaged or foreign value; Reset clears it"),
-		errors.New("redisstore: the limit's key holds a newer format than this release reads"),
+		faultCalendar: errCalendar,
+		faultType:     errors.New("redisstore: the limit's key holds another Redis type than a string; Reset clears it"),
+		faultDamaged:  errors.New("redisstore: the limit's key holds a damaged or foreign value; Reset clears it"),
+		faultNewer:    errors.New("redisstore: the limit's key holds a newer format than this release reads"),
 	}
 )
 
@@ -143,7 +151,7 @@ func (r *reader) readRecord(kind algo.Kind, s *algo.State) record {
 	if kind == algo.SlidingLog {
 		size += stampsBytes
 	}
-	if len(r.text) < size || r.text[0] == 0 && int(r.text[1]) > len(faults) {
+	if len(r.text) < size || r.text[0] == 0 && int(r.text[1]) >= len(faults) {
 		r.isShort = true
 		return record{fault: errMismatch}
 	}
@@ -151,7 +159,7 @@ func (r *reader) readRecord(kind algo.Kind, s *algo.State) record {
 	r.text = r.text[size:]
 	s.At, s.Used, s.Part, s.Rate = numberAt(text, 2)*micro, numberAt(text, 10), numberAt(text, 18), numberAt(text, 26)
 	if text[0] == 0 && text[1] > 0 {
-		return record{fault: faults[text[1]-1]}
+		return record{fault: faults[text[1]]}
 	}
 	found := record{wasCharged: trailer[0] == 1, back: algo.OpenUnits{All: numberAt(trailer, 1), Refundable: numberAt(trailer, 9)}}
 	if kind != algo.SlidingCounter {

@@ -2,37 +2,132 @@ package redisstore
 
 import (
 	"embed"
+	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/remote"
 )
+
+// This file joins the Lua files into scripts. Redis makes each function of a script anew for every run,
+// so a batch gets a script that has only what it needs.
 
 //go:embed lua
 var luaFiles embed.FS
 
-var (
-	scriptSource = joinLua("common", "ledger", "counts", "log", "inflight", "batch")
-	// scriptHashArg is boxed once, for all commands.
-	scriptHashArg any = redis.NewScript(scriptSource).Hash()
-	// sourceWithStruct is the script for a server whose Lua has no struct library.
-	sourceWithStruct = sync.OnceValue(func() string { return joinLua("struct") + scriptSource })
+// needs is a set of things that not every batch needs.
+type needs uint8
+
+const (
+	needsCounts needs = 1 << iota
+	needsLog
+	needsInFlight
+	needsJoint // several ops in a call, or a ban
+	needsChange
+	needsLife   // how long a key is kept
+	needsStruct // the server's Lua has no struct library
+	allNeeds    = 1<<iota - 1
 )
+
+// luaParts are in the order of the script. A part is in it if the batch has all of those needs.
+var luaParts = [...]struct {
+	name string
+	when needs
+}{
+	{"struct", needsStruct}, {"common", 0}, {"begin", 0}, {"ledger", 0}, {"refund", needsCounts}, {"counts", needsCounts},
+	{"log_entries", needsLog}, {"log_trailer", needsLog}, {"log_storage", needsLog}, {"log_decide", needsLog},
+	{"log_adjust", needsLog | needsChange}, {"inflight", needsInFlight}, {"decide", 0},
+	{"life", needsLife}, {"joint", needsJoint}, {"adjust", needsChange}, {"input", 0}, {"batch", 0},
+}
+
+func needsOf(call *remote.Call) (n needs) {
+	if !isDecision(call) {
+		n |= needsChange | needsLife
+	} else if len(call.Ops) > 1 || call.Ops[0].Spec.Ban != nil {
+		n |= needsJoint | needsLife | needsCounts // A ban is a bucket.
+	}
+	for i := range call.Ops {
+		switch call.Ops[i].Limit.Kind {
+		case algo.SlidingLog:
+			n |= needsLog
+		case algo.InFlight:
+			n |= needsInFlight
+		default:
+			n |= needsCounts
+		}
+	}
+	return n
+}
+
+// luaConstants are written into a script in place of their names. As variables they would cost each run
+// a tenth of its time.
+var luaConstants = map[string]any{
+	"TOKEN_BUCKET": algo.TokenBucket, "LEAKY_BUCKET": algo.LeakyBucket, "FIXED_WINDOW": algo.FixedWindow,
+	"SLIDING_LOG": algo.SlidingLog, "SLIDING_COUNTER": algo.SlidingCounter, "IN_FLIGHT": algo.InFlight,
+	"MAX_QUOTA": float64(algo.MaxQuota), "MAX_DEBT": float64(algo.MaxDebt), "MAX_RECOVERY": algo.MaxRecovery.Microseconds(),
+	"MAX_LEDGER_ENTRIES": algo.MaxLedgerEntries,
+	"EXACT":              "(2 ^ 53)", // Whole numbers below this are exact.
+
+	// The input.
+	"TAKE": remote.Take, "ADJUST": remote.Adjust, "RESET": remote.Reset, "RENEW": remote.Renew, "FIRST_REPEAT": firstRepeat,
+	"MUST_WRITE": flagMustWrite, "ONLY_IF_RUN": flagOnlyIfRun, "NO_TIME": flagNoTime,
+	"OPTIONAL": flagOptional, "OPEN": flagOpen, "REFUNDABLE": flagRefundable, "LATE": flagLate,
+	"CLOCK": flagClock, "BAN": flagBan, "CALENDAR": flagCalendar, "HAS_NEXT": flagHasNext,
+
+	// The reply.
+	"ABSENT": luaZeros("", stateBytes), "NO_STAMPS": luaZeros("", stampsBytes),
+	"NO": luaZeros("", trailerBytes), "YES": luaZeros(`\1`, trailerBytes-1),
+	"FAULT_CALENDAR": faultCalendar, "FAULT_TYPE": faultType, "FAULT_DAMAGED": faultDamaged, "FAULT_NEWER": faultNewer,
+	"REPLY_KEPT": remote.ReplyKept.Microseconds(), "REPLY_KEPT_MILLIS": fmt.Sprintf("'%d'", remote.ReplyKept.Milliseconds()),
+
+	// What is stored, as docs/redis.md describes it.
+	"VERSION": 1, "STATE": "'<BBdddd'", "STATE_BYTES": stateBytes, "LEASE_TIME": remote.Lease.Microseconds(),
+	"LOG_HEADER": "'<BBdddddd'", "LOG_HEADER_BYTES": 50, "ENTRY": "'<dd'", "ENTRY_BYTES": 16,
+	"MAX_LOG_ENTRIES": 1 << 20,
+	"PAGE_BYTES":      256,        // So much of a log is read at once.
+	"WRAP":            "(2 ^ 52)", // A log's running totals start from 0 again here.
+	"TRAILER_MARK":    0.5,        // No stamp has a fraction, so what is left of a removed entry is no mark.
+}
+
+func luaZeros(first string, n int) string { return "'" + first + strings.Repeat(`\0`, n) + "'" }
+
+// script has its fields boxed once, for all commands.
+type script struct{ source, hash any }
+
+var scripts = func() (all [allNeeds + 1]func() script) {
+	for n := range all {
+		all[n] = sync.OnceValue(func() script { return joinScript(needs(n)) })
+	}
+	return all
+}()
+
+func joinScript(n needs) script {
+	var joined strings.Builder
+	for _, part := range luaParts {
+		if n&part.when != part.when {
+			continue
+		}
+		text, err := luaFiles.ReadFile("lua/" + part.name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		joined.Write(text)
+	}
+	source := regexp.MustCompile(`\b[A-Z][A-Z_]+\b`).ReplaceAllStringFunc(joined.String(), func(name string) string {
+		if value, isConstant := luaConstants[name]; isConstant {
+			return fmt.Sprint(value)
+		}
+		return name
+	})
+	return script{source, redis.NewScript(source).Hash()}
+}
 
 // lacksStruct reports whether the script has failed for want of the struct library. The second wording
 // is that of a miniredis that does not protect its globals.
 func lacksStruct(err error) bool {
 	return strings.Contains(err.Error(), "global variable 'struct'") || strings.Contains(err.Error(), "(nil) with key 'pack'")
-}
-
-func joinLua(names ...string) string {
-	var source []byte
-	for _, name := range names {
-		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		source = append(source, text...)
-	}
-	return string(source)
 }

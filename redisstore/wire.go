@@ -1,16 +1,18 @@
 package redisstore
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/remote"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file writes the script's input. Its one argument is a header and then calls, each a verb, its
-// number of keys and its ops. Numbers are little-endian doubles and times are microseconds.
+// This file writes the script's input, which lua/input.lua reads. Its one argument is a header and then
+// the ops of each call. Numbers are little-endian doubles and times are microseconds.
 
 const micro = 1000 // nanoseconds
 
@@ -21,7 +23,7 @@ const (
 	flagNoTime
 )
 
-// An op's flags. Each from flagClock on announces more numbers.
+// An op's flags. Those of a clock, a ban and a calendar announce more numbers.
 const (
 	flagOptional = 1 << iota
 	flagOpen
@@ -30,7 +32,12 @@ const (
 	flagClock
 	flagBan
 	flagCalendar
+	flagHasNext
 )
+
+// A decision that asks the same as one of the batch's first maxRepeatable different ones is sent as one
+// byte in place of a verb: firstRepeat and that one's number, from 1.
+const firstRepeat, maxRepeatable = 8, 16
 
 func flagIf(isSet bool, flag byte) byte {
 	if isSet {
@@ -41,32 +48,35 @@ func flagIf(isSet bool, flag byte) byte {
 
 // encode returns the command of a run.
 func (d *driver) encode(b *remote.Batch, r *run) []any {
-	ops, hasNoTime := 0, d.hasNoTime.Load()
+	ops, hasNoTime, needed := 0, d.hasNoTime.Load(), needs(flagIf(d.hasNoStruct.Load(), byte(needsStruct)))
 	for _, i := range r.calls {
-		ops += len(b.Calls[i].Ops)
+		ops, needed = ops+len(b.Calls[i].Ops), needed|needsOf(b.Calls[i])
 	}
-	args := append(make([]any, 0, 6+2*ops), "evalsha", scriptHashArg, nil, d.taggedKey(r.tag, "reply:", b.Sender))
-	if d.hasNoStruct.Load() {
-		args[0], args[1] = "eval", sourceWithStruct()
-	} else if r.sendsSource {
-		args[0], args[1] = "eval", scriptSource
+	script := scripts[needed]()
+	args := append(make([]any, 0, 6+2*ops), "evalsha", script.hash, nil, d.taggedKey(r.tag, "reply:", b.Sender))
+	if r.sendsSource {
+		args[0], args[1] = "eval", script.source
 	}
-	input := appendNumbers(make([]byte, 0, 40+56*ops), b.Sequence, remote.ReplyKept.Microseconds(), b.Holder, remote.Lease.Microseconds())
+	input := appendNumbers(make([]byte, 0, 128+ops), b.Sequence, b.Holder)
 	input = append(input, flagIf(b.IsTrial, flagMustWrite)|flagIf(b.OnlyIfRun, flagOnlyIfRun)|flagIf(hasNoTime, flagNoTime))
+	repeatable := make([][]byte, 0, maxRepeatable)
 	for _, i := range r.calls {
-		call, keys := b.Calls[i], 0
-		for j := range call.Ops {
-			keys += keyCount(call, &call.Ops[j])
-		}
-		input = binary.LittleEndian.AppendUint32(append(input, byte(call.Verb)), uint32(keys))
+		call, start := b.Calls[i], len(input)
 		for j := range call.Ops {
 			op := &call.Ops[j]
 			ledger := d.ledgerKey(op)
 			state := ledger[:len(ledger)-len(ledgerSuffix)]
-			if args = append(args, state, ledger); keyCount(call, op) == 3 {
+			args = append(args, state, ledger)
+			if keyCount(call, op) == 3 {
 				args = append(args, state+banSuffix)
 			}
-			input = appendOp(input, call, op)
+			input = appendOp(input, call, op, j+1 < len(call.Ops))
+		}
+		asked := input[start:]
+		if n := slices.IndexFunc(repeatable, func(earlier []byte) bool { return bytes.Equal(earlier, asked) }); n >= 0 {
+			input = append(input[:start], byte(firstRepeat+1+n))
+		} else if isDecision(call) && len(repeatable) < maxRepeatable {
+			repeatable = append(repeatable, asked)
 		}
 	}
 	if hasNoTime {
@@ -86,18 +96,15 @@ func keyCount(call *remote.Call, op *remote.Op) int {
 	return 2
 }
 
-func appendOp(input []byte, call *remote.Call, op *remote.Op) []byte {
-	size, hasClock, hasBan := op.Limit, op.Spec.Clock != nil, keyCount(call, op) == 3
-	if call.Verb == remote.Reset {
-		return appendNumbers(input, int64(flagIf(hasClock, 1)), floorMicro(op.Now)/micro)
-	}
+func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []byte {
+	size, hasClock, hasBan := op.Limit, op.Spec.Clock != nil, isDecision(call) && op.Spec.Ban != nil
 	capacity, need := algo.Capacity(size.Burst, op.Headroom), op.Need
 	if call.Verb == remote.Adjust {
 		capacity, need = size.MaxUsed, op.Receipt.Stamp/micro
 	}
-	input = append(input, byte(size.Kind), flagIf(op.Optional, flagOptional)|flagIf(op.Open != store.Final, flagOpen)|
+	input = append(input, byte(call.Verb), byte(size.Kind), flagIf(op.Optional, flagOptional)|flagIf(op.Open != store.Final, flagOpen)|
 		flagIf(op.Open == store.Refundable, flagRefundable)|flagIf(op.IsLate, flagLate)|
-		flagIf(hasClock, flagClock)|flagIf(hasBan, flagBan)|flagIf(size.Calendar != nil, flagCalendar))
+		flagIf(hasClock, flagClock)|flagIf(hasBan, flagBan)|flagIf(size.Calendar != nil, flagCalendar)|flagIf(hasNext, flagHasNext))
 	input = appendNumbers(input, size.Quota, size.Window/micro, size.Recovery/micro, capacity, need, op.Cost)
 	if hasClock {
 		input = appendNumbers(input, floorMicro(op.Now)/micro)
@@ -114,10 +121,10 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op) []byte {
 			at = call.CalendarAt
 		}
 		first := size.Calendar.Index(at) - 1
-		input = appendNumbers(input, first)
 		for i := range int64(5) {
 			input = appendNumbers(input, size.Calendar.Start(first+i)/micro)
 		}
+		input = appendNumbers(input, first)
 	}
 	if call.Verb == remote.Adjust {
 		input = appendNumbers(input, op.Receipt.Order, floorMicro(op.Receipt.At)/micro, op.Closes.All, op.Closes.Refundable)

@@ -25,12 +25,12 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	switch {
 	case delta < 0 && l.Kind.IsBucket():
 		before := CeilMicro(s.At + l.bucketUntil(s, 0))
-		l.refund(s, book, charge, -max(delta, -maxDebt))
+		l.refund(s, book, charge, -max(delta, -MaxDebt))
 		if !book.IsLast(charge, before) {
 			book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
 		}
 	case delta < 0:
-		l.refund(s, book, charge, -max(delta, -maxDebt))
+		l.refund(s, book, charge, -max(delta, -MaxDebt))
 	case overrun > 0 && l.Kind == SlidingLog:
 		l.logOverrun(s, overrun)
 	case overrun > 0:
@@ -50,7 +50,7 @@ func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
 	var d Decision
 	stored := *l
 	stored.Quota = s.Rate                      // A faster plan than the one that charged would see the usage end too early.
-	stored.Decide(&d, s, now, 0, 0, 4*maxDebt) // With more capacity than can be used, the reset is that of all the usage.
+	stored.Decide(&d, s, now, 0, 0, 4*MaxDebt) // With more capacity than can be used, the reset is that of all the usage.
 	book.NoteReset(order, now, now+int64(d.ResetAfter))
 }
 

@@ -26,14 +26,14 @@ func (l *Limit) Counts(s *State, now int64) Counts {
 // closest two. Joined charges have the later time.
 func (l *Limit) AddLate(charges []LateCharge, c LateCharge) []LateCharge {
 	if n := len(charges); n > 0 && (c.At <= charges[n-1].At || l.Kind != SlidingLog) {
-		charges[n-1] = LateCharge{max(c.At, charges[n-1].At), min(charges[n-1].Units+min(c.Units, maxDebt), maxDebt)}
+		charges[n-1] = LateCharge{max(c.At, charges[n-1].At), min(charges[n-1].Units+min(c.Units, MaxDebt), MaxDebt)}
 		return charges
 	}
 	charges = slices.DeleteFunc(charges, func(old LateCharge) bool { return l.leftInLog(old, c.At).Units <= 0 })
-	charges = append(charges, LateCharge{c.At, min(c.Units, maxDebt)})
+	charges = append(charges, LateCharge{c.At, min(c.Units, MaxDebt)})
 	if len(charges) > MaxLedgerEntries {
 		i := narrowest(len(charges)-2, func(i int) float64 { return float64(charges[i+2].At - charges[i].At) }) + 1
-		charges[i+1].Units = min(charges[i+1].Units+charges[i].Units, maxDebt)
+		charges[i+1].Units = min(charges[i+1].Units+charges[i].Units, MaxDebt)
 		charges = slices.Delete(charges, i, i+1)
 	}
 	return charges

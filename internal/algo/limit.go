@@ -15,7 +15,7 @@ const (
 	MaxWindow   = 366 * 24 * time.Hour
 	MaxRecovery = 36525 * 24 * time.Hour // 100 years
 
-	maxDebt = 1000 * MaxQuota // well inside the integers that Lua's doubles hold
+	MaxDebt = 1000 * MaxQuota // well inside the integers that Lua's doubles hold
 )
 
 // Kind names an algorithm. The values are stored in Redis and must not change.
@@ -56,7 +56,7 @@ func (l Limit) Derive() Limit {
 	case l.Kind == SlidingCounter:
 		l.Recovery = 2 * l.Window
 	}
-	l.MaxUsed = min(maxDebt, wide.MulDiv(l.Quota, int64(MaxRecovery), l.Window))
+	l.MaxUsed = min(MaxDebt, wide.MulDiv(l.Quota, int64(MaxRecovery), l.Window))
 	return l
 }
 

@@ -1,36 +1,29 @@
--- The files of this folder are joined into one script, in the order given in script.go. They are
--- the twin of package algo, with times in microseconds. Every number is a whole one below 2^53.
--- They only decide what to charge and store: the client works out the waits from the state.
+-- The files of this folder are the twin of package algo, with times in microseconds. Every number is a
+-- whole one below 2^53. They only decide what to charge and store: the client works out the waits.
 --
--- Redis makes every function and table anew for each run, so there are few of either. Each kind of
--- state has one step function, which takes:
---   key, kind, quota, window, recovery, calendar   the limit
---   now, minTTL                                    the time
---   verb, capacity, need, cost                     for ADJUST: the cap on debt, the receipt, the change
--- It returns a record of the state before any charge, whether need fits, the units in use, and then
---   if it has charged an open op    the stamp of the charge's receipt
---   if need does not fit            when the state was stored, and what the key's open charges would
---                                   give back: all of them, and the refundable ones
--- For a key that it cannot read, it returns a fault's record alone.
+-- Redis makes every function and table anew for each run. So script.go joins only the files that a
+-- batch needs, and writes in the values of the names in capitals that no file declares.
+--
+-- Each kind of state has these two steps. The fields of an op are listed in input.lua.
+--
+--   decide(op, need, cost)  charges cost, which may be 0, if need fits. It returns the record of the
+--                           state before that. Then comes a refusal, or else nil and the stamp of an
+--                           open charge's receipt.
+--   adjust(op)              changes a charge. It returns the record of the state after that, and
+--                           whether the key could be read.
+--
+-- A refusal has the units that are used, the time storedAt of the state as it was stored, and perhaps
+-- back: what the key's open charges would give back. For a key that cannot be read, it is empty and
+-- the record is that of a fault.
 
 local call, pcallRedis, pack, unpack, format = redis.call, redis.pcall, struct.pack, struct.unpack, string.format
-local STATE, VERSION = '<BBdddd', 1
-local LEAKY, FIXED, LOG, COUNTER, IN_FLIGHT = 2, 3, 4, 5, 6 -- 1 is the token bucket
-local LOOK, TAKE, ADJUST, RESET, RENEW = 0, 1, 2, 3, 4
-local EXACT, MAX_RECOVERY = 2 ^ 53, 36525 * 86400e6
 
 -- Writes wait here until the batch ends, so that a busy key is written once. A state that was
 -- deleted is false.
-local states, ttls = {}, {}
-local longestTTL = 0
+local states, ttls, longestTTL = {}, {}, 0
 
--- The ledgers that have been read, and the functions of ledger.lua.
-local books, readBook, ledgerFunctions = {}, nil, nil
-
--- What the ledger needs to know of the current op: its key, which is nil for a ban, its order, whether
--- its charge is open, and for ADJUST the order and time of the charge that it changes. A late op
--- tells of what a server has admitted by itself during an outage.
-local serverNow, bookKey, order, isOpen, chargeOrder, chargeAt, isLate
+-- These are set by files that some scripts lack.
+local decideCounts, decideLog, adjustLog, closeLog, decideInFlight, adjustInFlight, decideJointly, change
 
 -- Returns the quotient and remainder of (a * b + c) / d, for d below 2^45.
 -- A quotient that is too large to be exact is still larger than any count.
@@ -55,16 +48,12 @@ local function muladddiv(a, b, c, d)
   return quo + (a - low) / d * b + (sum - rem) / d, rem
 end
 
--- Returns the record that says why value, which Redis gave for a state, is none. For a number it
--- says that the calendar does not reach that time.
+-- Returns the record that says why value, which Redis gave for a state, is none.
 local function faultOf(value)
-  local CALENDAR, WRONG_TYPE, DAMAGED, NEWER = 1, 2, 3, 4
-  if type(value) == 'number' then
-    return struct.pack('<BBdddd', 0, CALENDAR, value, 0, 0, 0)
-  elseif type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
-    error(value) -- the server's own trouble
+  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
+    error(value) -- It is the server's own trouble.
   end
   local version = type(value) == 'string' and (string.byte(value) or 0)
-  local fault = not version and WRONG_TYPE or version > 1 and version < 9 and NEWER or DAMAGED
-  return struct.pack('<BBdddd', 0, fault, 0, 0, 0, 0)
+  local fault = not version and FAULT_TYPE or version > 1 and version < 9 and FAULT_NEWER or FAULT_DAMAGED
+  return pack(STATE, 0, fault, 0, 0, 0, 0)
 end

@@ -1,10 +1,14 @@
 -- The twin of algo.Ledger, which most keys do not have. Beside that one's fields, an open charge has
 -- the time at which it becomes final by itself, in case its server has died. That time and keepUntil
--- are by the Redis server's clock. newLedgers returns the functions on a ledger.
-local function newLedgers()
+-- are by the Redis server's clock.
+
+-- The ledgers that have been read, by key, and the functions on them. Both are nil until they are needed.
+local books, ledger
+
+local function newLedger()
   local HEADER, HEADER_BYTES, KIND = '<BBdddBB', 28, 7
-  local OPEN, OPEN_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<dddd', 32
-  local MAX_ENTRIES, OPEN_FOR = 32, 600e6
+  local CHARGE, CHARGE_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<dddd', 32
+  local OPEN_FOR = 600e6
   local ledger = {}
 
   local function empty()
@@ -17,15 +21,15 @@ local function newLedgers()
     local book = empty()
     local version, kind, opens, refunds, pos
     version, kind, book.resetOrder, book.resetAt, book.keepUntil, opens, refunds, pos = unpack(HEADER, value)
-    if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * OPEN_BYTES + refunds * REFUND_BYTES then
+    if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * CHARGE_BYTES + refunds * REFUND_BYTES then
       return false
     end
     for _ = 1, opens do
-      local firstOrder, lastOrder, stamp, at, all, refundable, finalAt
-      firstOrder, lastOrder, stamp, at, all, refundable, finalAt, pos = unpack(OPEN, value, pos)
+      local firstOrder, order, stamp, at, all, refundable, finalAt
+      firstOrder, order, stamp, at, all, refundable, finalAt, pos = unpack(CHARGE, value, pos)
       if finalAt > serverNow then
         book.open[#book.open + 1] = {
-          firstOrder = firstOrder, order = lastOrder, stamp = stamp, at = at,
+          firstOrder = firstOrder, order = order, stamp = stamp, at = at,
           all = all, refundable = refundable, finalAt = finalAt,
         }
       end
@@ -38,10 +42,11 @@ local function newLedgers()
     return book
   end
 
-  -- Returns the current op's ledger, which will be written back.
-  local function edit()
-    local book = readBook() or empty()
-    books[bookKey], book.changed = book, true
+  -- Returns the ledger of op's key, which has been read already. It will be written back.
+  local function edit(op)
+    local key = keys[op.place + 1]
+    local book = books[key] or empty()
+    books[key], book.changed = book, true
     return book
   end
 
@@ -53,13 +58,18 @@ local function newLedgers()
     return best
   end
 
-  function ledger.addOpen(at, stamp, all, refundable)
-    local open = edit().open
+  -- Each op takes longer than a microsecond, so the orders rise from one batch to the next.
+  function ledger.orderOf(op)
+    return serverNow + (op.place - op.place % 2) / 2
+  end
+
+  function ledger.addOpen(op, stamp)
+    local open, order = edit(op).open, ledger.orderOf(op)
     open[#open + 1] = {
-      firstOrder = order, order = order, stamp = stamp, at = at,
-      all = all, refundable = refundable, finalAt = serverNow + OPEN_FOR,
+      firstOrder = order, order = order, stamp = stamp, at = op.now,
+      all = op.cost, refundable = op.isRefundable and op.cost or 0, finalAt = serverNow + OPEN_FOR,
     }
-    if #open > MAX_ENTRIES then
+    if #open > MAX_LEDGER_ENTRIES then
       local i = narrowest(#open - 1, function(i) return open[i + 1].order - open[i].firstOrder end)
       local older = table.remove(open, i)
       local joined = open[i]
@@ -68,56 +78,54 @@ local function newLedgers()
     end
   end
 
-  function ledger.close(chargeOrder, all, refundable)
-    local book = readBook()
-    for i, open in ipairs(book and book.open or {}) do
-      if open.firstOrder <= chargeOrder and chargeOrder <= open.order then
-        open.all, open.refundable, book.changed = open.all - all, open.refundable - refundable, true
+  function ledger.close(book, charge)
+    for i, open in ipairs(book.open) do
+      if open.firstOrder <= charge.order and charge.order <= open.order then
+        open.all, open.refundable, book.changed = open.all - charge.all, open.refundable - charge.refundable, true
         if open.all <= 0 then table.remove(book.open, i) end
         return
       end
     end
   end
 
-  -- The life is how long the usage would have lasted, or 0 if the key had none.
-  function ledger.noteReset(now, life)
+  -- The life is how long the usage would have lasted.
+  function ledger.noteReset(op, life)
+    local book = edit(op)
+    book.open = {}
     if life > 0 then
-      local book = edit()
-      book.open, book.refunds, book.resetOrder, book.resetAt = {}, {}, order, now
+      book.refunds, book.resetOrder, book.resetAt = {}, ledger.orderOf(op), op.now
       book.keepUntil = math.max(book.keepUntil, serverNow + life)
-    elseif readBook() then
-      edit().open = {}
     end
   end
 
-  function ledger.isReset(book, stamp, chargeOrder)
-    if chargeOrder == 0 then
-      return book.resetOrder ~= 0 and stamp < book.resetAt
+  function ledger.isReset(book, charge)
+    if charge.order == 0 then
+      return book.resetOrder ~= 0 and charge.stamp < book.resetAt
     end
-    return chargeOrder < book.resetOrder
+    return charge.order < book.resetOrder
   end
 
-  function ledger.restored(book, stamp, chargeOrder, chargeAt, drainTime)
-    local restored = stamp
+  function ledger.restored(book, charge, drainTime)
+    local restored = charge.stamp
     for _, refund in ipairs(book.refunds) do
-      if refund.after < chargeOrder and chargeOrder < refund.before then
-        restored = math.max(restored - refund.sooner, chargeAt)
+      if refund.after < charge.order and charge.order < refund.before then
+        restored = math.max(restored - refund.sooner, charge.at)
       end
     end
-    if restored == stamp then return stamp end
-    return math.max(restored, math.min(chargeAt + drainTime, stamp))
+    if restored == charge.stamp then return restored end
+    return math.max(restored, math.min(charge.at + drainTime, charge.stamp))
   end
 
-  -- The life is how long the bucket's usage would have lasted without the refund.
-  function ledger.noteRefund(at, before, after, life)
-    local book = edit()
+  -- The refund has moved the time at which the bucket is restored from before to after.
+  function ledger.noteRefund(op, at, before, after)
+    local book = edit(op)
     local refunds = book.refunds
     local drained = math.max(before, #refunds > 0 and refunds[#refunds].drained or before)
     while #refunds > 0 and refunds[1].drained <= at do
       table.remove(refunds, 1)
     end
-    refunds[#refunds + 1] = { after = chargeOrder, before = order, sooner = before - after, drained = drained }
-    if #refunds > MAX_ENTRIES then
+    refunds[#refunds + 1] = { after = op.charge.order, before = ledger.orderOf(op), sooner = before - after, drained = drained }
+    if #refunds > MAX_LEDGER_ENTRIES then
       local newer = { [#refunds + 1] = 0 }
       for i = #refunds, 1, -1 do
         newer[i] = newer[i + 1] + refunds[i].sooner
@@ -127,7 +135,7 @@ local function newLedgers()
       local joined = refunds[i]
       joined.after, joined.sooner = math.min(joined.after, older.after), math.min(joined.sooner + older.sooner, MAX_RECOVERY)
     end
-    book.keepUntil = math.max(book.keepUntil, serverNow + life)
+    book.keepUntil = math.max(book.keepUntil, serverNow + math.max(before - op.now, op.minTTL or 1))
   end
 
   -- Hands the changed ledgers to the writes at the end of the batch.
@@ -137,7 +145,7 @@ local function newLedgers()
         local parts = { pack(HEADER, VERSION, KIND, book.resetOrder, book.resetAt, book.keepUntil, #book.open, #book.refunds) }
         local keepUntil = book.keepUntil
         for i, open in ipairs(book.open) do
-          parts[i + 1] = pack(OPEN, open.firstOrder, open.order, open.stamp, open.at, open.all, open.refundable, open.finalAt)
+          parts[i + 1] = pack(CHARGE, open.firstOrder, open.order, open.stamp, open.at, open.all, open.refundable, open.finalAt)
           keepUntil = math.max(keepUntil, open.finalAt)
         end
         for _, refund in ipairs(book.refunds) do
@@ -151,19 +159,14 @@ local function newLedgers()
   return ledger
 end
 
--- Returns the functions on a ledger. They are made only for a batch that needs them.
-local function ledgers()
-  ledgerFunctions = ledgerFunctions or newLedgers()
-  return ledgerFunctions
-end
-
--- Returns the current op's ledger, or false if it has none.
-function readBook()
-  local book = books[bookKey]
-  if book == nil then
-    local value = pcallRedis('GET', bookKey)
-    book = type(value) == 'string' and ledgers().parse(value)
-    books[bookKey] = book
-  end
-  return book
+-- Returns the ledger of op's key, or false if it has none. The functions of ledger can be used once it
+-- has found one, or has been told that op will write one.
+local function readBook(op, willWrite)
+  local key = keys[op.place + 1]
+  books = books or {}
+  local value = books[key] == nil and pcallRedis('GET', key)
+  local isStored = type(value) == 'string'
+  if not ledger and (isStored or willWrite) then ledger = newLedger() end
+  books[key] = books[key] or isStored and ledger.parse(value)
+  return books[key]
 end
