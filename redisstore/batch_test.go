@@ -3,6 +3,7 @@ package redisstore
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -115,4 +116,54 @@ func TestABatchThatIsAskedAboutNeverRunsLater(t *testing.T) {
 	require.Equal(t, remote.NotRun, send(t, d, b)[0].Status)
 	b.Sequence = 3
 	require.EqualValues(t, 7, send(t, d, b)[0].Results[0].Remaining)
+}
+
+// An optional op that is alone in its call is decided like any other, but never by the shortcut.
+func TestTheShortcutAgreesWithTheGeneralScript(t *testing.T) {
+	type outcome struct {
+		results []remote.Result
+		stored  []string
+		hours   []time.Duration
+	}
+	client := redistest.Start(t).Client()
+	run := func(kind algo.Kind, seed uint64, isGeneral bool) (all []outcome) {
+		d, random := &New(client, WithPrefix(fmt.Sprint(seed, isGeneral))).driver, rand.New(rand.NewPCG(seed, 5))
+		const window = 1000 * time.Hour
+		now, b := time.Unix(1e9, 0), &remote.Batch{Sender: fmt.Sprint(kind)}
+		for range 250 {
+			now = now.Add([]time.Duration{0, 1000, window / 7, window / 7, window / 2, window, 2 * window, -window / 9}[random.IntN(8)])
+			quota, cost, action := []int64{12, 12, 12, 12, 12, 20}[random.IntN(6)], 1+random.Int64N(5), random.IntN(20)
+			limit := algo.Limit{Kind: kind, Quota: quota, Burst: quota, Window: int64(window)}
+			b.Sequence, b.Calls = b.Sequence+1, nil
+			for range 1 + random.IntN(6) {
+				verb, op := remote.Take, newOp(t, d, limit, string(rune('a'+random.IntN(2))), now)
+				op.Cost, op.Need, op.Optional = cost, cost, isGeneral
+				switch action {
+				case 0:
+					verb = remote.Adjust
+				case 1:
+					op.Open = store.Refundable
+				case 2:
+					op.Headroom, op.Need = 25, cost+2
+				}
+				b.Calls = append(b.Calls, &remote.Call{Verb: verb, Ops: []remote.Op{op}})
+			}
+			require.Equal(t, action > 1 && !isGeneral, isPlain(b.Calls[0]))
+			var o outcome
+			for i, reply := range send(t, d, b) {
+				key := strings.TrimSuffix(d.ledgerKey(&b.Calls[i].Ops[0]), ledgerSuffix)
+				reply.Results[0].Order = 0
+				o.results, o.stored = append(o.results, reply.Results[0]), append(o.stored, client.Get(t.Context(), key).Val())
+				o.hours = append(o.hours, client.PTTL(t.Context(), key).Val().Round(time.Hour))
+			}
+			all = append(all, o)
+		}
+		return all
+	}
+	for _, kind := range []algo.Kind{algo.TokenBucket, algo.LeakyBucket, algo.FixedWindow, algo.SlidingCounter} {
+		want, got := run(kind, uint64(kind), true), run(kind, uint64(kind), false)
+		for i := range want {
+			require.Equal(t, want[i], got[i], "kind %d, batch %d", kind, i)
+		}
+	}
 }

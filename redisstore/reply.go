@@ -89,13 +89,15 @@ func (r *reader) readCall(call *remote.Call, results []remote.Result) remote.Rep
 	reply := remote.Reply{Status: remote.Done, Results: results}
 	for i := range call.Ops {
 		op, result := &call.Ops[i], &results[i]
-		if result.At = r.serverNow; op.Spec.Clock != nil {
+		result.At = r.serverNow
+		if op.Spec.Clock != nil {
 			result.At = floorMicro(op.Now)
 		}
 		if call.Verb != remote.Reset {
 			r.readOp(call, op, result)
 		}
-		if r.key += keyCount(call, op); result.Err != nil && errors.Is(result.Err, errCalendar) {
+		r.key += keyCount(call, op)
+		if result.Err != nil && errors.Is(result.Err, errCalendar) {
 			reply = remote.Reply{Status: remote.NotRun, CalendarAt: result.State.At}
 		}
 	}

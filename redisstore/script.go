@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -30,6 +31,7 @@ const (
 	needsChange
 	needsLife   // how long a key is kept
 	needsStruct // the server's Lua has no struct library
+	needsPlain  // the shortcut of plain.lua goes first
 	allNeeds    = 1<<iota - 1
 )
 
@@ -38,10 +40,10 @@ var luaParts = [...]struct {
 	name string
 	when needs
 }{
-	{"struct", needsStruct}, {"common", 0}, {"begin", 0}, {"ledger", 0}, {"refund", needsCounts}, {"counts", needsCounts},
+	{"common", 0}, {"begin", 0}, {"steps", 0}, {"ledger", 0}, {"refund", needsCounts}, {"counts", needsCounts},
 	{"log_entries", needsLog}, {"log_trailer", needsLog}, {"log_storage", needsLog}, {"log_decide", needsLog},
 	{"log_adjust", needsLog | needsChange}, {"inflight", needsInFlight}, {"decide", 0},
-	{"life", needsLife}, {"joint", needsJoint}, {"adjust", needsChange}, {"input", 0}, {"batch", 0},
+	{"life", needsLife}, {"joint", needsJoint}, {"adjust", needsChange}, {"input", 0}, {"batch", 0}, {"commit", 0},
 }
 
 func needsOf(call *remote.Call) (n needs) {
@@ -61,6 +63,12 @@ func needsOf(call *remote.Call) (n needs) {
 		}
 	}
 	return n
+}
+
+// isPlain reports whether plain.lua can decide a batch whose calls all ask the same as this one.
+func isPlain(call *remote.Call) bool {
+	op := &call.Ops[0]
+	return call.Verb == remote.Take && needsOf(call) == needsCounts && op.Cost > 0 && flagsOf(call, op)&^flagClock == 0
 }
 
 // luaConstants are written into a script in place of their names. As variables they would cost each run
@@ -87,6 +95,8 @@ var luaConstants = map[string]any{
 	// What is stored, as docs/redis.md describes it.
 	"VERSION": 1, "STATE": "'<BBdddd'", "STATE_BYTES": stateBytes, "LEASE_TIME": remote.Lease.Microseconds(),
 	"LOG_HEADER": "'<BBdddddd'", "LOG_HEADER_BYTES": 50, "ENTRY": "'<dd'", "ENTRY_BYTES": 16,
+	"OWN_CLOCK_TTL":   time.Hour.Microseconds(), // The server cannot tell when usage ends by another clock.
+	"OPEN_COUNT_BYTE": 27,                       // This byte of a ledger counts its open charges.
 	"MAX_LOG_ENTRIES": 1 << 20,
 	"PAGE_BYTES":      256,        // So much of a log is read at once.
 	"WRAP":            "(2 ^ 52)", // A log's running totals start from 0 again here.
@@ -106,24 +116,36 @@ var scripts = func() (all [allNeeds + 1]func() script) {
 }()
 
 func joinScript(n needs) script {
-	var joined strings.Builder
+	joined := ""
 	for _, part := range luaParts {
-		if n&part.when != part.when {
-			continue
+		if n&part.when == part.when {
+			joined += readLua(part.name)
 		}
-		text, err := luaFiles.ReadFile("lua/" + part.name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		joined.Write(text)
 	}
-	source := regexp.MustCompile(`\b[A-Z][A-Z_]+\b`).ReplaceAllStringFunc(joined.String(), func(name string) string {
+	if n&needsPlain != 0 {
+		joined = "local function runGeneral()\n" + joined + "end\n" + readLua("common", "begin", "plain", "commit")
+	}
+	if n&needsStruct != 0 {
+		joined = readLua("struct") + joined
+	}
+	source := regexp.MustCompile(`\b[A-Z][A-Z_]+\b`).ReplaceAllStringFunc(joined, func(name string) string {
 		if value, isConstant := luaConstants[name]; isConstant {
 			return fmt.Sprint(value)
 		}
 		return name
 	})
 	return script{source, redis.NewScript(source).Hash()}
+}
+
+func readLua(names ...string) (source string) {
+	for _, name := range names {
+		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		source += string(text)
+	}
+	return source
 }
 
 // lacksStruct reports whether the script has failed for want of the struct library. The second wording

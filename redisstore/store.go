@@ -79,7 +79,8 @@ func New(client redis.UniversalClient, opts ...Option) *Store {
 		opt(s)
 	}
 	s.driver.client = client
-	if s.driver.invalid = s.validate(); s.driver.invalid == nil {
+	s.driver.invalid = s.validate()
+	if s.driver.invalid == nil {
 		s.driver.start()
 	}
 	s.remote = remote.New(&s.driver, s.config)

@@ -52,11 +52,7 @@ func (d *driver) encode(b *remote.Batch, r *run) []any {
 	for _, i := range r.calls {
 		ops, needed = ops+len(b.Calls[i].Ops), needed|needsOf(b.Calls[i])
 	}
-	script := scripts[needed]()
-	args := append(make([]any, 0, 6+2*ops), "evalsha", script.hash, nil, d.taggedKey(r.tag, "reply:", b.Sender))
-	if r.sendsSource {
-		args[0], args[1] = "eval", script.source
-	}
+	args := append(make([]any, 0, 6+2*ops), nil, nil, nil, d.taggedKey(r.tag, "reply:", b.Sender))
 	input := appendNumbers(make([]byte, 0, 128+ops), b.Sequence, b.Holder)
 	input = append(input, flagIf(b.IsTrial, flagMustWrite)|flagIf(b.OnlyIfRun, flagOnlyIfRun)|flagIf(hasNoTime, flagNoTime))
 	repeatable := make([][]byte, 0, maxRepeatable)
@@ -82,6 +78,14 @@ func (d *driver) encode(b *remote.Batch, r *run) []any {
 	if hasNoTime {
 		args = append(args, d.taggedKey(r.tag, "clock", ""))
 	}
+	if len(repeatable) == 1 && needed&^needsStruct == needsCounts && isPlain(b.Calls[r.calls[0]]) {
+		needed |= needsPlain
+	}
+	if script := scripts[needed](); r.sendsSource {
+		args[0], args[1] = "eval", script.source
+	} else {
+		args[0], args[1] = "evalsha", script.hash
+	}
 	args[2] = len(args) - 3
 	return append(args, input)
 }
@@ -96,15 +100,19 @@ func keyCount(call *remote.Call, op *remote.Op) int {
 	return 2
 }
 
+func flagsOf(call *remote.Call, op *remote.Op) byte {
+	return flagIf(op.Optional, flagOptional) | flagIf(op.Open != store.Final, flagOpen) |
+		flagIf(op.Open == store.Refundable, flagRefundable) | flagIf(op.IsLate, flagLate) | flagIf(op.Spec.Clock != nil, flagClock) |
+		flagIf(isDecision(call) && op.Spec.Ban != nil, flagBan) | flagIf(op.Limit.Calendar != nil, flagCalendar)
+}
+
 func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []byte {
 	size, hasClock, hasBan := op.Limit, op.Spec.Clock != nil, isDecision(call) && op.Spec.Ban != nil
 	capacity, need := algo.Capacity(size.Burst, op.Headroom), op.Need
 	if call.Verb == remote.Adjust {
 		capacity, need = size.MaxUsed, op.Receipt.Stamp/micro
 	}
-	input = append(input, byte(call.Verb), byte(size.Kind), flagIf(op.Optional, flagOptional)|flagIf(op.Open != store.Final, flagOpen)|
-		flagIf(op.Open == store.Refundable, flagRefundable)|flagIf(op.IsLate, flagLate)|
-		flagIf(hasClock, flagClock)|flagIf(hasBan, flagBan)|flagIf(size.Calendar != nil, flagCalendar)|flagIf(hasNext, flagHasNext))
+	input = append(input, byte(call.Verb), byte(size.Kind), flagsOf(call, op)|flagIf(hasNext, flagHasNext))
 	input = appendNumbers(input, size.Quota, size.Window/micro, size.Recovery/micro, capacity, need, op.Cost)
 	if hasClock {
 		input = appendNumbers(input, floorMicro(op.Now)/micro)

@@ -6,7 +6,8 @@ import "github.com/ratelimit/ratelimit/internal/wide"
 
 // bucketLower takes units + part/Window off the level, down to empty.
 func (l *Limit) bucketLower(s *State, units, part int64) {
-	if units, part = s.Used-units, s.Part-part; part < 0 {
+	units, part = s.Used-units, s.Part-part
+	if part < 0 {
 		units, part = units-1, part+l.Window
 	}
 	if units < 0 {

@@ -67,7 +67,8 @@ func (g *Log) entry(i int) *logEntry { return &g.ring[(int(g.head)+i)&(len(g.rin
 
 // copyEnds leaves an empty log's newest with the total that has been dropped.
 func (g *Log) copyEnds() {
-	if g.newest = (logEntry{total: g.dropped}); g.size > 0 {
+	g.newest = (logEntry{total: g.dropped})
+	if g.size > 0 {
 		g.oldest, g.newest = *g.entry(0), *g.entry(int(g.size) - 1)
 	}
 }
@@ -86,7 +87,8 @@ func (g *Log) search(found func(*logEntry) bool) int {
 	for high < int(g.size) && !found(g.entry(high)) {
 		low, high = high+1, 2*high+1
 	}
-	if high = min(high, int(g.size)); low == high {
+	high = min(high, int(g.size))
+	if low == high {
 		return low
 	}
 	return low + sort.Search(high-low, func(i int) bool { return found(g.entry(low + i)) })

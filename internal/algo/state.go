@@ -45,7 +45,8 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 		l.bucketLower(s, units, part)
 		used = s.Used + min(s.Part, 1)
 	case FixedWindow:
-		if window = l.epochWindowEnd(at); s.At < window-l.Window || l.Calendar != nil {
+		window = l.epochWindowEnd(at)
+		if s.At < window-l.Window || l.Calendar != nil {
 			window = l.windowAdvance(s, at)
 		}
 		used = s.Used
@@ -69,7 +70,8 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 				l.logAdd(s, at+s.Part, cost)
 			}
 		}
-		if level = 0; used == capacity {
+		level = 0
+		if used == capacity {
 			level = capacity - 1
 		}
 	}
@@ -87,14 +89,16 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 	switch l.Kind {
 	case TokenBucket, LeakyBucket:
 		then = at + l.bucketUntil(s, level)
-		if d.Receipt = then; fits && level > 0 {
+		d.Receipt = then
+		if fits && level > 0 {
 			d.Receipt = at + l.bucketUntil(s, 0)
 		}
 		if l.Kind == LeakyBucket && fits && cost > 0 && used > cost {
 			d.Delay = time.Duration(at - now + l.bucketUntil(s, cost))
 		}
 	case FixedWindow:
-		if then = window; used-level > s.Rate {
+		then = window
+		if used-level > s.Rate {
 			then = l.windowStart(l.windowIndex(at) + windowsUntil(s, level))
 		}
 	case SlidingLog:
@@ -104,7 +108,8 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 	case InFlight:
 		then = now + int64(UnknownWait)
 	}
-	if d.ResetAfter = time.Duration(then - now); !fits {
+	d.ResetAfter = time.Duration(then - now)
+	if !fits {
 		d.RetryAfter = d.ResetAfter
 	}
 	return changed

@@ -47,7 +47,8 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 	if c.ban == nil || !lesson.TellsBan {
 		return
 	}
-	if i = g.find(hash ^ banBit); lesson.Ban.Used == 0 {
+	i = g.find(hash ^ banBit)
+	if lesson.Ban.Used == 0 {
 		g.remove(i)
 	} else {
 		g.save(i, c.ban, c.ban.Burst, hash^banBit, &lesson.Ban)

@@ -33,7 +33,8 @@ func (g *segment) ledgerOf(hash uint64) *ledger {
 // openLedger returns the ledger of hash, or an empty one, and whether it is in the map. The caller
 // must pass both to closeLedger before anything else changes the segment.
 func (g *segment) openLedger(hash uint64, owner uint16) (book *ledger, isMapped bool) {
-	if book = g.ledgerOf(hash); book != nil {
+	book = g.ledgerOf(hash)
+	if book != nil {
 		return book, book != g.nearLedger
 	}
 	if g.nearLedger == nil || len(g.nearLedger.Open) > 0 {

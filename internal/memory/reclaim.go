@@ -92,7 +92,8 @@ func (t *Table) shrink(now int64) {
 	// Logs are made coarser a little early. Then crowded segments drop keys one by one, in place of
 	// growing past the bound and having one call shrink them all.
 	for class := 0; t.bytes.Load() > t.maxBytes-min(t.maxBytes/128, earlyBytes); t.coarsenNext(class) {
-		if class = t.longestClass(); class == 0 {
+		class = t.longestClass()
+		if class == 0 {
 			break
 		}
 	}

@@ -187,7 +187,8 @@ func (s *Store) run(ctx context.Context, call *Call) (*Reply, error) {
 		if err != nil || reply.Status == Done {
 			return reply, err
 		}
-		if call = s.again(call, reply); call == nil {
+		call = s.again(call, reply)
+		if call == nil {
 			return nil, store.ErrRegrouped
 		}
 	}

@@ -1,15 +1,12 @@
 package remote
 
 import (
-	"context"
-	"errors"
-
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/memory"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file decides and settles while the store cannot, and settles at any time.
+// This file decides while the store cannot.
 
 // decideInOutage answers a call by the outage mode.
 func (s *Store) decideInOutage(call *Call, cause error) []Result {
@@ -101,109 +98,4 @@ func (s *Store) noteBan(op *Op) {
 	} else {
 		s.post(op.counter.lateBan(op.Digest, op.Limit), true)
 	}
-}
-
-// errPending is the error of a change that the store has not confirmed, and that it will get once.
-type errPending struct{ error }
-
-func (e errPending) Unwrap() error { return e.error }
-
-// Adjust implements store.Counter.
-func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
-	s, receipt := c.store, change.Receipt
-	if _, isRepeated := errors.AsType[errPending](change.Failed); isRepeated || receipt.InOutage && s.Mode == FailOpen {
-		return nil
-	}
-	if change.Delta < 0 && receipt.Stamp == 0 && c.spec.Kind == algo.InFlight {
-		return nil // The units were admitted without being counted.
-	}
-	if change.Delta < 0 {
-		c.noteGiveBack()
-	}
-	hot := c.hot.find(c, change.Key)
-	if receipt.IsPrepaid {
-		isBack := hot.giveBack(receipt.Order, max(-change.Delta, 0), change.Open.All > 0)
-		if change.Open = (algo.OpenUnits{}); change.Delta == 0 || change.Delta < 0 && isBack {
-			return nil
-		}
-	} else if receipt.Order == 0 && change.Delta < 0 && !c.isAdjustedBare.Swap(true) {
-		hot.forget()
-	}
-	defer hot.forgetRefusal()
-	op := c.op(s.driver.Digest(change.Key), change.Limit)
-	call := s.adjustLocally(ctx, &op, change)
-	if call == nil {
-		return nil
-	}
-	reply, err := s.run(context.WithoutCancel(ctx), call)
-	switch {
-	case err == nil:
-		return reply.Results[0].Err
-	case !errors.Is(err, s.Unavailable):
-		return err
-	case s.Mode == FailClosed:
-		return errPending{err}
-	case change.Delta > 0:
-		c.adjustKnown(ctx, &op, store.Change{Limit: change.Limit, Delta: change.Delta})
-	}
-	return nil
-}
-
-// adjustLocally does the part of a change that is this process's, and returns the call for the rest.
-// That is nil if the caller need not wait for one.
-//
-// The last known state gets a refund only if its charge was made during this outage. What is left of
-// an older one depends on resets and refunds that only the store knows of.
-func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) *Call {
-	receipt, isHeld := change.Receipt.Receipt, op.Limit.Kind == algo.InFlight
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l := s.laneOfKey(&op.Digest)
-	local, isDown := store.Change{Limit: change.Limit, Receipt: change.Receipt}, l.outage != nil
-	if change.Receipt.InOutage { // The store will know of it only as final usage.
-		local.Open, change.Open = change.Open, algo.OpenUnits{}
-	}
-	switch {
-	case change.Delta == 0:
-	case isHeld:
-		if s.hold(op, change.Delta); isDown { // The store will be told the sum.
-			change.Delta = 0
-		}
-	case isDown && change.Delta < 0 && (change.Receipt.InOutage || receipt.Order == 0) && l.journal.holding(op, receipt) != nil:
-		local.Delta = change.Delta
-		before := op.counter.known.Counts(op.knownKey(), op.Limit)
-		op.counter.adjustKnown(ctx, op, local)
-		after := op.counter.known.Counts(op.knownKey(), op.Limit)
-		given := min(max(before.Current+before.Previous-after.Current-after.Previous, 0), -change.Delta)
-		if receipt.Order == 0 && op.Limit.Kind == algo.SlidingLog {
-			receipt.At = receipt.Stamp
-		}
-		algo.RefundLate(l.journal.holding(op, receipt).charges, algo.LateCharge{At: receipt.At, Units: given})
-		return nil
-	case isDown && change.Delta > 0 && s.Mode == FallBack:
-		l.journal.addCharge(s, op, algo.Receipt{At: op.counter.storeNow(), Order: s.order()}, change.Delta)
-		local.Delta, change.Delta = change.Delta, 0
-	}
-	if local.Delta != 0 || local.Open.All != 0 {
-		op.counter.adjustKnown(ctx, op, local)
-	}
-	if change.Delta == 0 && change.Open.All == 0 {
-		return nil
-	}
-	call := op.adjustment(receipt, change.Delta, change.Open)
-	if change.Soon || isDown && s.Mode != FailClosed {
-		s.post(call, false)
-		return nil
-	}
-	return call
-}
-
-// adjustKnown makes a change to the last known state.
-func (c *Counter) adjustKnown(ctx context.Context, op *Op, change store.Change) {
-	if op.Limit.Kind == algo.InFlight {
-		change.Delta = 0 // The lease keeps that up to date.
-	}
-	change.Key = op.knownKey()
-	c.known.RaiseOrder(change.Key, c.store.order())
-	_ = c.known.Adjust(ctx, change) // A table never fails.
 }

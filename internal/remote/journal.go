@@ -75,7 +75,8 @@ func (j *journal) usageOf(s *Store, op *Op) *usage {
 // addCharge notes that units have been charged to the key of op.
 func (j *journal) addCharge(s *Store, op *Op, receipt algo.Receipt, units int64) {
 	if u := j.usageOf(s, op); u != nil {
-		if u.since = min(u.since, receipt.Order); receipt.Stamp != 0 {
+		u.since = min(u.since, receipt.Order)
+		if receipt.Stamp != 0 {
 			u.sinceStamp = min(u.sinceStamp, receipt.Stamp)
 		}
 		u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})

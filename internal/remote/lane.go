@@ -113,7 +113,8 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 func (l *lane) abandon(f *flight, call *Call) bool {
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
-	if call.isAbandoned = !f.hasEnded; call.isAbandoned && f.Replies == nil { // It has not been sent.
+	call.isAbandoned = !f.hasEnded
+	if call.isAbandoned && f.Replies == nil { // It has not been sent.
 		f.Calls, f.ops = slices.DeleteFunc(f.Calls, func(other *Call) bool { return other == call }), f.ops-len(call.Ops)
 		if len(f.Calls) == 0 {
 			l.waiting = slices.DeleteFunc(l.waiting, func(other *flight) bool { return other == f })

@@ -41,7 +41,8 @@ func (s *Store) hold(op *Op, delta int64) {
 	}
 	l.units = max(l.units+min(delta, algo.MaxQuota), 0)
 	isUp := s.laneOfKey(&op.Digest).outage == nil
-	if l.isInStore = l.isInStore || isUp; l.units == 0 && (isUp && !l.isSyncing || !l.isInStore) {
+	l.isInStore = l.isInStore || isUp
+	if l.units == 0 && (isUp && !l.isSyncing || !l.isInStore) {
 		delete(s.leases.held, op.countKey())
 	}
 	// An outage goes on from this process's own units. Nothing tells when those of others end.
@@ -90,7 +91,8 @@ func (s *Store) confirm(l *lease, of *lane, reply *Reply) {
 	if reply == nil || reply.Status != Done || of.outage != nil {
 		return
 	}
-	if l.isSyncing = false; l.units == 0 && s.leases.held[l.op.countKey()] == l {
+	l.isSyncing = false
+	if l.units == 0 && s.leases.held[l.op.countKey()] == l {
 		delete(s.leases.held, l.op.countKey())
 	}
 }

@@ -247,7 +247,8 @@ func (g *grant) close() bool {
 	case algo.TokenBucket: // The used units are the last to drain.
 		receipt.Stamp -= wide.MulDivUp(g.used, g.op.Limit.Window, g.op.Limit.Quota)
 	case algo.SlidingLog:
-		if refund = charged; g.used > 0 {
+		refund = charged
+		if g.used > 0 {
 			s.postLocking(g.op.adjustment(receipt, g.used, algo.OpenUnits{}))
 		}
 	}

@@ -126,3 +126,19 @@ func TestAnOutageKeepsABoundedNumberOfKeys(t *testing.T) {
 	require.NoError(t, s.Flush(t.Context()))
 	assert.EqualValues(t, maxPending, writtenBack.Load())
 }
+
+func TestAnOutageKeepsNoLeaseThatTheStoreNeverHad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := start(t, func(context.Context, *Batch) error { return ErrClosed })
+		spec := &store.Spec{Limit: algo.Limit{Kind: algo.InFlight, Quota: 2, Burst: 2, Window: 1000}.Derive(), ID: "b"}
+		counter, err := s.Bind(spec)
+		require.NoError(t, err)
+		for i := range 100 {
+			key := strconv.Itoa(i)
+			answer := counter.TakeAlone(t.Context(), &spec.Limit, key, 1, true)
+			require.Len(t, s.leases.held, 1)
+			require.NoError(t, counter.Adjust(t.Context(), store.Change{Limit: &spec.Limit, Key: key, Receipt: answer.FullReceipt(), Delta: -1}))
+			require.Empty(t, s.leases.held)
+		}
+	})
+}

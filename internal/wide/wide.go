@@ -12,7 +12,8 @@ import (
 func MulAddDiv(a, b, c, d int64) (quo, rem int64) {
 	hi, lo := bits.Mul64(uint64(a), uint64(b))
 	lo, carry := bits.Add64(lo, uint64(c), 0)
-	if hi += carry; hi >= uint64(d) {
+	hi += carry
+	if hi >= uint64(d) {
 		return math.MaxInt64, 0
 	}
 	hi, lo = bits.Div64(hi, lo, uint64(d))

@@ -1,4 +1,4 @@
--- This file runs the calls of a batch, and writes what they have changed.
+-- This file runs the calls of a batch.
 
 -- A call is its first op. One that asks the same as an earlier one, of other keys, is sent as only that
 -- one's number.
@@ -36,27 +36,3 @@ end
 
 if ledger then ledger.saveAll() end
 if closeLog then closeLog() end
-local lastTTL, millis -- Most keys of a batch last equally long.
-for key, value in pairs(states) do
-  if value then
-    if ttls[key] ~= lastTTL then
-      lastTTL = ttls[key]
-      millis = format('%d', math.ceil(lastTTL / 1000))
-      if lastTTL > longestTTL then longestTTL = lastTTL end
-    end
-    call('PSETEX', key, millis, value)
-  else
-    call('DEL', key)
-    longestTTL = math.max(longestTTL, 30e6)
-  end
-end
-
--- Once all that the batch's takes wrote has expired, nothing is left of them to undo.
-local text = table.concat(reply)
-if mode % ONLY_IF_RUN == MUST_WRITE then longestTTL = 1e6 end
-if longestTTL >= REPLY_KEPT then
-  call('PSETEX', keys[1], REPLY_KEPT_MILLIS, text)
-elseif longestTTL > 0 then
-  call('PSETEX', keys[1], longestTTL == lastTTL and millis or format('%d', math.ceil(longestTTL / 1000)), text)
-end
-return text

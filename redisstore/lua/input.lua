@@ -21,7 +21,7 @@ local function readOp(input, pos, now)
     local function has(flag) return flags % (2 * flag) >= flag end
     op.isOptional, op.isOpen, op.isRefundable, op.isLate = has(OPTIONAL), has(OPEN), has(REFUNDABLE), has(LATE)
     if has(CLOCK) then
-      op.minTTL, op.now, after = 3600e6, unpack('<d', input, after)
+      op.minTTL, op.now, after = OWN_CLOCK_TTL, unpack('<d', input, after)
     end
     if has(BAN) then
       local length

@@ -47,8 +47,8 @@ var faults = []fault{
 	{"wrapper-loses-queue", "internal/engine/own.go", "op.Queue = l.Queue", ""},
 
 	// The same on Redis.
-	{"redis-open-charges-start-ban", "redisstore/lua/batch.lua", "burst - units + (back or 0)", "burst - units"},
-	{"redis-second-ban", "redisstore/lua/batch.lua", "starts = at >= banAt + banLength", ""},
-	{"redis-open-charge-not-closed", "redisstore/lua/ledger.lua", "if open.all <= 0 then table.remove(book.open, i) end", "open.all = all"},
-	{"redis-reset-mark-ignored", "redisstore/lua/ledger.lua", "return chargeOrder < book.resetOrder", "return false"},
+	{"redis-open-charges-start-ban", "redisstore/lua/joint.lua", " - (refusal.back and refusal.back.all or 0)", ""},
+	{"redis-second-ban", "redisstore/lua/joint.lua", "refusal.storedAt >= banAt + banLength", "true"},
+	{"redis-open-charge-not-closed", "redisstore/lua/ledger.lua", "if open.all <= 0 then table.remove(book.open, i) end", "open.all = charge.all"},
+	{"redis-reset-mark-ignored", "redisstore/lua/ledger.lua", "return charge.order < book.resetOrder", "return false"},
 }
