@@ -39,13 +39,13 @@ function decideJointly(first, place, r)
     if op.isRefused then
       -- Even an optional op stops a call whose calendar missed, as the client sends that again.
       local version, fault = string.byte(reply[r], 1, 2)
-      passed = passed and op.isOptional and not (version == 0 and fault == FAULT_CALENDAR)
+      if not op.isOptional or version == 0 and fault == FAULT_CALENDAR then passed = false end
     end
     place, r = place + (op.ban and 3 or 2), r + (op.ban and 4 or 2)
     op = op.next
   end
 
-  op = passed and first.verb == TAKE and first
+  if passed and first.verb == TAKE then op = first end
   while op do
     if not op.isRefused then decide(op, op.cost, true, op.slot) end -- The earlier ops' charges are in the state by now.
     op = op.next

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
+	"github.com/ratelimit/ratelimit/internal/modeltest"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
 
@@ -53,4 +54,15 @@ func TestDecisionsAgreeWithMemory(t *testing.T) {
 			assert.Equal(t, limittest.Memory.Trace(t, construct, 1, 60), backend.Trace(t, construct, 1, 60))
 		})
 	}
+}
+
+// Its Lua is another implementation, which has compiled some expressions wrongly.
+func TestEveryPartOfTheScriptRuns(t *testing.T) {
+	store := newStore(t, miniredis.RunT(t))
+	modeltest.Backend{
+		Servers:  func(*testing.T) []ratelimit.Store { return []ratelimit.Store{store} },
+		IsRemote: true,
+		Tick:     time.Microsecond,
+		Seeds:    6,
+	}.Run(t)
 }
