@@ -36,16 +36,18 @@ func (p *Policy) compile(text string) (*table, error) {
 
 	var defined []*limit
 	for name, e := range f.require(root, "limits").entries("a mapping of names to limits", value.name) {
+		e.key.countAs(entriesOfLimit)
 		t.limits[name] = c.defineLimit(name, e)
 		defined = append(defined, t.limits[name])
 	}
 	c.decodePlans(f["plans"])
-	if f.require(root, "default"); c.doc.err != nil {
+	fallback := f.require(root, "default")
+	if c.doc.err != nil {
 		return nil, c.doc.err
 	}
-	t.router.fallback = c.decodeRoute("", f["default"].line, f["default"])
+	t.router.fallback = c.decodeRoute("", fallback.line, fallback)
 	c.decodeRoutes(f["routes"])
-	c.decodeExceptions(f["exceptions"])
+	byRange := c.decodeExceptions(f["exceptions"])
 	options := c.decodeOptions(f)
 	for _, l := range defined {
 		if !l.charged {
@@ -56,6 +58,7 @@ func (p *Policy) compile(text string) (*table, error) {
 		return nil, c.doc.err
 	}
 
+	t.byAddress = newRanges(byRange)
 	t.enforce, t.trust = ratelimit.Enforce(t.choose, options...), inspect.Options(options).Trust
 	t.memo = newMemo(256 + 2*len(t.routes) + 16*len(t.plans) + (len(t.byCaller)+len(t.byAddress.sorted))/4)
 	t.markdown, t.json = sync.OnceValue(t.writeMarkdown), sync.OnceValue(t.writeJSON)
@@ -65,6 +68,7 @@ func (p *Policy) compile(text string) (*table, error) {
 // checkVersion comes before all else, since a later version may have fields that this one has not.
 func checkVersion(root value) {
 	for name, e := range root.entries("a mapping of version, limits and default", foldedText) {
+		e.key.countAs(1) // No other loop goes on past unknown fields.
 		const want = "version 1, the only one that this release reads"
 		if name == "version" && parsed(e.value, want, parseCount) != 1 {
 			e.value.expected(want)

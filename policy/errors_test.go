@@ -41,6 +41,18 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		{good + "plans: [\n\n", 7, "not valid YAML"},
 		{good + "---\n" + good, 5, "a second document"},
 		{good + "---\n[", 7, "not valid YAML"},
+		{good + "---\n---\n" + good, 6, "a second document"},
+		{"%YAML 2.0\n---\n" + good, 1, "incompatible"},
+		{"%TAG ! tag:example.com,2027:\n---\n" + good, 1, "no %TAG directive"},
+		{"{\n\"version\": 1,\n\"limits\": {\"api\":\n\n7}}", 5, `found "7"`},
+		{"{\r\n\"version\": 1,\r\n\"Version\": 1}", 3, "repeated from line 2"},
+		{"{\n\"version\": 1\n\"limits\": {}}", 3, "not valid YAML or JSON"},
+		{strings.Repeat("[", 99) + strings.Repeat("]", 99), 1, "nested more than"},
+		{oneLimit("{rate: null}"), 3, "found nothing"},
+		{oneLimit("{rate: 1/s, ban: }"), 3, "found nothing"},
+		{oneLimit("{rate: 1/s, burst: 1.5e0}"), 3, "thousands or decimals"},
+		{oneLimit(strings.Repeat("0", 17<<10) + "1/s"), 3, "at most 16 KiB"},
+		{"version: 1\nlimits: {}\ndefault: null", 3, "or the word exempt"},
 		{good + "plans: \xff", 5, "UTF-8"},
 		{good + "rutes: {}", 5, `expected a field (version, limits, plans`},
 		{good + "Default: api", 5, `"Default" is repeated from line 4`},
@@ -151,8 +163,8 @@ func TestTheLargestFile(t *testing.T) {
 	require.NoError(t, err)
 	_, err = policy.Load(fileName, configFor(text+" "))
 	assert.EqualError(t, err, "policy: policy.yaml: the file is larger than 8 MiB")
-	_, err = policy.Load(fileName, configFor("["+strings.Repeat("a,", 1_000_001)+"]"))
-	assert.EqualError(t, err, "policy: policy.yaml: the file has more than 1000000 lines and commas")
+	_, err = policy.Load(fileName, configFor("["+strings.Repeat("0,", 375_001)+"0]"))
+	assert.EqualError(t, err, "policy: policy.yaml:1: the file has more than 375000 entries")
 }
 
 func TestWhatTheApplicationMustSupply(t *testing.T) {

@@ -13,14 +13,13 @@ type exception struct {
 	limits *tier // on top of the plan
 }
 
-func (c *compiler) decodeExceptions(list value) {
+// decodeExceptions notes the exceptions of callers, and returns those of addresses.
+func (c *compiler) decodeExceptions(list value) map[netip.Prefix]*exception {
 	list.secret = true
 	byRange := make(map[netip.Prefix]*exception)
-	for _, v := range list.items() {
-		if c.doc.err != nil {
-			return
-		}
-		f := v.fields("callers", "addresses", "exempt", "plan", "limits")
+	f := make(fields) // One for each exception would take as much memory as the parsed file.
+	for v := range list.eachItem {
+		f.read(v, "callers", "addresses", "exempt", "plan", "limits")
 		e, callers, addresses := c.decodeGrant(v, f), f["callers"], f["addresses"]
 		switch {
 		case !callers.present() && !addresses.present():
@@ -30,14 +29,14 @@ func (c *compiler) decodeExceptions(list value) {
 		case callers.present():
 			f.forbid("callers", "addresses")
 		}
-		for _, item := range callers.items() {
+		for item := range callers.eachItem {
 			grant(c.byCaller, item.text("a caller"), e, item)
 		}
-		for _, item := range addresses.items() {
+		for item := range addresses.eachItem {
 			grant(byRange, item.prefix(), e, item)
 		}
 	}
-	c.byAddress = newRanges(byRange)
+	return byRange
 }
 
 func (c *compiler) decodeGrant(v value, f fields) *exception {

@@ -48,6 +48,10 @@ func TestOtherWaysToSaveAFile(t *testing.T) {
 	want := newSite(t, text).JSON()
 	for name, variant := range map[string]string{
 		"Windows": windows, "UTF-16": string(wide), "retyped": retyped, "markers": "---\n" + text + "...\n",
+		"YAML 1.1": "%YAML 1.1\n---\n" + text, "YAML 1.2": "%YAML 1.2\n---\n" + text, "a last marker": text + "---",
+		"YAML 1.2 on Windows": "\ufeff# Limits\r\n%YAML 1.2\r\n---\r\n" + windows[len("\ufeff"):],
+		"from a template":     "---\n# Source: a.yaml\n---\n" + text + "---\n# Source: b.yaml\n---\n",
+		"CR":                  strings.ReplaceAll(text, "\n", "\r"),
 	} {
 		assert.Equal(t, want, newSite(t, variant).JSON(), name)
 	}
@@ -58,6 +62,31 @@ func TestOtherWaysToSaveAFile(t *testing.T) {
 	require.NoError(t, err)
 	escaped := newSite(t, strings.ReplaceAll(string(asJSON), "/", `\/`))
 	assert.ElementsMatch(t, endpoints(t, want), endpoints(t, escaped.JSON()))
+}
+
+func TestWhatProgramsWrite(t *testing.T) {
+	const escaped = `{"version": 1.0, "plans": null, "headers": null, "default": "api",
+		"limits": {"api": {"rate": "1\/s", "burst": 1e+06, "ban": null, "in_flight": null, "dry_run": false}},
+		"exceptions": [{"callers": ["\ud83d\ude00", "a\\ud83d", 7], "addresses": null, "exempt": true}]}`
+	wide, err := binary.Append(nil, binary.BigEndian, utf16.Encode([]rune("\ufeff"+escaped)))
+	require.NoError(t, err)
+	for name, text := range map[string]string{
+		"JSON": escaped, "with a byte-order mark": "\ufeff" + escaped, "UTF-16": string(wide),
+		"colons on new lines": strings.ReplaceAll(escaped, ":", "\n:"),
+		"YAML with tags": `--- !!map
+? !!str "version"
+: !!int "1"
+plans: ~
+default: &id001 api
+limits: {*id001 : {rate: 1/s, burst: 1.0e+06, ban: !!null "null"}}
+exceptions: [{callers: ["\U0001F600", 'a\ud83d', 7], addresses: null, exempt: !!bool "true"}]`,
+	} {
+		s := newSite(t, text)
+		assert.Equal(t, "999999", s.get("/").Header().Get("RateLimit-Remaining"), name)
+		for _, caller := range []string{"😀", `a\ud83d`, "7"} {
+			assert.Empty(t, s.limit("/", "Caller", caller), name)
+		}
+	}
 }
 
 func endpoints(t *testing.T, published string) []any {

@@ -4,6 +4,7 @@ package policy
 
 import (
 	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,8 +34,8 @@ var headerName = regexp.MustCompile(`^[A-Za-z0-9_-]*$`)
 // decodeClientIP returns client with the fields that the file sets.
 func decodeClientIP(f fields, client ratelimit.ClientIP) ratelimit.ClientIP {
 	if v := f["trusted_proxies"]; v.present() {
-		client.TrustedProxies = nil
-		for _, item := range v.items() {
+		client.TrustedProxies = make([]netip.Prefix, 0, len(v.node.Content))
+		for item := range v.eachItem {
 			client.TrustedProxies = append(client.TrustedProxies, item.prefix())
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -50,13 +51,12 @@ func parsePattern(text string) (string, error) {
 
 func (c *compiler) decodeRoutes(v value) {
 	pattern := func(key value) string { return parsed(key, "a route such as GET /items/{id}", parsePattern) }
-	subtrees := 0
+	var crowd crowding
 	for pattern, e := range v.entries("a mapping of routes to limits", pattern) {
 		r := c.decodeRoute(pattern, e.key.line, e.value)
-		if isSubtree(pattern) {
-			subtrees++
-		}
-		if c.routes = append(c.routes, r); len(c.routes) > maxRoutes || subtrees > maxSubtrees {
+		c.routes = append(c.routes, r)
+		e.key.countAs(crowd.add(r))
+		if len(c.routes) > maxRoutes || crowd.subtrees > maxSubtrees {
 			e.key.fail("expected at most %d routes, of which %d end in / or {name...}", maxRoutes, maxSubtrees)
 		} else if err := c.router.add(pattern, r); err != nil {
 			e.key.fail("%s", c.explain(pattern, err))
@@ -64,6 +64,18 @@ func (c *compiler) decodeRoutes(v value) {
 	}
 	// A miss costs ServeMux far more than a match. This fails only if the file has such a route.
 	_ = c.router.add("/", c.router.fallback)
+}
+
+func segmentsOf(pattern string) []string {
+	segments := strings.Split(strings.TrimSuffix(strings.TrimSuffix(pattern, "{$}"), "/"), "/")[1:]
+	for i, segment := range segments {
+		if strings.HasPrefix(segment, "{") {
+			segments[i] = ""
+		} else if decoded, err := url.PathUnescape(segment); err == nil {
+			segments[i] = decoded
+		}
+	}
+	return segments
 }
 
 func isSubtree(pattern string) bool {

@@ -27,6 +27,7 @@ func resize(l *limit, tiers ...*tier) *limit {
 func (c *compiler) decodeTier(v value) *tier {
 	t := &tier{sizes: make(map[*limit]*limit)}
 	for _, e := range v.entries("a mapping of limits to rates", value.name) {
+		e.key.countAs(entriesOfSize)
 		if l := c.limitNamed(e.key); l != nil {
 			t.sizes[l] = c.resizeLimit(l, e.value)
 		}

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -131,8 +132,12 @@ func (p *Policy) read() snapshot {
 	if err != nil {
 		return snapshot{err: err}
 	}
-	text, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	return snapshot{string(text), errors.Join(err, f.Close())}
+	var text strings.Builder
+	if info, err := f.Stat(); err == nil {
+		text.Grow(int(min(max(info.Size(), 0), maxFileBytes+1)))
+	}
+	_, err = io.Copy(&text, io.LimitReader(f, maxFileBytes+1))
+	return snapshot{text.String(), errors.Join(err, f.Close())}
 }
 
 // apply puts s in force if it is a good policy. The caller holds p.mu.

@@ -15,9 +15,10 @@ import (
 type route struct {
 	http.Handler // never called: it lets a ServeMux hold the route
 
-	pattern string // empty for the default
-	line    int
-	charges []charge
+	pattern  string   // empty for the default
+	segments []string // of its path, decoded, without a final slash or {$}; a wildcard is empty
+	line     int
+	charges  []charge
 }
 
 // charge is what a route asks of one limit.
@@ -29,7 +30,7 @@ type charge struct {
 }
 
 func (c *compiler) decodeRoute(pattern string, line int, v value) *route {
-	r := &route{pattern: pattern, line: line}
+	r := &route{pattern: pattern, segments: segmentsOf(pattern), line: line}
 	if v.is("exempt") {
 		return r
 	}

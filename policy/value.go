@@ -5,6 +5,7 @@ import (
 	"iter"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -29,7 +30,11 @@ func (v value) at(n *yaml.Node) value {
 func (v value) present() bool   { return v.node != nil }
 func (v value) isMapping() bool { return v.present() && v.node.Kind == yaml.MappingNode }
 func (v value) isScalar() bool  { return v.present() && v.node.Kind == yaml.ScalarNode }
-func (v value) isEmpty() bool   { return !v.present() || v.isScalar() && v.node.Tag == "!!null" }
+func (v value) isEmpty() bool   { return !v.present() || isNull(v.node) }
+
+const nullTag = "!!null"
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == nullTag }
 
 // is reports whether v is this word of the format.
 func (v value) is(word string) bool { return v.isScalar() && fold(v.node.Value) == fold(word) }
@@ -68,6 +73,7 @@ func (v value) text(what string) string {
 // parsed returns what parse makes of a scalar. Its errors must not quote the text.
 func parsed[T any](v value, what string, parse func(string) (T, error)) (result T) {
 	if text := v.text(what); text != "" {
+		v.countAs(max(len(text)-freeBytes, 0) / bytesInEntry)
 		var err error
 		if result, err = parse(text); err != nil {
 			v.fail("expected %s, found %s: %v", what, v, err)
@@ -79,11 +85,22 @@ func parsed[T any](v value, what string, parse func(string) (T, error)) (result 
 func (v value) duration() time.Duration { return parsed(v, "a time such as 30s or 1h", parseDuration) }
 
 func (v value) number(least, most int64) int64 {
-	n := parsed(v, "a whole number", parseCount)
+	n := parsed(v, "a whole number", parseNumber)
 	if v.present() && (n < least || n > most) {
 		v.expected(fmt.Sprintf("a number from %d to %d", least, most))
 	}
 	return n
+}
+
+var exponentPattern = regexp.MustCompile(`^\d(\.\d+)?[eE]\+?\d\d?$`)
+
+// parseNumber is parseCount that also reads 1e+06, as programs write a million that they hold as a float.
+func parseNumber(text string) (int64, error) {
+	if exponentPattern.MatchString(text) {
+		n, _ := strconv.ParseFloat(text, 64) // The pattern leaves it nothing to refuse.
+		text = strconv.FormatFloat(n, 'f', -1, 64)
+	}
+	return parseCount(text)
 }
 
 func (v value) flag() bool {
@@ -96,8 +113,11 @@ func (v value) flag() bool {
 
 // word returns the one of words that v is.
 func (v value) word(what string, words ...string) string {
-	if i := slices.IndexFunc(words, v.is); i >= 0 {
-		return words[i]
+	if v.isScalar() {
+		written := fold(v.node.Value)
+		if i := slices.IndexFunc(words, func(word string) bool { return fold(word) == written }); i >= 0 {
+			return words[i]
+		}
 	}
 	if v.present() {
 		v.expected(fmt.Sprintf("%s (%s)", what, strings.Join(words, ", ")))
@@ -106,18 +126,21 @@ func (v value) word(what string, words ...string) string {
 }
 
 // items returns the items of a list. Anything else is a list of one.
-func (v value) items() []value {
+func (v value) items() []value { return slices.Collect(v.eachItem) }
+
+// eachItem yields what items returns, for lists that can be long.
+func (v value) eachItem(yield func(value) bool) {
 	switch {
 	case v.isEmpty():
-		return nil
 	case v.node.Kind != yaml.SequenceNode:
-		return []value{v}
+		yield(v)
+	default:
+		for _, n := range v.node.Content {
+			if v.doc.err != nil || !yield(v.at(n)) {
+				return
+			}
+		}
 	}
-	items := make([]value, len(v.node.Content))
-	for i, n := range v.node.Content {
-		items[i] = v.at(n)
-	}
-	return items
 }
 
 // entry is a value of a mapping, with the key that it stands under.
@@ -155,16 +178,29 @@ func (v value) entries(what string, name func(key value) string) iter.Seq2[strin
 	}
 }
 
-// fields holds a mapping's values by name. One that was left out is absent.
+// fields holds a mapping's values by name. One that was left out, or is null, is absent.
 type fields map[string]value
 
 func (v value) fields(names ...string) fields {
 	found := make(fields)
-	known := func(key value) string { return key.word("a field", names...) }
-	for name, e := range v.entries("a mapping of "+strings.Join(names, ", "), known) {
-		found[name] = e.value
-	}
+	found.read(v, names...)
 	return found
+}
+
+// read replaces f's contents with the fields of v.
+func (f fields) read(v value, names ...string) {
+	clear(f)
+	if !v.isEmpty() && !v.isMapping() {
+		v.expected("a mapping of " + strings.Join(names, ", "))
+	}
+	known := func(key value) string { return key.word("a field", names...) }
+	for name, e := range v.entries("a mapping", known) {
+		// Programs write null for a field that is not set. A blank is more likely a person's slip.
+		if e.value.isEmpty() && e.value.node.Value != "" {
+			e.value.node = nil
+		}
+		f[name] = e.value
+	}
 }
 
 // fieldsOr is fields for a mapping that may be shortened to the value of its first field.
@@ -177,10 +213,14 @@ func (v value) fieldsOr(names ...string) fields {
 
 // require returns the field of parent that must not be left out.
 func (f fields) require(parent value, name string) value {
-	if !f[name].present() {
+	v, isWritten := f[name]
+	switch {
+	case !isWritten:
 		parent.fail("expected the field %s here", name)
+	case !v.present():
+		v.node = &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag}
 	}
-	return f[name]
+	return v
 }
 
 // forbid fails if any of the fields is there.
