@@ -80,8 +80,7 @@ type merging struct {
 }
 
 func newMerging(own, h http.Header, status int, now time.Time) *merging {
-	ours := Read(&http.Response{StatusCode: http.StatusOK, Header: own}, now)
-	theirs := Read(&http.Response{StatusCode: status, Header: h}, now)
+	ours, theirs := reportOf(own, http.StatusOK, now), reportOf(h, status, now)
 	m := &merging{own: own, h: h, isKnown: theirs.Known}
 	// The client measures a Unix time against the Date that it is sent, which is the upstream's.
 	if date, err := http.ParseTime(h.Get("Date")); err == nil {
@@ -93,8 +92,8 @@ func newMerging(own, h http.Header, status int, now time.Time) *merging {
 	if theirs.Known {
 		l.Limit = quotaWith(h, theirs.Remaining)
 	}
-	// A 503 with Retry-After tells of an outage, and not of a limit.
-	if theirs.Refused && status != http.StatusServiceUnavailable {
+	// A 5xx with Retry-After tells of an outage, and not of a limit.
+	if theirs.Refused && status < http.StatusInternalServerError {
 		m.isKnown, m.wait, m.toldWait = true, theirs.RetryAfter, theirs.RetryAfter
 		l.Remaining, l.ResetAfter = min(l.Remaining, ours.Remaining), theirs.RetryAfter
 		if ours.Remaining == 0 { // Retrying is no use while the gateway's limit is still spent.
@@ -108,6 +107,10 @@ func newMerging(own, h http.Header, status int, now time.Time) *merging {
 		l.ResetAfter = algo.Never // The upstream names no time, so none is passed on.
 	}
 	return m
+}
+
+func reportOf(h http.Header, status int, now time.Time) Report {
+	return Read(&http.Response{StatusCode: status, Header: h}, now)
 }
 
 // quotaWith returns the quota that h lists in the same place as remaining, or 0 if there is none.
