@@ -1,11 +1,14 @@
 package ratelimit
 
+// This file has the ready-made key functions.
+
 import (
 	"errors"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
 // KeyFunc returns a request's key. Requests with the same key share one counter. An empty key stands
@@ -46,7 +49,8 @@ var errNoPattern = errors.New("ratelimit: the request's endpoint is not known ye
 
 // KeyByRoute keys by endpoint, on any router: the key is the one of patterns, written as for
 // [http.ServeMux], that the request matches. Requests that match none share the key "other".
-// It panics on patterns that ServeMux rejects.
+// Spellings that other routers accept, such as /search/ or /search.json, have the endpoint's key.
+// It panics on patterns that ServeMux rejects or could never match.
 //
 // Without patterns the key is [http.Request.Pattern], for middleware around a single handler.
 // In a router's Use that is still empty, or only says where the router is mounted. So an empty
@@ -56,20 +60,25 @@ func KeyByRoute(patterns ...string) KeyFunc {
 		return keyByPattern
 	}
 	mux, known := http.NewServeMux(), make(map[string]bool, len(patterns))
+	var extent spelling.Extent
 	for _, pattern := range patterns {
+		if err := spelling.CheckPattern(pattern); err != nil {
+			panic(errorf("pattern %q could never match: %v", pattern, err))
+		}
 		mux.Handle(pattern, http.NotFoundHandler())
 		known[pattern] = true
+		extent.Add(pattern)
 	}
 	return func(r *http.Request) (string, error) {
-		_, pattern := mux.Handler(r)
-		if !known[pattern] && r.URL.RawPath != "" { // gorilla/mux takes %2F for a slash
-			_, pattern = mux.Handler(&http.Request{Method: r.Method, Host: r.Host,
-				URL: &url.URL{Path: r.URL.Path}})
+		if _, pattern := mux.Handler(r); known[pattern] { // For a CONNECT it can be a path.
+			return pattern, nil
 		}
-		if !known[pattern] { // for a CONNECT it can be a path
-			return "other", nil
+		for host, path := range extent.Others(r) {
+			if _, pattern := spelling.Match(mux, r.Method, host, path); known[pattern] {
+				return pattern, nil
+			}
 		}
-		return pattern, nil
+		return "other", nil
 	}
 }
 

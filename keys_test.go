@@ -174,3 +174,15 @@ func TestKeyByIPFollowsTheMiddlewaresProxies(t *testing.T) {
 		assert.Equal(t, []int{200, 200, 429}, statuses, name)
 	}
 }
+
+func TestKeyByRouteKnowsOtherRoutersSpellings(t *testing.T) {
+	key := ratelimit.KeyByRoute("GET /search", "GET /users/{id}/posts", "api.example.com/h")
+	for target, want := range map[string]string{
+		"/search/": "GET /search", "/search.json": "GET /search", "/search/.json": "GET /search", "//search//": "GET /search",
+		"/users//posts": "GET /users/{id}/posts", "/h": "api.example.com/h", "/searches": "other", "/": "other",
+	} {
+		r := httptest.NewRequest(http.MethodGet, target, nil)
+		r.Host = "api.example.com:1:2"
+		assert.Equal(t, want, keyFor(t, key, r), target)
+	}
+}

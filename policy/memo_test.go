@@ -29,17 +29,19 @@ routes:
   /%2540: d
   /%7A%20/{rest...}: e
   /100%: f
+  /y/r.txt: exempt
   h.example/y: g
   HEAD /x/y: exempt
   ` + deepest + ": h")}}})
 	require.NoError(t, err)
 	table, random := p.inForce.Load(), rand.New(rand.NewPCG(5, 6))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
-	for range 8000 {
+	for range 12_000 {
 		target := pick("", "", "", strings.Repeat("/x", 9+random.IntN(2)))
 		for range 1 + random.IntN(3) {
 			target += "/" + pick("x", "y", "z%20", "100%25", "", ".", "..", "%2e", "%78", "x%2Fy", "7", "%00",
-				"GET", "%40", "a%40b")
+				"GET", "%40", "a%40b", "7.json", "y.json", "y%2Ejson", "y.a.b.c", "y.a.b.c.d", ".a", "r.txt", "r.txt.gz",
+				"%40.a", "7%2Ea")
 		}
 		r := httptest.NewRequest(pick("GET", "GET", "HEAD", "POST", "CONNECT", "ODD"), target, nil)
 		r.Host = pick("h.example", "h.example:1", "h.example:1:2", "H.example", "other")

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
 const (
@@ -43,7 +45,7 @@ func parsePattern(text string) (string, error) {
 		return "", errors.New("a wildcard is {name} for one segment, or a final / for all below")
 	case strings.ContainsAny(path, " ?#") || strings.ContainsFunc(path, unicode.IsControl):
 		return "", errors.New("a path has no space, query or fragment")
-	case path != clean(path):
+	case path != spelling.Clean(path):
 		return "", errors.New("a path has no . or .. and no empty segment")
 	}
 	return strings.TrimSpace(method + " " + host + path), nil
@@ -58,6 +60,8 @@ func (c *compiler) decodeRoutes(v value) {
 		e.key.countAs(crowd.add(r))
 		if len(c.routes) > maxRoutes || crowd.subtrees > maxSubtrees {
 			e.key.fail("expected at most %d routes, of which %d end in / or {name...}", maxRoutes, maxSubtrees)
+		} else if err := spelling.CheckPattern(pattern); err != nil {
+			e.key.fail("route %q could never match: %v", pattern, err)
 		} else if err := c.router.add(pattern, r); err != nil {
 			e.key.fail("%s", c.explain(pattern, err))
 		}

@@ -21,6 +21,11 @@ type route struct {
 	charges  []charge
 }
 
+// spellsOut reports whether r, which may be nil, has text and no wildcard as the segment at index i.
+func (r *route) spellsOut(i int) bool {
+	return r != nil && i >= 0 && i < len(r.segments) && r.segments[i] != ""
+}
+
 // charge is what a route asks of one limit.
 type charge struct {
 	limit    *limit // as defined

@@ -4,12 +4,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
+	"os/exec"
+	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 func TestEveryReadingIsChargedOnce(t *testing.T) {
@@ -27,6 +31,11 @@ routes:
   GET /list/{$}: list
   GET /admin/keys: admin
   GET /{$}: exempt
+  GET /robots.txt: exempt
+  GET /files/index.html: exempt
+  GET /docs/{page}: exempt
+  GET /docs/admin/: admin
+  GET /teams/{name}/{$}: exempt
   API.example.com/v2/: host`, observing(func(e ratelimit.Event) { charged = append(charged, e.Name) }))
 
 	for request, want := range map[string]string{
@@ -69,12 +78,30 @@ routes:
 		"GET http://api.example.com:80/v2/a":   "host",
 		"GET http://API.example.com./v2/a":     "host both other",
 		"GET http://example.com":               "both other",
+		"GET http://api.example.com:1:2/v2/a":  "host both other",
+		"POST /login.json":                     "login both other",
+		"POST /login.json/":                    "login both other",
+		"POST /login/.json":                    "login both other",
+		"POST /login.tar.gz":                   "login both other",
+		"GET /metrics.json":                    "both other",
+		"GET /robots.txt":                      "",
+		"GET /files/index.html":                "",
+		"GET /files/open/app.min.js":           "",
+		"GET /docs/v1.2":                       "",
+		"GET /docs/admin":                      "admin",
+		"GET /teams/a.b/":                      "",
+		"GET /users/a.b/posts":                 "user",
+		"GET /admin/../keys":                   "admin both other",
 		"OPTIONS *":                            "both other",
 		"CONNECT example.com:443":              "both other",
 	} {
 		charged = nil
 		method, target, _ := strings.Cut(request, " ")
-		s.send(method, target)
+		r := newRequest(method, strings.Replace(target, ":1:2", "", 1))
+		if strings.Contains(target, ":1:2") { // which a Host header can have, but no URL
+			r.Host += ":1:2"
+		}
+		s.server.ServeHTTP(httptest.NewRecorder(), r)
 		assert.ElementsMatch(t, strings.Fields(want), charged, request)
 	}
 }
@@ -102,6 +129,41 @@ func TestACatchAllRouteReplacesTheDefault(t *testing.T) {
 	}
 }
 
+// ServeMux reads its setting once, so this runs itself again in a process that has it.
+func TestOldServeMuxGivesAnErrorAndNoDeadRoute(t *testing.T) {
+	const setting = "httpmuxgo121=1"
+	if os.Getenv("GODEBUG") != setting {
+		again := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
+		again.Env = append(os.Environ(), "GODEBUG="+setting)
+		output, err := again.CombinedOutput()
+		assert.NoError(t, err, "%s", output)
+		return
+	}
+	for _, pattern := range []string{"POST /login", "/users/{id}", "/{$}"} {
+		_, err := policy.Load(fileName, configFor(oneLimit("1/s")+"routes:\n  "+pattern+": api"))
+		assert.ErrorContains(t, err, "policy.yaml:6: ")
+		assert.ErrorContains(t, err, setting)
+		assert.Panics(t, func() { ratelimit.KeyByRoute(pattern) })
+	}
+	s := newSite(t, "version: 1\nlimits: {a: 1/h, b: 2/h}\ndefault: a\nroutes: {/login: b, /files/: b}")
+	assert.Equal(t, []string{"1", "2", "2"}, []string{s.limit("/x"), s.limit("/login"), s.limit("/files/x")})
+}
+
+func TestPaddingNeitherHidesARouteNorIsCopiedForEachReading(t *testing.T) {
+	s := newSite(t, "version: 1\nlimits: {a: 9/h, b: 5/h}\ndefault: a\nroutes: {'/v1/users/{id}/posts': b, /v1/files/: b}")
+	long := strings.Repeat("x", 100_000)
+	for _, target := range []string{
+		"/v1/users/" + long + "/posts", "/v1/users/7/posts." + long, "/v1/" + long + "/../users/7/posts",
+		"/v1/../%66iles" + strings.Repeat("/x", 50_000) + "/.a//.a//.a//",
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		assert.Equal(t, "5", s.limit(target), target[:20])
+		runtime.ReadMemStats(&after)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(200*len(target)), target[:20])
+	}
+}
+
 func TestACleanPathAddsNoAllocation(t *testing.T) {
 	s := newSite(t, oneLimit("1000/hour")+`
 headers: none
@@ -125,7 +187,7 @@ exceptions:
 		{"Caller", "partner", "Plan", "paid"},
 		{"Caller", "c", "Peer", "198.51.100.1:1"},
 	} {
-		target := []string{"/api/items/7", "/api/items/a%40b", "/api/items/", strings.Repeat("/a", 20)}[i]
+		target := []string{"/api/items/7.json", "/api/items/a%40b.example", "/api/items/", strings.Repeat("/a", 20)}[i]
 		r := newRequest(http.MethodGet, target, headers...)
 		assert.InDelta(t, allocations(bare, r), allocations(s.server, r), 0, headers)
 	}

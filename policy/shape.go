@@ -5,11 +5,14 @@ import (
 	"net/url"
 	"path"
 	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
 const (
 	maxHostBytes = 260
-	otherWord    = 1 // stands for every word that no pattern has; 0 ends a shape
+	// These stand for every word that no pattern has, without and with an extension. 0 ends a shape.
+	otherWord, otherDottedWord = 1, 2
 )
 
 // shape is a request as far as patterns can tell it from others. They compare its method and each
@@ -35,7 +38,7 @@ func (v vocabulary) learn(words ...string) {
 			word = unescaped
 		}
 		if v[word] == 0 {
-			v[word] = otherWord + 1 + uint32(len(v))
+			v[word] = otherDottedWord + 1 + uint32(len(v))
 		}
 	}
 }
@@ -43,7 +46,7 @@ func (v vocabulary) learn(words ...string) {
 // shapeOf fills in s, or reports false if no shape says enough about r.
 func (rt *router) shapeOf(r *http.Request, s *shape) bool {
 	rest, more := strings.CutPrefix(r.URL.Path, "/")
-	if rt.hasHosts {
+	if rt.extent.HasHosts {
 		s.host = r.Host
 	}
 	if !more || len(s.host) > maxHostBytes || r.URL.RawPath != "" && rt.vocabulary.escapesMatter(r.URL) {
@@ -53,10 +56,36 @@ func (rt *router) shapeOf(r *http.Request, s *shape) bool {
 	for i := 1; more && i < len(s.words); i++ {
 		var segment string
 		segment, rest, more = strings.Cut(rest, "/")
-		s.words[i] = max(rt.vocabulary[segment], otherWord)
+		s.words[i] = rt.vocabulary.number(segment)
+		if s.words[i] == 0 {
+			return false
+		}
 	}
-	// In a clean path, segments deeper than every pattern change nothing.
-	return !more || rt.depth < len(s.words)-1 && r.URL.Path == path.Clean(r.URL.Path)
+	// In a clean path, segments deeper than every pattern change nothing, unless they are all extension.
+	return !more || rt.extent.Depth < len(s.words)-1 && r.URL.Path == path.Clean(r.URL.Path) && !strings.Contains(r.URL.Path, "/.")
+}
+
+// number returns what stands for a segment in a shape. That is 0 for a word with an extension, such as
+// login.json, which could match several patterns.
+func (v vocabulary) number(segment string) uint32 {
+	if n := v[segment]; n != 0 {
+		return n
+	}
+	if strings.IndexByte(segment, '.') < 0 {
+		return otherWord
+	}
+	for range spelling.MaxExtensions {
+		segment = strings.TrimSuffix(segment, path.Ext(segment))
+		if v[segment] != 0 {
+			return 0
+		}
+	}
+	return otherDottedWord
+}
+
+func (v vocabulary) isOther(segment string) bool {
+	n := v.number(segment)
+	return n == otherWord || n == otherDottedWord
 }
 
 // escapesMatter reports whether u escapes a slash, or a segment that is a word in either spelling.
@@ -68,7 +97,7 @@ func (v vocabulary) escapesMatter(u *url.URL) bool {
 	for sent := range strings.SplitSeq(u.RawPath, "/") {
 		var decoded string
 		decoded, rest, _ = strings.Cut(rest, "/")
-		if sent != decoded && (v[sent] != 0 || v[decoded] != 0) {
+		if sent != decoded && (!v.isOther(sent) || !v.isOther(decoded)) {
 			return true
 		}
 	}
