@@ -14,6 +14,7 @@ type Rule struct {
 	Cost    func(*http.Request) int64 // nil: 1
 
 	// Estimate makes the cost a reservation, which the handler corrects with [Settle].
+	// One that could never fit is capped at the most that can, unless the limit is on units in flight.
 	Estimate bool
 	// Refund reports whether a response with this status is free. For a login use [UnlessFailed].
 	// The cost is charged first and given back afterwards, so parallel requests cannot slip through.
@@ -38,17 +39,22 @@ func (x *exchange) prepare(rules []Rule, ops engine.Ops) error {
 		ops[i].Key, ops[i].Err = x.keyOf(rules[i].Key)
 	}
 	x.endScope()
+	hasEstimate := false
 	for i := range rules {
 		rule, op := &rules[i], &ops[i]
 		if op.Err == nil {
 			op.Err = x.setOp(op, rule)
 		}
-		op.Optional = rule.DryRun
+		op.Optional, op.IsEstimate = rule.DryRun, rule.Estimate
+		hasEstimate = hasEstimate || rule.Estimate
 		if op.Err != nil && !rule.DryRun {
 			return op.Err
 		} else if op.Err != nil {
 			x.logError(x.r, op.Err)
 		}
+	}
+	if hasEstimate {
+		ops.CapEstimates(x.r.Context())
 	}
 	return nil
 }

@@ -22,7 +22,8 @@ type Reservation struct {
 	charge engine.Charge
 }
 
-// Reserve takes estimate from l, for work whose cost is known only at its end.
+// Reserve takes estimate from l, for work whose cost is known only at its end. An estimate above
+// the limit is capped at the limit, unless that is on units in flight.
 func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reservation, error) {
 	if l == nil {
 		return nil, errNilLimiter
@@ -31,11 +32,11 @@ func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reser
 		return nil, err
 	}
 	r := new(Reservation)
-	if d, ok := l.(describer); ok && d.reserveDirectly(r, key, estimate) {
+	if d, ok := l.(describer); ok && d.reserveDirectly(r, key, estimate) && r.RetryAfter != Never {
 		return r, nil
 	}
 	described := describe(l)
-	d, err := described.Reserve(ctx, key, estimate, nil, &r.charge)
+	d, err := described.ReserveEstimate(ctx, key, estimate, nil, &r.charge)
 	if err != nil {
 		return nil, err
 	}

@@ -177,6 +177,15 @@ routes:
 	assert.Equal(t, 20, s.admitted(100, "/", "Caller", "c"))
 }
 
+func TestAnEstimateIsCappedAtEachPlansLimit(t *testing.T) {
+	s := newSite(t, oneLimit("100/minute")+`
+plans: {paid: {api: 3000/minute}}
+routes: {/complete: {limit: api, cost: 1024, estimate: true}}`)
+	assert.Equal(t, 1, s.admitted(9, "/complete", "Caller", "a"))
+	assert.Equal(t, "60", s.get("/complete", "Caller", "a").Header().Get("Retry-After"))
+	assert.Equal(t, 2, s.admitted(9, "/complete", "Caller", "b", "Plan", "paid"))
+}
+
 func TestPlans(t *testing.T) {
 	s := newSite(t, oneLimit("{rate: 10/hour, burst: 2}")+`
 plans:

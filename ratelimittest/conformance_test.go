@@ -41,6 +41,9 @@ type ownCharge struct {
 }
 
 func (l *ownLimiter) Take(_ context.Context, key string, cost int64) (ratelimit.Decision, error) {
+	if look, err := l.Limiter.Take(context.Background(), key, 0); err == nil && cost > look.Limit {
+		return l.Limiter.Take(context.Background(), key, cost) // Reserve would cap it.
+	}
 	r, err := ratelimit.Reserve(context.Background(), l.Limiter, key, cost)
 	if err != nil {
 		return ratelimit.Decision{}, err

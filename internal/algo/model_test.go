@@ -163,7 +163,7 @@ func followModel(t *testing.T, name string, construct limittest.Constructor, see
 		default:
 			r, err := ratelimit.Reserve(ctx, l, "k", cost)
 			require.NoError(t, err)
-			want, charge := m.take(now, cost)
+			want, charge := m.take(now, min(cost, m.quota)) // An estimate is capped.
 			want.Receipt = r.Receipt
 			require.Equal(t, want, r.Decision, "step %d, cost %d", step, cost)
 			if r.Allowed {

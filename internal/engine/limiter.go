@@ -33,7 +33,7 @@ func (l *Limiter) Take(ctx context.Context, key string, cost int64) (algo.Decisi
 // Reserve is Take for a caller, who may be nil. It also fills in charge, unless that is nil.
 func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Caller, charge *Charge) (algo.Decision, error) {
 	if l.Count == nil || l.Queue != nil {
-		return l.reserveAsRequest(ctx, key, cost, caller, charge)
+		return l.reserveAsRequest(ctx, key, cost, false, caller, charge)
 	}
 	// A lone op without a queue has no one to agree with and nothing to wait for.
 	answer := l.Count.Counter.TakeAlone(ctx, l.Size, key, cost, charge != nil)
@@ -45,11 +45,20 @@ func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Ca
 	return answer.Decision, answer.Err
 }
 
-func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, caller Caller, charge *Charge) (algo.Decision, error) {
+// ReserveEstimate is Reserve for a cost that will be settled. It caps one that could never fit.
+func (l *Limiter) ReserveEstimate(ctx context.Context, key string, estimate int64, caller Caller, charge *Charge) (algo.Decision, error) {
+	if l.Count != nil && estimate <= l.Size.Burst {
+		return l.Reserve(ctx, key, estimate, caller, charge)
+	}
+	return l.reserveAsRequest(ctx, key, estimate, true, caller, charge)
+}
+
+func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, isEstimate bool, caller Caller, charge *Charge) (algo.Decision, error) {
 	r := singles.Get().(*Request)
 	op := &r.Start(1)[0]
 	op.Set(l, key, cost)
-	op.MayChange, r.Caller, r.KeepsDelay = charge != nil, caller, true
+	op.MayChange, op.IsEstimate, r.Caller, r.KeepsDelay = charge != nil, isEstimate, caller, true
+	r.Ops.CapEstimates(ctx)
 	err := r.Admit(ctx)
 	var d algo.Decision
 	if err == nil {

@@ -11,8 +11,8 @@ import (
 
 // This file holds ops, and what can be said of them without asking a store.
 
-// Op is one limit's share of a request. After Set, the caller may fill in Headroom, Optional and
-// MayReturn. An op that was never Set is passed over.
+// Op is one limit's share of a request. After Set, the caller may fill in Headroom, Optional,
+// MayReturn and IsEstimate. An op that was never Set is passed over.
 type Op struct {
 	store.Op
 	// Count and Queue are the limiter's. For a user's limiter they are those found inside it, and
@@ -21,6 +21,8 @@ type Op struct {
 	Queue *Queue
 	// MayReturn says whether the charge stays open until its [Charge] is settled or closed.
 	MayReturn store.Openness
+	// IsEstimate lets the engine lower a cost that could never fit. See [Ops.CapEstimates].
+	IsEstimate bool
 	// OnlyLooks is set for a dry run on the count of a rule in force.
 	OnlyLooks bool
 	// HasWaited is set if the request has stood in this op's line.

@@ -89,6 +89,17 @@ func (op *Op) forgetFindings() {
 
 // takeOwn decides op through its user's limiter.
 func (r *Request) takeOwn(ctx context.Context, op *Op, commit bool) error {
+	awaited := op.Open
+	if err := r.tryOwn(ctx, op, commit); err != nil || !op.capOwnEstimate() {
+		return err
+	}
+	op.forgetFindings()
+	op.Open = awaited
+	return r.tryOwn(ctx, op, commit)
+}
+
+// tryOwn is takeOwn for the cost that op has now.
+func (r *Request) tryOwn(ctx context.Context, op *Op, commit bool) error {
 	if op.Count == nil {
 		r.mindOthers(op)
 	}

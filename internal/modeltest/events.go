@@ -49,6 +49,9 @@ func (r *run) arrive() {
 	if !r.isCrowd && r.chance(12) || q.mayBeDelayed() && r.system.clock != nil {
 		u := pick(r.dice, q.rules...)
 		u.headroom, u.refund, u.estimate, u.dryRun = 0, false, false, false
+		if u.algorithm != inFlight {
+			u.cost = min(u.cost, u.size) // The reference does not cap estimates.
+		}
 		if u.algorithm == leakyBucket {
 			u.queue = terms{} // Reserve would not tell how much of its wait was the delay.
 		}

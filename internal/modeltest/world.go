@@ -163,9 +163,23 @@ func drawWorld(d dice, seed uint64, mayWait bool) *world {
 			dry.dryRun = true
 			route = slices.Insert(route, d.IntN(len(route)+1), dry)
 		}
+		for i, u := range route { // The reference does not cap estimates.
+			route[i].estimate = u.estimate && canFit(route, u.count)
+		}
 		w.routes = append(w.routes, route)
 	}
 	return w
+}
+
+// canFit reports whether an unused count c has room for all that route asks of it.
+func canFit(route []rule, c *count) bool {
+	need, size, headroom := int64(0), c.largest(), 0
+	for _, u := range route {
+		if u.count == c {
+			need, size, headroom = need+u.cost, min(size, u.size), max(headroom, u.headroom)
+		}
+	}
+	return need <= rule{size: size, headroom: headroom}.capacity()
 }
 
 // drawCount keeps each window a multiple of 60 ms and each quota a divisor of 60. So every wait is

@@ -163,6 +163,12 @@ var rateRows = onFakeTime(checks{
 		time.Sleep(2 * time.Second)
 		assert.Equal(t, []float64{0, 2}, left(t, peer, ours))
 	},
+	"ReserveN above the burst": func(t *testing.T) {
+		peer, ours := rate.NewLimiter(1, 5), bucket(1, time.Second, 5)
+		assert.Equal(t, []bool{false, false, true},
+			[]bool{peer.ReserveN(time.Now(), 6).OK(), take(t, ours, 6).Allowed, must(ratelimit.Reserve(t.Context(), ours, "k", 6)).Allowed})
+		assert.Equal(t, []float64{5, 0}, left(t, peer, ours))
+	},
 	"A wait that cannot end in time": func(t *testing.T) {
 		peer, ours := spent(t, 1)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second/2)
