@@ -107,6 +107,14 @@ func TestOnlyFailuresCount(t *testing.T) {
 	assert.Equal(t, 5, s.admitted(20, "/"))
 }
 
+func TestTheServersTroubleLocksNoOneOut(t *testing.T) {
+	for status, want := range map[int]int{500: 5, 502: 20, 503: 20, 504: 20} {
+		s := newSite(t, oneLimit("{rate: 5/15m, failures_only: true}"))
+		s.handler = func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }
+		assert.Equal(t, want, s.admitted(20, "/login"), status)
+	}
+}
+
 func TestAFailureCountsWhateverItsStatus(t *testing.T) {
 	for name, fail := range map[string]http.HandlerFunc{
 		"redirect back": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/login?failed", http.StatusFound) },

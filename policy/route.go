@@ -104,11 +104,9 @@ func rulesOf(charges []charge, tiers ...*tier) []ratelimit.Rule {
 			rule.Cost = func(*http.Request) int64 { return cost }
 		}
 		if l.failuresOnly {
-			rule.Refund = succeeded
+			rule.Refund = ratelimit.UnlessFailed
 		}
 		rules = append(rules, rule)
 	}
 	return rules
 }
-
-func succeeded(status int) bool { return status < http.StatusBadRequest }
