@@ -17,6 +17,9 @@ const scope = "github.com/ratelimit/ratelimit/otelmetrics"
 
 // NewObserver returns a function for [ratelimit.WithObserver] that records to provider. It finds the
 // limits and their stores in the events. Make one, and give it to every middleware.
+//
+// Each limit has five series, and the SDK keeps 2,000 by default. With 400 limits or more, give the
+// provider a higher metric.WithCardinalityLimit.
 func NewObserver(provider metric.MeterProvider) (func(*http.Request, ratelimit.Event), error) {
 	if provider == nil {
 		return nil, errors.New("otelmetrics: the meter provider is nil")

@@ -12,14 +12,21 @@ as_root() {
 	if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
 }
 
+# Unpacks the program's package into .tools, and links it if it runs. It takes the program's directory
+# in the package, and the flag that prints its version.
+unpack() {
+	(cd "$tools" && apt-get download "$program" && dpkg -x "$program"_*.deb "$program") &&
+		"$tools/$program/$1/$program" "$2" && ln -sf "../$program/$1/$program" "$tools/bin/"
+}
+
 # Debian's server packages would start a service, so they are only unpacked. The binary of
 # redis-server and of valkey-server is in the package of its tools.
 with_apt() {
 	has apt-get || return
 	as_root apt-get update
 	case $program in
-	prometheus) (cd "$tools" && apt-get download prometheus && dpkg -x prometheus_*.deb prometheus) &&
-		ln -sf "$tools/prometheus/usr/bin/prometheus" "$tools/bin/" ;;
+	prometheus) unpack usr/bin --version ;;
+	nginx) unpack usr/sbin -v ;;
 	*) as_root apt-get install -y --no-install-recommends "${program%-server}-tools" &&
 		ln -sf "/usr/bin/${program%-server}-check-rdb" "$tools/bin/$program" ;;
 	esac

@@ -17,6 +17,10 @@ func newMetrics() (func(*http.Request, ratelimit.Event), http.Handler, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	observe, err := otelmetrics.NewObserver(metric.NewMeterProvider(metric.WithReader(exporter)))
+	provider := metric.NewMeterProvider(
+		metric.WithReader(exporter),
+		metric.WithCardinalityLimit(60_000), // The default has room for only 399 limits.
+	)
+	observe, err := otelmetrics.NewObserver(provider)
 	return observe, promhttp.Handler(), err
 }

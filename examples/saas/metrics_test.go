@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"testing/synctest"
@@ -116,4 +117,26 @@ func TestAFullStoreIsRecorded(t *testing.T) {
 	assert.InDelta(t, stats.Evictions, series["ratelimit.store.evictions{}"], 0)
 	assert.InDelta(t, stats.Keys, series["ratelimit.store.keys{}"], 0)
 	assert.InDelta(t, stats.Bytes, series["ratelimit.store.memory{}"], 0)
+}
+
+func TestAThousandLimitsEachHaveTheirSeries(t *testing.T) {
+	const limits = 1000
+	observe, page, err := newMetrics()
+	require.NoError(t, err)
+	r := httptest.NewRequest(http.MethodGet, "/metrics", nil)
+	for i := range limits {
+		observe(r, ratelimit.Event{Name: "limit-" + strconv.Itoa(i), Outcome: ratelimit.Refused})
+	}
+	w := httptest.NewRecorder()
+	page.ServeHTTP(w, r)
+	var overflows, refusals int
+	for line := range strings.Lines(w.Body.String()) {
+		if strings.Contains(line, "otel_metric_overflow") {
+			overflows++
+		} else if strings.HasPrefix(line, "ratelimit_outcomes_total{") && strings.HasSuffix(line, `outcome="refused"} 1`+"\n") {
+			refusals++
+		}
+	}
+	assert.Zero(t, overflows)
+	assert.Equal(t, limits, refusals)
 }

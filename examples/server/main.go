@@ -18,6 +18,7 @@ import (
 type config struct {
 	quota        int64
 	window       time.Duration
+	hops         int
 	redisAddr    string
 	redisTimeout time.Duration
 }
@@ -26,6 +27,7 @@ func main() {
 	var c config
 	flag.Int64Var(&c.quota, "quota", 5, "requests allowed in each window")
 	flag.DurationVar(&c.window, "window", time.Minute, "the time in which the quota refills")
+	flag.IntVar(&c.hops, "hops", 0, "how many proxies in front of this server add to X-Forwarded-For")
 	flag.StringVar(&c.redisAddr, "redis", "", "share the limit through the Redis at this `address`")
 	flag.DurationVar(&c.redisTimeout, "redis-timeout", 250*time.Millisecond,
 		"how long Redis may take before this server decides alone")
@@ -47,6 +49,9 @@ func (c *config) newLimiter() (ratelimit.Limiter, error) {
 }
 
 func (c *config) newApp() (serve.App, error) {
+	if c.hops < 0 || c.hops > 64 {
+		return serve.App{}, fmt.Errorf("hops %d is not between 0 and 64", c.hops)
+	}
 	lim, err := c.newLimiter()
 	if err != nil {
 		return serve.App{}, err
@@ -54,6 +59,8 @@ func (c *config) newApp() (serve.App, error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "Hello") })
 
+	limit := ratelimit.Middleware(lim, ratelimit.WithClientIP(ratelimit.ClientIP{TrustedHops: c.hops}))
+
 	refilled := c.quota / 10 // allows for the tokens that come back while curl runs
-	return serve.App{Handler: ratelimit.Middleware(lim)(mux), Path: "/", Repeats: c.quota + refilled + 1}, nil
+	return serve.App{Handler: limit(mux), Path: "/", Repeats: c.quota + refilled + 1}, nil
 }

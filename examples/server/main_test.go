@@ -24,7 +24,7 @@ func TestFlagsSetTheLimitOfEveryPath(t *testing.T) {
 }
 
 func TestBadFlagIsNamed(t *testing.T) {
-	for flag, want := range map[string]string{"-quota=-3": "quota -3", "-redis=no-port": "Redis at no-port"} {
+	for flag, want := range map[string]string{"-quota=-3": "quota -3", "-hops=-1": "hops -1", "-redis=no-port": "Redis at no-port"} {
 		out, err := servetest.Command(t, flag).CombinedOutput()
 		assert.EqualError(t, err, "exit status 1")
 		assert.Contains(t, string(out), want)
