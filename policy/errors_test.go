@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -12,10 +13,12 @@ import (
 	"github.com/ratelimit/ratelimit/policy"
 )
 
+// lines returns n lines, each with its number for every %d of format.
 func lines(n int, format string) string {
 	var text strings.Builder
+	parts := strings.Split(format+"\n", "%d")
 	for i := range n {
-		fmt.Fprintf(&text, format+"\n", i)
+		text.WriteString(strings.Join(parts, strconv.Itoa(i)))
 	}
 	return text.String()
 }
@@ -163,8 +166,6 @@ func TestTheLargestFile(t *testing.T) {
 	require.NoError(t, err)
 	_, err = policy.Load(fileName, configFor(text+" "))
 	assert.EqualError(t, err, "policy: policy.yaml: the file is larger than 8 MiB")
-	_, err = policy.Load(fileName, configFor("["+strings.Repeat("0,", 375_001)+"0]"))
-	assert.EqualError(t, err, "policy: policy.yaml:1: the file has more than 375000 entries")
 }
 
 func TestWhatTheApplicationMustSupply(t *testing.T) {

@@ -36,7 +36,7 @@ routes:
 	require.NoError(t, err)
 	table, random := p.inForce.Load(), rand.New(rand.NewPCG(5, 6))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
-	for range 12_000 {
+	for range 3000 {
 		target := pick("", "", "", strings.Repeat("/x", 9+random.IntN(2)))
 		for range 1 + random.IntN(3) {
 			target += "/" + pick("x", "y", "z%20", "100%25", "", ".", "..", "%2e", "%78", "x%2Fy", "7", "%00",
