@@ -7,7 +7,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/wide"
 	"github.com/ratelimit/ratelimit/internal/xrate"
 )
 
@@ -41,21 +40,4 @@ func FromRate(l *rate.Limiter, opts ...Option) (Limiter, error) {
 		return nil, err
 	}
 	return bind(engine.Count{Name: engine.CustomName}, engine.NewHandle(xrate.New(l)), clock)
-}
-
-// burstOf returns the most that l lets a key spend at once. The user chose burst, unless it is 0.
-func burstOf(l algo.Limit, burst int64) (int64, error) {
-	switch {
-	case burst != 0 && !l.Kind.IsBucket():
-		return 0, errorf("burst %d was given, but only the token and leaky buckets have a burst", burst)
-	case l.Quota == 0:
-		return 0, nil
-	case burst == 0 && l.Kind == algo.LeakyBucket:
-		return min(max(wide.MulDiv(l.Quota, int64(10*time.Second), l.Window), 1), l.Quota), nil
-	case burst == 0:
-		return l.Quota, nil
-	case wide.MulDivUp(burst, l.Window, l.Quota) > int64(algo.MaxRecovery):
-		return 0, errorf("burst %d at %d per %v takes over 100 years to refill", burst, l.Quota, time.Duration(l.Window))
-	}
-	return burst, nil
 }

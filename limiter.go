@@ -14,9 +14,9 @@ import (
 
 // limiter is every built-in Limiter.
 type limiter struct {
-	// direct is a copy of the counter, if that is in memory and has no ban and no queue. Take and
+	// direct is the directCounter at this size, if there is one. Take and
 	// Reserve call it without building an op, which nearly halves the time of Take.
-	direct   memory.Counter
+	direct   memory.Sized
 	isDirect bool
 	burst    int64
 	engine   engine.Limiter
@@ -47,9 +47,6 @@ func (o own) Take(ctx context.Context, key string, cost int64) (algo.Decision, e
 }
 
 func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
-	if limit.Quota < 0 || limit.Quota > algo.MaxQuota {
-		return nil, errorf("quota %d is not between 0 and 10^12", limit.Quota)
-	}
 	if err := checkSpan("window", time.Duration(limit.Window)); err != nil {
 		return nil, err
 	}
@@ -57,15 +54,19 @@ func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	if limit.Burst, err = burstOf(limit, s.burst); err != nil {
+	limit, anchor, err := s.apply(limit, limit.Quota)
+	if err != nil {
 		return nil, err
+	}
+	if limit.Calendar != nil {
+		limit.Calendar.Anchor = anchor
 	}
 	if s.store == nil {
 		s.store = newMemoryStore(memory.DefaultBytes)
 	} else if s.name == "" {
 		return nil, errorf("WithStore requires WithName, so that two limits never share a count by accident")
 	}
-	spec := store.Spec{Limit: limit.Derive(), ID: stateID(s.name, limit), Logger: s.logger}
+	spec := store.Spec{Limit: limit, ID: stateID(s.name, limit), Logger: s.logger}
 	if s.ban > 0 {
 		spec.Ban = algo.NewBan(s.ban)
 	}
@@ -82,10 +83,19 @@ func bind(count engine.Count, in engine.Provider, clock Clock) (Limiter, error) 
 		return nil, errorf("limit %q: %w", count.Name, err)
 	}
 	l := &limiter{burst: count.Burst, engine: engine.Limiter{Count: &count, Size: &count.Limit}}
-	if direct, ok := count.Counter.(*memory.Counter); ok && count.Ban == nil {
-		l.direct, l.isDirect = *direct, true
+	if counter := l.directCounter(); counter != nil {
+		l.direct, l.isDirect = counter.Usual(&count.Limit), true
 	}
 	return l, nil
+}
+
+// directCounter returns the counter if it is in memory, and there is no ban and no queue.
+func (l *limiter) directCounter() *memory.Counter {
+	if l.engine.Queue != nil || l.engine.Count.Ban != nil {
+		return nil
+	}
+	counter, _ := l.engine.Count.Counter.(*memory.Counter)
+	return counter
 }
 
 // stateID names a limit's state in a store. It is part of the format of the keys in Redis.

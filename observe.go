@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/store"
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
@@ -21,6 +22,9 @@ const (
 	WouldRefuse Outcome = "would_refuse" // by a dry run
 	// StoreFailed is followed by a second event if a fallback made the decision.
 	StoreFailed Outcome = "store_failed"
+	// Settled follows the admission by a rule with an Estimate or a Refund, when its charge becomes
+	// final. A request that has spent beyond its estimate can have several.
+	Settled Outcome = "settled"
 )
 
 // Event is what the observer of [WithObserver] sees. It holds no key.
@@ -33,10 +37,50 @@ type Event struct {
 	// Waited is how long the request was held back, and StoreTime how long the rest of its decision
 	// took. Both are the whole request's, and so the same in each of its events.
 	Waited, StoreTime time.Duration
+	// Cost is what an admission has charged, or by how much a settlement has changed that. So the costs
+	// of a request's events add up to what it has been charged.
+	Cost int64
+
+	// These are the key's final usage around this event, and the limit that it counts against.
+	before, after, limit int64
+}
+
+// Crossed reports whether this event has taken the key's usage to a share of its limit or beyond, such as
+// 0.8. Estimates count once they are settled. On a calendar quota one event in each period reports it, on
+// one server. With the other algorithms usage also falls, so it can cross again.
+func (e Event) Crossed(share float64) bool {
+	limit := float64(e.limit)
+	return float64(e.before)/limit < share && share <= float64(e.after)/limit
+}
+
+// eventOf returns an event that tells which limit op is on.
+func eventOf(op *engine.Op) Event {
+	e := Event{Name: op.Name(), limit: op.Decision.Limit}
+	if op.Count != nil {
+		e.Store, _ = op.Count.Source.(Store)
+	}
+	if op.HasAlgorithm() {
+		e.limit = op.Limit.Burst
+	}
+	return e
+}
+
+// reporterOf returns the function that reports the settlements of op.
+func (x *exchange) reporterOf(op *engine.Op) func(int64, store.Reading) {
+	admitted, observe, r := eventOf(op), x.observe, x.r
+	admitted.Decision = Decision(op.Decision)
+	return func(delta int64, reading store.Reading) {
+		e := admitted
+		e.Outcome, e.Cost, e.before, e.after = Settled, delta, reading.Before, reading.After
+		observe(r, e)
+	}
 }
 
 // admitObserved admits the request as usual, and reports the outcomes.
 func (x *exchange) admitObserved(ops engine.Ops) error {
+	for i := range ops {
+		ops[i].Measures = true
+	}
 	start := sysclock.Now()
 	err := x.admit(ops)
 	storeTime := max(time.Duration(sysclock.Now()-start)-x.waited, 0)
@@ -51,10 +95,8 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 		if !op.IsSet() {
 			continue
 		}
-		e := Event{Name: op.Name(), Waited: x.waited, StoreTime: storeTime}
-		if op.Count != nil {
-			e.Store, _ = op.Count.Source.(Store)
-		}
+		e := eventOf(op)
+		e.Waited, e.StoreTime = x.waited, storeTime
 		if cause := cmp.Or(op.Err, op.Outage); cause != nil && !isCallersEnd(x.r, cause) {
 			e.Outcome, e.Err = StoreFailed, cause
 			x.observe(x.r, e)
@@ -74,6 +116,10 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 			e.Outcome = Admitted
 		}
 		e.Decision, e.Err = Decision(op.Decision), nil
+		if op.Charged {
+			reading := op.Measured()
+			e.Cost, e.before, e.after = op.Cost, reading.Before, reading.After
+		}
 		x.observe(x.r, e)
 	}
 	reported = true

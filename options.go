@@ -18,8 +18,8 @@ type option func(*settings) error
 func (o option) configure(s *settings) error { return o(s) }
 
 type settings struct {
+	sizing
 	name   string
-	burst  int64
 	ban    time.Duration
 	clock  Clock
 	store  Store
@@ -37,17 +37,6 @@ func applyOptions(opts []Option) (settings, error) {
 		}
 	}
 	return s, nil
-}
-
-// WithBurst sets how much a token bucket holds, or how much a leaky bucket queues.
-func WithBurst(burst int64) Option {
-	return option(func(s *settings) error {
-		if burst < 1 || burst > algo.MaxQuota {
-			return errorf("burst %d is not between 1 and 10^12", burst)
-		}
-		s.burst = burst
-		return nil
-	})
 }
 
 // WithBan locks a key out for length once it goes over the limit. Attempts during the ban do not
@@ -121,7 +110,7 @@ func (o loggerOption) configure(s *settings) error {
 // clockOption returns the clock that opts set, or nil. They must set nothing else.
 func clockOption(opts []Option) (Clock, error) {
 	s, err := applyOptions(opts)
-	if err == nil && (s.name != "" || s.burst != 0 || s.ban != 0 || s.store != nil) {
+	if err == nil && (s.name != "" || s.sizing != sizing{} || s.ban != 0 || s.store != nil) {
 		err = errorf("WithClock is the only option for a limiter that wraps another")
 	}
 	return s.clock, err
@@ -199,8 +188,8 @@ func WithErrorHandler(respond func(http.ResponseWriter, *http.Request, error)) M
 	return middlewareOption(func(m *middleware) { m.onError = respond })
 }
 
-// WithObserver calls observe with each limit's outcome, before the handler or the 429. It runs on
-// the request's goroutine, so it should be quick.
+// WithObserver calls observe with each limit's outcome, before the handler or the 429, and with each
+// settlement. It runs on the goroutine that has caused the event, so it should be quick.
 func WithObserver(observe func(*http.Request, Event)) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.observe = observe })
 }

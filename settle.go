@@ -3,126 +3,35 @@ package ratelimit
 import (
 	"context"
 	"errors"
-	"net/http"
-	"time"
+	"slices"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file changes charges after they were made: those of reservations, and those of admitted requests.
+// This file lets a handler say what its request costs.
 
-// ErrSettled is the error of a second settlement, which changes nothing.
-var ErrSettled = engine.ErrSettled
-
-// Reservation is a charge that can be corrected once. If it never is, the estimate stands.
-type Reservation struct {
-	Decision
-	charge engine.Charge
-}
-
-// Reserve takes estimate from l, for work whose cost is known only at its end. An estimate above
-// the limit is capped at the limit, unless that is on units in flight.
-func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reservation, error) {
-	if l == nil {
-		return nil, errNilLimiter
-	}
-	if err := checkCost(estimate); err != nil {
-		return nil, err
-	}
-	r := new(Reservation)
-	if d, ok := l.(describer); ok && d.reserveDirectly(r, key, estimate) && r.RetryAfter != Never {
-		return r, nil
-	}
-	described := describe(l)
-	d, err := described.ReserveEstimate(ctx, key, estimate, nil, &r.charge)
+// Settle tells the real cost of the request with this context to its rules with [Rule.Estimate], as
+// [Reservation.Settle] does. That replaces what it has spent with [Spend]. If it fails it can be called
+// again, and then settles the rules that are left.
+//
+// If limits are named, it settles only the rules of those. It does nothing for a limit that the request
+// has no such rule for, as with an exempt request. A name that no limiter in the program has is an error.
+func Settle(ctx context.Context, cost int64, limits ...string) error {
+	tabs, err := estimatesOf(ctx, cost, limits, make([]*engine.Tab, 0, stackOps))
 	if err != nil {
-		return nil, err
-	}
-	r.Decision = Decision(d)
-	return r, nil
-}
-
-// Settle replaces the estimate with cost, even if ctx has ended. An overrun becomes debt, which
-// later windows pay off. A refund is made only as far as the estimate still counts, so it never
-// adds to a later window's quota, or to what was spent after a reset. Units in flight are all given
-// back, whatever the cost, and a reservation that was refused has nothing to settle.
-// If Settle fails it can be called again.
-func (r *Reservation) Settle(ctx context.Context, cost int64) error {
-	if err := checkCost(cost); err != nil {
-		return err
-	}
-	return r.charge.Settle(ctx, cost)
-}
-
-// admission is the context of a request whose handler, or an inner middleware, may ask about it.
-type admission struct {
-	context.Context
-	outer       *admission // of the middleware around this one
-	decision    Decision
-	hasDecision bool
-	answerBy    time.Time // set if the request has used up some of the server's WriteTimeout
-	charges     []charge
-	outcome     outcome
-}
-
-// charge is a rule's charge that can change once the handler has started.
-type charge struct {
-	engine.Charge
-	refund           func(status int) bool
-	estimate, dryRun bool
-}
-
-type admissionKey struct{}
-
-func (a *admission) Value(key any) any {
-	if key == (admissionKey{}) {
-		return a
-	}
-	return a.Context.Value(key)
-}
-
-func admissionOf(ctx context.Context) *admission {
-	a, _ := ctx.Value(admissionKey{}).(*admission)
-	return a
-}
-
-// DecisionFrom returns the tightest decision that admitted the request with this context.
-// It reports false without [WithDecision], and for an exempt request.
-func DecisionFrom(ctx context.Context) (d Decision, ok bool) {
-	for a := admissionOf(ctx); a != nil; a = a.outer {
-		if a.hasDecision && (!ok || (*algo.Decision)(&a.decision).Tighter((*algo.Decision)(&d))) {
-			d, ok = a.decision, true
-		}
-	}
-	return d, ok
-}
-
-// Settle tells the real cost of the request with this context to each of its rules with
-// [Rule.Estimate], as [Reservation.Settle] does. Without such a rule it does nothing.
-// If it fails it can be called again, and then settles the rules that are left.
-func Settle(ctx context.Context, cost int64) error {
-	if err := checkCost(cost); err != nil {
 		return err
 	}
 	var failures, repeated error
 	settledAny := false
-	for a := admissionOf(ctx); a != nil; a = a.outer {
-		for i := len(a.charges) - 1; i >= 0; i-- {
-			c := &a.charges[i]
-			if !c.estimate {
-				continue
-			}
-			switch err := c.Settle(ctx, cost); {
-			case c.dryRun:
-			case err == nil:
-				settledAny = true
-			case errors.Is(err, ErrSettled):
-				repeated = err
-			default:
-				failures = errors.Join(failures, err)
-			}
+	for _, tab := range tabs {
+		switch err := tab.Settle(ctx, cost); {
+		case tab.IsDryRun():
+		case err == nil:
+			settledAny = true
+		case errors.Is(err, ErrSettled):
+			repeated = err
+		default:
+			failures = errors.Join(failures, err)
 		}
 	}
 	if failures != nil || settledAny {
@@ -131,116 +40,36 @@ func Settle(ctx context.Context, cost int64) error {
 	return repeated
 }
 
-func mayChange(op *engine.Op) bool {
-	return (op.MayReturn != store.Final || op.Held) && op.Charged && !op.OnlyLooks
+// Spend charges cost while the handler runs, to the request's estimated limits or the named ones, as
+// for [Settle]. It charges all of them or none, and returns the tightest decision. Stop the work when
+// that is a refusal. A refusal starts no ban, and Spend never waits.
+//
+// It draws on the estimate first, and then takes units from the store in growing batches, so it can be
+// called for each token. If the handler never calls Settle, what it has spent is the cost.
+// After Settle, or after the handler has returned, Spend returns [ErrSettled].
+func Spend(ctx context.Context, cost int64, limits ...string) (Decision, error) {
+	tabs, err := estimatesOf(ctx, cost, limits, make([]*engine.Tab, 0, stackOps))
+	if err != nil {
+		return Decision{}, err
+	}
+	d, err := engine.Spend(ctx, tabs, cost)
+	return Decision(d), err
 }
 
-// needsAdmission reports whether the admitted request needs more than a call of its handler.
-func (x *exchange) needsAdmission(ops engine.Ops) bool {
-	for i := range ops {
-		if mayChange(&ops[i]) {
-			return true
+// estimatesOf checks the arguments of Settle or Spend, and appends the tabs that they mean. The last
+// charged goes first, because a leaky bucket takes back only its last slot.
+func estimatesOf(ctx context.Context, cost int64, limits []string, tabs []*engine.Tab) ([]*engine.Tab, error) {
+	for _, name := range limits {
+		if !engine.IsKnownName(name) {
+			return nil, errorf("no limit is named %.130q", name)
 		}
 	}
-	return x.showDecision || x.body != nil || x.waited > 0 && !x.answerBy.IsZero()
-}
-
-// chargesOf returns the charges that can change once the handler has started.
-func chargesOf(rules []Rule, ops engine.Ops) (charges []charge, hasEstimate, hasRefund bool) {
-	n := 0
-	for i := range ops {
-		if mayChange(&ops[i]) {
-			n++
+	for a := admissionOf(ctx); a != nil; a = a.outer {
+		for i := len(a.charges) - 1; i >= 0; i-- {
+			if c := &a.charges[i]; c.estimate && (len(limits) == 0 || slices.Contains(limits, c.Name())) {
+				tabs = append(tabs, &c.Tab)
+			}
 		}
 	}
-	charges = make([]charge, n)
-	for i, next := 0, 0; next < n; i++ {
-		if rule, op := &rules[i], &ops[i]; mayChange(op) {
-			c := &charges[next]
-			c.Hold(op)
-			c.refund, c.estimate, c.dryRun = rule.Refund, rule.Estimate && !op.Held, rule.DryRun
-			hasEstimate, hasRefund, next = hasEstimate || c.estimate, hasRefund || c.refund != nil, next+1
-		}
-	}
-	return charges, hasEstimate, hasRefund
-}
-
-// serveAndSettle calls the handler, and afterwards gives back what is due and closes the other charges.
-// The original request is the one that the middleware was given.
-func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request, next http.Handler, rules []Rule, ops engine.Ops, shown *engine.Op) {
-	charges, hasEstimate, hasRefund := chargesOf(rules, ops)
-	r, hasDecision, hasUsedTime := x.r, x.showDecision && shown != nil, x.waited > 0 && !x.answerBy.IsZero()
-	var ending *outcome
-	if hasEstimate || hasRefund || hasDecision || hasUsedTime {
-		// One allocation holds the context, the writer and the copy of the request.
-		both := new(struct {
-			admission admission
-			request   http.Request
-		})
-		a := &both.admission
-		a.Context, a.outer, a.charges, a.hasDecision = r.Context(), admissionOf(r.Context()), charges, hasDecision
-		if hasDecision {
-			a.decision = Decision(shown.Decision)
-		}
-		if hasUsedTime {
-			a.answerBy = x.answerBy
-		}
-		both.request = *r.WithContext(a)
-		r, ending = &both.request, &a.outcome
-	}
-	defer func() { // It also runs if the handler panics.
-		if r != original {
-			copyBack(original, r)
-		}
-		x.finish(r, charges, ending)
-	}()
-	if hasRefund {
-		ending.watch(w, r, next)
-	} else {
-		next.ServeHTTP(w, r)
-	}
-}
-
-// copyBack gives the original request what the handler has left in its copy. The server deletes only
-// its own request's uploaded files, and outer middleware reads the route's pattern and the form.
-func copyBack(original, copied *http.Request) {
-	if copied.MultipartForm != original.MultipartForm {
-		original.MultipartForm = copied.MultipartForm
-	}
-	if original.Form == nil && copied.Form != nil {
-		original.Form = copied.Form
-	}
-	if original.PostForm == nil && copied.PostForm != nil {
-		original.PostForm = copied.PostForm
-	}
-	if copied.Pattern != original.Pattern {
-		original.Pattern = copied.Pattern
-	}
-}
-
-// finish ends the charges, even if a Refund function or a user's limiter panics. The last goes first,
-// because a leaky bucket takes back only its last slot.
-func (m *middleware) finish(r *http.Request, charges []charge, ending *outcome) {
-	if len(charges) == 0 {
-		return
-	}
-	c, isSettled := &charges[len(charges)-1], false
-	defer func() {
-		if !isSettled {
-			c.Close(r.Context())
-		}
-		m.finish(r, charges[:len(charges)-1], ending)
-	}()
-	if !c.IsHeld() && (c.refund == nil || !ending.isFree(c.refund)) {
-		return
-	}
-	switch err := c.Settle(r.Context(), 0); {
-	case err == nil || errors.Is(err, ErrSettled):
-		isSettled = true
-	case errors.Is(err, ErrUnavailable):
-	case c.IsOwn():
-		m.logError(r, foreignError{err})
-	default:
-		m.logError(r, err)
-	}
+	return tabs, checkCost(cost)
 }

@@ -22,7 +22,8 @@ const (
 )
 
 // NewCalendarWindow returns a fixed window that starts anew with each day or month in zone,
-// however long daylight saving and leap years make it. The period and the zone's name take the
+// however long daylight saving and leap years make it. Each period starts with the whole quota,
+// whatever was used beyond it in the last. [WithAnchor] moves the start. The period and the zone's name take the
 // window's place in a store, so servers that share one should not use [time.Local].
 func NewCalendarWindow(quota int64, period Period, zone *time.Location, opts ...Option) (Limiter, error) {
 	if period != Day && period != Month {
@@ -30,6 +31,9 @@ func NewCalendarWindow(quota int64, period Period, zone *time.Location, opts ...
 	}
 	if zone == nil {
 		return nil, errorf("the time zone is nil")
+	}
+	if _, offset := time.Now().In(zone).Zone(); max(offset, -offset) > int(algo.MaxZoneOffset.Seconds()) {
+		return nil, errorf("the time zone %q is %d seconds from UTC, which is more than 18 hours", zone, offset)
 	}
 	window := 24 * time.Hour
 	if period == Month {

@@ -145,7 +145,7 @@ func TestAWrapperHasTheLastWord(t *testing.T) {
 				return l.Take(ctx, key, cost)
 			}}})}
 		running := limittest.Begin(rules...)
-		assert.Equal(t, []string{"login admitted"}, outcomesOf(observed(rules...)()))
+		assert.Equal(t, []string{"login admitted", "login settled"}, outcomesOf(observed(rules...)()))
 		assert.Equal(t, time.Second, must(l.Take(t.Context(), testClient, 5)).RetryAfter)
 		running.End(http.StatusOK)
 	})

@@ -22,7 +22,7 @@ func newOp(t *testing.T, d *driver, limit algo.Limit, key string, now time.Time)
 	spec := &store.Spec{Limit: limit, ID: fmt.Sprint(limit.Kind, limit.Calendar != nil), Clock: ratelimittest.NewClock(now)}
 	binding, err := d.Bind(spec)
 	require.NoError(t, err)
-	return remote.Op{Spec: spec, Binding: binding, Limit: &spec.Limit, Digest: d.Digest(key), Now: now.UnixNano()}
+	return remote.Op{Spec: spec, Binding: binding, Limit: &spec.Limit, Digest: new(remote.Config).Digest(key, &limit), Now: now.UnixNano()}
 }
 
 func send(t *testing.T, d *driver, b *remote.Batch) []remote.Reply {

@@ -22,7 +22,6 @@ import (
 type driver struct {
 	client  redis.UniversalClient
 	prefix  string
-	secret  []byte
 	invalid error // what is wrong with the options
 
 	// These are found out on the way, and stay set.

@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
 
@@ -15,19 +14,6 @@ import (
 const tagCount = 1 << 12
 
 const banSuffix, ledgerSuffix = ":ban", ":ledger"
-
-func (d *driver) Digest(key string) remote.Digest {
-	if d.secret == nil {
-		return sha256.Sum256([]byte(key))
-	}
-	return keyedDigest(d.secret, key)
-}
-
-func keyedDigest(secret []byte, key string) remote.Digest {
-	mac := hmac.New(sha256.New, secret)
-	mac.Write([]byte(key))
-	return remote.Digest(mac.Sum(nil))
-}
 
 // tagOf returns the first 12 bits of a key's hash, so that one key's limits share a slot.
 func tagOf(key *remote.Digest) int { return int(key[0])<<4 | int(key[1])>>4 }

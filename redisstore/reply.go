@@ -16,13 +16,15 @@ import (
 //
 // A record is laid out as a stored state. If its version is 0, the next byte is 0 for a key with no
 // state, or the number of a fault. A log's has two stamps more. A trailer has a byte that says if
-// it was charged, and what the key's open charges would give back.
+// it was charged, and what the key's open charges would give back. The state of a measured op is followed
+// by its final units before a change and afterwards, and its open units.
 
 const (
 	replyHeaderBytes = 16
 	stateBytes       = 34
 	stampsBytes      = 16
 	trailerBytes     = 17
+	readingBytes     = 24
 )
 
 // The faults of a record.
@@ -108,11 +110,14 @@ func (r *reader) readCall(call *remote.Call, results []remote.Result) remote.Rep
 func (r *reader) readOp(call *remote.Call, op *remote.Op, result *remote.Result) {
 	count, now := r.readRecord(op.Limit.Kind, &result.State), result.At
 	result.Err, result.LogStamp = count.fault, count.newest
+	if op.Measures {
+		result.Reading = r.readReading()
+	}
 	if !isDecision(call) {
 		result.State.Log = nil
 		return
 	}
-	replay := store.Op{Limit: op.Limit, Cost: op.Cost, Need: op.Need, Headroom: op.Headroom}
+	replay := store.Op{Limit: op.Limit, Cost: op.Cost, Need: op.Need, Headroom: op.Headroom, Open: op.Open}
 	replay.At, replay.Err, replay.Order = now, count.fault, r.serverNow/micro+int64(r.key/2)
 	if count.fault == nil {
 		replay.Decide(&result.State, now, count.wasCharged)
@@ -134,6 +139,10 @@ func (r *reader) readOp(call *remote.Call, op *remote.Op, result *remote.Result)
 		replay.Receipt = replay.Order * micro
 	case replay.Charged && op.Cost > 0:
 		result.LogStamp = replay.Receipt
+	}
+	if op.Measures {
+		result.Reading.Before = result.Reading.After
+		replay.NoteReading(result.Reading)
 	}
 	remote.RoundToTick(&replay.Decision, time.Microsecond)
 	result.Answer, result.State.Log = replay.Answer, nil
@@ -172,6 +181,16 @@ func (r *reader) readRecord(kind algo.Kind, s *algo.State) record {
 		s.Log = algo.Excerpt(s.Used, numberAt(text, stateBytes)*micro, found.newest)
 	}
 	return found
+}
+
+func (r *reader) readReading() store.Reading {
+	if len(r.text) < readingBytes {
+		r.isShort = true
+		return store.Reading{}
+	}
+	text := r.text
+	r.text = text[readingBytes:]
+	return store.Reading{IsTaken: true, Before: numberAt(text, 0), After: numberAt(text, 8), Open: numberAt(text, 16)}
 }
 
 func numberAt(reply string, offset int) int64 {

@@ -84,7 +84,7 @@ var luaConstants = map[string]any{
 	"TAKE": remote.Take, "ADJUST": remote.Adjust, "RESET": remote.Reset, "RENEW": remote.Renew, "FIRST_REPEAT": firstRepeat,
 	"MUST_WRITE": flagMustWrite, "ONLY_IF_RUN": flagOnlyIfRun, "NO_TIME": flagNoTime,
 	"OPTIONAL": flagOptional, "OPEN": flagOpen, "REFUNDABLE": flagRefundable, "LATE": flagLate,
-	"CLOCK": flagClock, "BAN": flagBan, "CALENDAR": flagCalendar, "HAS_NEXT": flagHasNext,
+	"CLOCK": flagClock, "BAN": flagBan, "CALENDAR": flagCalendar, "MEASURED": flagMeasured, "HAS_NEXT": flagHasNext,
 
 	// The reply.
 	"ABSENT": luaZeros("", stateBytes), "NO_STAMPS": luaZeros("", stampsBytes),

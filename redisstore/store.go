@@ -42,7 +42,7 @@ func WithPrefix(prefix string) Option { return func(s *Store) { s.driver.prefix 
 // WithSecret keys the hash that stands for a caller's key in Redis, so that someone who can read Redis
 // cannot test guesses. It needs 16 bytes or more. Servers share counts only if they have the same one.
 func WithSecret(secret []byte) Option {
-	return func(s *Store) { s.driver.secret = append([]byte{}, secret...) }
+	return func(s *Store) { s.config.Secret = append([]byte{}, secret...) }
 }
 
 // WithTimeout sets how long Redis may be silent before that counts as an outage, whatever the client's
@@ -72,7 +72,7 @@ func WithOutage(mode OutageMode) Option { return func(s *Store) { s.config.Mode 
 // New returns a store on client, which stays yours to close. It sends nothing yet.
 func New(client redis.UniversalClient, opts ...Option) *Store {
 	s := &Store{config: remote.Config{
-		Name: "Redis", Timeout: 250 * time.Millisecond, HotKeys: true, Unavailable: ratelimit.ErrUnavailable,
+		Name: "Redis", Timeout: 250 * time.Millisecond, HotKeys: true, Senders: 2, Unavailable: ratelimit.ErrUnavailable,
 	}}
 	s.driver.prefix = "ratelimit:"
 	for _, opt := range opts {
@@ -89,20 +89,13 @@ func New(client redis.UniversalClient, opts ...Option) *Store {
 }
 
 func (s *Store) validate() error {
-	const minSecret = 16
 	switch d := &s.driver; {
 	case d.client == nil:
 		return errors.New("the Redis client is nil")
 	case strings.ContainsAny(d.prefix, "{}"):
 		return fmt.Errorf("the Redis prefix %q holds a brace, which would choose the cluster's slot", d.prefix)
-	case d.secret != nil && len(d.secret) < minSecret:
-		return fmt.Errorf("the Redis store's secret has %d bytes, and needs at least %d", len(d.secret), minSecret)
-	case s.config.Timeout <= 0:
-		return fmt.Errorf("the Redis timeout %v is not positive", s.config.Timeout)
-	case s.config.Mode < remote.FallBack || s.config.Mode > remote.FailClosed:
-		return fmt.Errorf("the Redis outage mode %d is unknown", s.config.Mode)
 	}
-	return nil
+	return s.config.Validate()
 }
 
 // Check runs the script on every server, and has it write. Call it at start. Its error wraps

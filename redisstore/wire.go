@@ -32,6 +32,7 @@ const (
 	flagClock
 	flagBan
 	flagCalendar
+	flagMeasured
 	flagHasNext
 )
 
@@ -39,7 +40,7 @@ const (
 // byte in place of a verb: firstRepeat and that one's number, from 1.
 const firstRepeat, maxRepeatable = 8, 16
 
-func flagIf(isSet bool, flag byte) byte {
+func flagIf(isSet bool, flag uint32) uint32 {
 	if isSet {
 		return flag
 	}
@@ -48,13 +49,13 @@ func flagIf(isSet bool, flag byte) byte {
 
 // encode returns the command of a run.
 func (d *driver) encode(b *remote.Batch, r *run) []any {
-	ops, hasNoTime, needed := 0, d.hasNoTime.Load(), needs(flagIf(d.hasNoStruct.Load(), byte(needsStruct)))
+	ops, hasNoTime, needed := 0, d.hasNoTime.Load(), needs(flagIf(d.hasNoStruct.Load(), uint32(needsStruct)))
 	for _, i := range r.calls {
 		ops, needed = ops+len(b.Calls[i].Ops), needed|needsOf(b.Calls[i])
 	}
 	args := append(make([]any, 0, 6+2*ops), nil, nil, nil, d.taggedKey(r.tag, "reply:", b.Sender))
 	input := appendNumbers(make([]byte, 0, 128+ops), b.Sequence, b.Holder)
-	input = append(input, flagIf(b.IsTrial, flagMustWrite)|flagIf(b.OnlyIfRun, flagOnlyIfRun)|flagIf(hasNoTime, flagNoTime))
+	input = append(input, byte(flagIf(b.IsTrial, flagMustWrite)|flagIf(b.OnlyIfRun, flagOnlyIfRun)|flagIf(hasNoTime, flagNoTime)))
 	repeatable := make([][]byte, 0, maxRepeatable)
 	for _, i := range r.calls {
 		call, start := b.Calls[i], len(input)
@@ -100,10 +101,11 @@ func keyCount(call *remote.Call, op *remote.Op) int {
 	return 2
 }
 
-func flagsOf(call *remote.Call, op *remote.Op) byte {
+func flagsOf(call *remote.Call, op *remote.Op) uint32 {
 	return flagIf(op.Optional, flagOptional) | flagIf(op.Open != store.Final, flagOpen) |
 		flagIf(op.Open == store.Refundable, flagRefundable) | flagIf(op.IsLate, flagLate) | flagIf(op.Spec.Clock != nil, flagClock) |
-		flagIf(isDecision(call) && op.Spec.Ban != nil, flagBan) | flagIf(op.Limit.Calendar != nil, flagCalendar)
+		flagIf(isDecision(call) && op.Spec.Ban != nil, flagBan) | flagIf(op.Limit.Calendar != nil, flagCalendar) |
+		flagIf(op.Measures, flagMeasured)
 }
 
 func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []byte {
@@ -112,7 +114,7 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []by
 	if call.Verb == remote.Adjust {
 		capacity, need = size.MaxUsed, op.Receipt.Stamp/micro
 	}
-	input = append(input, byte(call.Verb), byte(size.Kind), flagsOf(call, op)|flagIf(hasNext, flagHasNext))
+	input = binary.LittleEndian.AppendUint32(append(input, byte(call.Verb), byte(size.Kind)), flagsOf(call, op)|flagIf(hasNext, flagHasNext))
 	input = appendNumbers(input, size.Quota, size.Window/micro, size.Recovery/micro, capacity, need, op.Cost)
 	if hasClock {
 		input = appendNumbers(input, floorMicro(op.Now)/micro)

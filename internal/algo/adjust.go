@@ -32,9 +32,9 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	case delta < 0:
 		l.refund(s, book, charge, -max(delta, -MaxDebt))
 	case overrun > 0 && l.Kind == SlidingLog:
-		l.logOverrun(s, overrun)
+		l.logOverrun(s, overrun, s.At)
 	case overrun > 0:
-		s.Used += overrun
+		s.Used, s.Rate = s.Used+overrun, max(s.Rate, 1) // A calendar counts what is used under a quota of 0.
 	}
 	return l.unitsIn(s) > 0
 }
@@ -47,11 +47,7 @@ func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
 		book.Open = nil
 		return
 	}
-	var d Decision
-	stored := *l
-	stored.Quota = s.Rate                      // A faster plan than the one that charged would see the usage end too early.
-	stored.Decide(&d, s, now, 0, 0, 4*MaxDebt) // With more capacity than can be used, the reset is that of all the usage.
-	book.NoteReset(order, now, now+int64(d.ResetAfter))
+	book.NoteReset(order, now, l.RestoredAt(*s, now))
 }
 
 // refund takes up to units off s, which is up to date.
@@ -67,7 +63,7 @@ func (l *Limit) refund(s *State, book *Ledger, charge Receipt, units int64) {
 		}
 		l.bucketRefund(s, restored, units)
 	case FixedWindow:
-		if l.windowIndex(charge.Stamp) == l.windowIndex(s.At) {
+		if start, end := l.WindowOf(s.At); start <= charge.Stamp && charge.Stamp < end {
 			s.Used -= min(units, s.Used)
 		}
 	case SlidingLog:

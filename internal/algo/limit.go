@@ -14,8 +14,7 @@ const (
 	MaxQuota    = 1_000_000_000_000
 	MaxWindow   = 366 * 24 * time.Hour
 	MaxRecovery = 36525 * 24 * time.Hour // 100 years
-
-	MaxDebt = 1000 * MaxQuota // well inside the integers that Lua's doubles hold
+	MaxDebt     = 1000 * MaxQuota        // well inside the integers that Lua's doubles hold
 )
 
 // Kind names an algorithm. The values are stored in Redis and must not change.
@@ -57,12 +56,15 @@ func (l Limit) Derive() Limit {
 		l.Recovery = 2 * l.Window
 	}
 	l.MaxUsed = min(MaxDebt, wide.MulDiv(l.Quota, int64(MaxRecovery), l.Window))
+	if l.Calendar != nil { // It carries no debt, and people bill its overage.
+		l.MaxUsed = MaxDebt
+	}
 	return l
 }
 
 // Equal reports whether l and other decide alike.
 func (l *Limit) Equal(other Limit) bool {
-	if a, b := l.Calendar, other.Calendar; a != nil && b != nil && a.Monthly == b.Monthly && a.Zone == b.Zone {
+	if a, b := l.Calendar, other.Calendar; a != nil && b != nil && a.Monthly == b.Monthly && a.Zone == b.Zone && a.Anchor == b.Anchor {
 		other.Calendar = a
 	}
 	return *l == other

@@ -53,6 +53,28 @@ func (g *Log) Holds(stamp, units int64) bool {
 	return g.size == 1 && g.newest == logEntry{stamp, g.dropped + units}
 }
 
+// Entries yields the stamp and the units of each entry, oldest first.
+func (g *Log) Entries(yield func(stamp, units int64) bool) {
+	for i := 0; i < int(g.size) && yield(g.entry(i).stamp, g.entry(i).total-g.totalBefore(i)); i++ {
+	}
+}
+
+// Append adds an entry, which must be newer than all others.
+func (g *Log) Append(stamp, units int64) {
+	if int(g.size) == len(g.ring) {
+		g.resize(max(2*len(g.ring), 2))
+	}
+	added := logEntry{stamp, g.newest.total + units}
+	*g.entry(int(g.size)), g.newest = added, added
+	if g.size == 0 {
+		g.oldest = added
+	}
+	g.size++
+}
+
+// Newest returns the stamp of the last entry, or 0.
+func (g *Log) Newest() int64 { return g.newest.stamp }
+
 // Clone returns a copy of g with entries of its own.
 func (g *Log) Clone() Log {
 	clone := *g
@@ -67,7 +89,7 @@ func (g *Log) entry(i int) *logEntry { return &g.ring[(int(g.head)+i)&(len(g.rin
 
 // copyEnds leaves an empty log's newest with the total that has been dropped.
 func (g *Log) copyEnds() {
-	g.newest = (logEntry{total: g.dropped})
+	g.newest = logEntry{total: g.dropped}
 	if g.size > 0 {
 		g.oldest, g.newest = *g.entry(0), *g.entry(int(g.size) - 1)
 	}
@@ -128,16 +150,10 @@ func (l *Limit) logAdd(s *State, stamp, units int64) {
 	switch size := int(g.size); {
 	case size > 0 && (stamp <= g.newest.stamp || size >= maxLogEntries):
 		stamp, g.size = max(stamp, g.newest.stamp), g.size-1
-	case size == len(g.ring):
-		g.resize(max(2*size, 2))
 	case size < len(g.ring)/8 && len(g.ring) > 64:
 		g.resize(len(g.ring) / 4)
 	}
-	added := logEntry{stamp, g.newest.total + units}
-	if *g.entry(int(g.size)), g.newest = added, added; g.size == 0 {
-		g.oldest = added
-	}
-	g.size++
+	g.Append(stamp, units)
 }
 
 func (g *Log) resize(capacity int) {
@@ -148,7 +164,8 @@ func (g *Log) resize(capacity int) {
 }
 
 // logOverrun logs units that need not fit. Whole quotas of them block the key for a window each.
-func (l *Limit) logOverrun(s *State, units int64) {
+// If they were used before the state's time, the rest of them is logged at that earlier time.
+func (l *Limit) logOverrun(s *State, units, usedAt int64) {
 	stamp := s.At + s.Part
 	if windows := (units - 1) / s.Rate; windows > 0 {
 		latest := stamp + int64(MaxRecovery)
@@ -159,6 +176,9 @@ func (l *Limit) logOverrun(s *State, units int64) {
 		l.logAdd(s, stamp-l.Window, s.Rate)
 		s.Used += s.Rate
 		units -= windows * s.Rate
+	}
+	if usedAt < s.At {
+		stamp = usedAt + s.Part
 	}
 	l.logAdd(s, stamp, units)
 	s.Used += units

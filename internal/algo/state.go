@@ -98,8 +98,8 @@ func (l *Limit) Decide(d *Decision, s *State, now, need, cost, capacity int64) (
 		}
 	case FixedWindow:
 		then = window
-		if used-level > s.Rate {
-			then = l.windowStart(l.windowIndex(at) + windowsUntil(s, level))
+		if used-level > s.Rate && l.Calendar == nil {
+			then += (windowsUntil(s, level) - 1) * l.Window
 		}
 	case SlidingLog:
 		then, d.Receipt = s.Log.lastToLeave(level)-s.Part+l.Window, s.Log.newest.stamp
@@ -152,4 +152,14 @@ func (l *Limit) unitsIn(s *State) int64 {
 		return l.counterAdvance(s, s.At, l.epochWindowEnd(s.At))
 	}
 	return s.Used
+}
+
+// RestoredAt returns when the usage in s ends, by the plan that charged it. A faster plan would see
+// that too early.
+func (l *Limit) RestoredAt(s State, now int64) int64 {
+	var d Decision
+	stored := *l
+	stored.Quota = s.Rate
+	stored.Decide(&d, &s, now, 0, 0, 4*MaxDebt) // With more capacity than can be used, the reset is that of all the usage.
+	return now + int64(d.ResetAfter)
 }

@@ -3,12 +3,19 @@ package algo
 import "github.com/ratelimit/ratelimit/internal/wide"
 
 // A fixed window forgives Rate units at each boundary. That is all of them, unless there is debt.
+// A calendar's period carries no debt: each starts with its whole quota.
 
 // windowAdvance brings the count to now, and returns the end of its window.
 func (l *Limit) windowAdvance(s *State, now int64) (end int64) {
-	index := l.windowIndex(now)
-	s.Used = afterWindows(s, index-l.windowIndex(s.At))
-	return l.windowStart(index + 1)
+	start, end := l.WindowOf(now)
+	switch {
+	case s.At >= start:
+	case l.Calendar != nil:
+		s.Used = 0
+	default:
+		s.Used = afterWindows(s, ceilDiv(start-s.At, l.Window))
+	}
+	return end
 }
 
 // afterWindows returns what is left of s.Used after n boundaries.
@@ -21,18 +28,14 @@ func windowsUntil(s *State, level int64) int64 {
 	return ceilDiv(s.Used-level, s.Rate)
 }
 
-func (l *Limit) windowIndex(t int64) int64 {
+// WindowOf returns the start and the end of the window or period that holds t.
+func (l *Limit) WindowOf(t int64) (start, end int64) {
 	if l.Calendar != nil {
-		return l.Calendar.Index(t)
+		p := l.Calendar.periodOf(t)
+		return p.start, p.end
 	}
-	return floorDiv(t, l.Window)
-}
-
-func (l *Limit) windowStart(index int64) int64 {
-	if l.Calendar != nil {
-		return l.Calendar.Start(index)
-	}
-	return index * l.Window
+	end = l.epochWindowEnd(t)
+	return end - l.Window, end
 }
 
 // epochWindowEnd returns the end of the window that holds t, leaving any calendar aside.
@@ -40,6 +43,6 @@ func (l *Limit) epochWindowEnd(t int64) int64 { return (floorDiv(t, l.Window) + 
 
 // WindowAt returns the length of the window that holds t.
 func (l *Limit) WindowAt(t int64) int64 {
-	index := l.windowIndex(t)
-	return l.windowStart(index+1) - l.windowStart(index)
+	start, end := l.WindowOf(t)
+	return end - start
 }

@@ -26,6 +26,8 @@ type Charge struct {
 	units     int64
 	open      store.Openness
 	isInStore bool // It was made, and has not been changed since.
+	// reading is that of its last change, or nil if it is not measured.
+	reading *store.Reading
 
 	isAdmitted, isHeld, isSettled bool
 	cost                          int64 // as the caller knows it
@@ -71,6 +73,28 @@ func (c *Charge) holdOp(op *Op, answer *store.Answer) {
 	if answer.Charged && op.Cost > 0 {
 		c.open = op.Open
 	}
+	if op.Measures && !answer.Held {
+		c.reading = new(store.Reading)
+	}
+}
+
+// askAgain makes the zero Op op ask for more units of the limit and key that c is on. Going over the
+// limit in the middle of a request is no offence.
+func (c *Charge) askAgain(op *Op, cost int64) {
+	if c.via == nil {
+		op.Set(&Limiter{Count: c.count, Size: c.size}, c.key, cost)
+	} else {
+		op.Set(&Limiter{Own: c.via.own}, c.via.key, cost)
+	}
+	op.MayReturn, op.IsLenient, op.Measures = max(c.open, store.Provisional), true, c.reading != nil
+}
+
+// takeReading returns the reading of the last change, once.
+func (c *Charge) takeReading() (reading store.Reading) {
+	if c.reading != nil {
+		reading, *c.reading = *c.reading, reading
+	}
+	return reading
 }
 
 // IsHeld reports whether the units stay in use until they are given back.
@@ -125,6 +149,7 @@ func (c *Charge) close(ctx context.Context, soon bool) {
 func (c *Charge) changeBy(delta int64) store.Change {
 	return store.Change{
 		Limit: c.size, Key: c.key, Receipt: c.receipt, Delta: delta, Open: c.open.Units(c.units), Failed: c.failed,
+		Reading: c.reading,
 	}
 }
 
@@ -143,7 +168,7 @@ func (c *Charge) changeOwn(ctx context.Context, delta int64) error {
 	// The call gets a copy, so that c itself can stay on its owner's stack.
 	inner := &Charge{
 		count: c.count, size: c.size, key: c.key, receipt: c.receipt, units: c.units,
-		open: c.open, isInStore: c.isInStore, failed: c.failed,
+		open: c.open, isInStore: c.isInStore, failed: c.failed, reading: c.reading,
 	}
 	through := newCall(context.WithoutCancel(ctx))
 	through.charge = inner

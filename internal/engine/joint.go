@@ -149,6 +149,9 @@ func (op *Op) agree(ctx context.Context) {
 	}
 	var c Charge
 	c.Hold(op)
-	c.close(ctx, true)
+	c.close(ctx, c.reading == nil || c.size.Calendar == nil) // Only an exact reading is worth a round trip.
+	if op.Measures {
+		op.Reading = c.takeReading()
+	}
 	op.Open = store.Final
 }

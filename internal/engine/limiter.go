@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -75,6 +76,25 @@ func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, 
 	return d, err
 }
 
+// Measure looks at key, and returns an answer with a reading. The size is that of the algorithm which has
+// decided, or nil. A shared store's outage is an error.
+func (l *Limiter) Measure(ctx context.Context, key string) (_ store.Answer, size *algo.Limit, _ error) {
+	r := singles.Get().(*Request)
+	defer singles.Put(r)
+	defer r.End()
+	op := &r.Start(1)[0]
+	op.Set(&Limiter{Count: l.Count, Size: l.Size, Own: l.Own}, key, 0)
+	op.Measures, op.IsLenient = true, true
+	if _, err := r.Decide(ctx); err != nil || op.Outage != nil {
+		return store.Answer{}, nil, cmp.Or(err, op.Outage)
+	}
+	if op.HasAlgorithm() {
+		size = op.Limit
+	}
+	op.Reading = op.Measured()
+	return op.Answer, size, nil
+}
+
 // Adjust changes the charge with receipt by delta, and wakes whoever may now fit.
 func (l *Limiter) Adjust(ctx context.Context, key string, receipt, delta int64) error {
 	if l.Count == nil {
@@ -100,7 +120,7 @@ func (l *Limiter) Reset(ctx context.Context, key string) error {
 	if l.Count == nil {
 		return l.Own.Reset(ctx, key)
 	}
-	return l.Count.Counter.Reset(ctx, key)
+	return l.Count.Counter.Reset(ctx, l.Size, key)
 }
 
 func (l *Limiter) wake(key string) { lineOf(l.Count, l.Queue, key).wake() }

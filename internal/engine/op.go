@@ -12,7 +12,7 @@ import (
 // This file holds ops, and what can be said of them without asking a store.
 
 // Op is one limit's share of a request. After Set, the caller may fill in Headroom, Optional,
-// MayReturn and IsEstimate. An op that was never Set is passed over.
+// MayReturn, IsEstimate and Measures. An op that was never Set is passed over.
 type Op struct {
 	store.Op
 	// Count and Queue are the limiter's. For a user's limiter they are those found inside it, and
@@ -62,6 +62,20 @@ const CustomName = "custom"
 
 // HasAlgorithm reports whether op.Limit describes what decides op.
 func (op *Op) HasAlgorithm() bool { return op.Count != nil && op.Limit.Kind != 0 }
+
+// Measured returns the store's reading of op, which has been decided. If the store has taken none, the
+// key has no open charges, and the decision tells the same.
+func (op *Op) Measured() store.Reading {
+	reading := op.Reading
+	if !reading.IsTaken {
+		reading.After = op.Decision.Limit - op.Remaining
+		reading.Before = reading.After
+		if op.Charged && op.MayReturn == store.Final {
+			reading.Before -= op.Cost
+		}
+	}
+	return reading
+}
 
 // ErrIsOwn reports whether op.Err comes from a user's code, so that its text may hold a key.
 func (op *Op) ErrIsOwn() bool { return op.via != nil && op.via.failed }
@@ -143,7 +157,7 @@ func (ops Ops) findSharedCounts() {
 }
 
 func (op *Op) sharesCount(other *Op) bool {
-	return op != other && op.Count.isSame(other.Count) && op.Key == other.Key
+	return op != other && op.Count.isSame(other.Count) && op.Key == other.Key && op.Limit.Anchor() == other.Limit.Anchor()
 }
 
 // allowFor makes op leave room for other, which is on the same count. A dry run must not use up

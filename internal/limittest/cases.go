@@ -270,10 +270,10 @@ var cases = map[string]func(*fixture){
 		f.goTo(time.Date(2028, 2, 1, 0, 0, 0, 0, time.UTC))
 		settle := f.reserve(l, 1)
 		assert.Equal(f, 29*day, f.take(l, 0).ResetAfter)
-		settle(65) // February to July, and half of August
-		assert.Equal(f, 182*day, f.take(l, 1).RetryAfter)
-		f.clock.Advance(182 * day)
-		assert.Equal(f, 5, f.passes(l, 10))
+		settle(65)
+		assert.Equal(f, 29*day, f.take(l, 1).RetryAfter)
+		f.clock.Advance(29 * day)
+		assert.Equal(f, 10, f.passes(l, 11))
 	},
 	"a day follows daylight saving": func(f *fixture) {
 		for _, c := range []struct {

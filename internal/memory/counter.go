@@ -16,54 +16,99 @@ type Counter struct {
 	table     *Table
 	salt      uint64
 	plan, ban *plan
+	anchored  *plan // for a calendar's keys that have an anchor
 }
 
-func (c *Counter) hash(key string) uint64 {
-	return (maphash.Comparable(c.table.seed, key) ^ c.salt) &^ planMask
+// Sized is a Counter at one size.
+type Sized struct {
+	table *Table
+	salt  uint64
+	plan  *plan
+	size  *algo.Limit
+	// measures makes TakeOne leave the keys with open charges undecided.
+	measures bool
+}
+
+// At returns c at a size.
+func (c *Counter) At(size *algo.Limit) Sized {
+	z := Sized{table: c.table, salt: c.salt, plan: c.plan, size: size}
+	if anchor := size.Anchor(); anchor != 0 {
+		const oddMultiplier = 0x9e3779b97f4a7c15
+		z.salt, z.plan = z.salt^uint64(anchor)*oddMultiplier, c.anchored
+	}
+	return z
+}
+
+// Usual is At for the size that c was bound with. It uses the table's copy of that where it can,
+// which saves a decision a load from memory.
+func (c *Counter) Usual(size *algo.Limit) Sized {
+	if size.Anchor() == 0 {
+		size = &c.plan.Limit
+	}
+	return c.At(size)
+}
+
+func (z *Sized) hash(key string) uint64 {
+	return (maphash.Comparable(z.table.seed, key) ^ z.salt) &^ planMask
+}
+
+// locate returns the hash of a key's state at a size, and the plan that reads and writes it.
+func (c *Counter) locate(key string, size *algo.Limit) (uint64, *plan) {
+	z := c.At(size)
+	return z.hash(key), z.plan
 }
 
 // enter locks the segment of hash, and returns it with the time.
-func (c *Counter) enter(hash uint64) (*segment, int64) {
-	g := c.table.lock(hash)
-	g.latest = store.Now(c.table.clock)
+func (t *Table) enter(hash uint64) (*segment, int64) {
+	g := t.lock(hash)
+	g.latest = store.Now(t.clock)
 	return g, g.latest
 }
 
-// TakeOne is a shortcut for Take: a final charge to a lone limit without a ban, at its usual size and
-// with so much capacity. It returns the time and the order of the decision. If open charges may
+// TakeOne is a shortcut for Take: a final charge to a lone limit without a ban, with so much
+// capacity. It returns the time and the order of the decision. If open charges may
 // explain a refusal, it reports false, and the caller must ask Take.
-func (c *Counter) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
+func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
 	// The clock is read outside the lock, to keep that short. The common case of each step is spelled
 	// out here, as calls to enter, load, save and unlock show in the time.
-	t, p := c.table, c.plan
+	t, p := z.table, z.plan
 	if t.clock == nil {
 		now = sysclock.Now()
 	} else {
 		now = store.Now(t.clock)
 	}
-	hash := c.hash(key)
+	hash := z.hash(key)
 	g := t.segmentOf(hash)
 	g.mu.Lock()
 	if !g.owns(hash) || now < g.latest { // It split, or a later reading of the clock came first.
 		g.mu.Unlock()
-		g, now = c.enter(hash)
+		g, now = t.enter(hash)
 	}
 	g.latest = now
 
+	if z.measures && g.openCharges(hash) != nil {
+		g.mu.Unlock()
+		return now, 0, false
+	}
+
 	var s algo.State
 	i := g.find(hash)
-	slot := &g.slots[i]
-	known := slot.tag == hash|p.quickID
-	if known {
-		slot.unpack(&s, p.partBits, p.Quota)
-	} else {
+	slot, rate := &g.slots[i], int64(-1) // The rate is the one that the slot stands for, if unpack can read it.
+	switch slot.tag ^ hash {
+	case p.quickID:
+		rate = p.Quota
+		slot.unpack(&s, p.partBits, rate)
+	case p.quickSized:
+		rate = g.sizes[i].rate()
+		slot.unpack(&s, p.partBits, rate)
+	default:
 		i = g.load(p, hash, &s)
 	}
-	if p.Decide(d, &s, now, cost, cost, capacity) {
-		if packed, fits := pack(&s, p.partBits); fits && known {
+	if z.size.Decide(d, &s, now, cost, cost, capacity) {
+		if packed, fits := pack(&s, p.partBits); fits && s.Rate == rate {
 			slot.at, slot.packed = s.At, packed
 		} else {
-			g.save(i, p, p.Burst, hash, &s)
+			g.save(i, p, z.size.Burst, hash, &s)
 		}
 	}
 	order, decided = g.nextOrder(), d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
@@ -83,36 +128,49 @@ func (*Counter) IsNear(string) bool { return true }
 
 // Adjust implements store.Counter.
 func (c *Counter) Adjust(_ context.Context, change store.Change) error {
-	hash := c.hash(change.Key)
-	g, now := c.enter(hash)
+	hash, p := c.locate(change.Key, change.Limit)
+	g, now := c.table.enter(hash)
 	defer g.unlock()
-	book, isMapped := g.openLedger(hash, c.plan.owner)
+	if change.Reading != nil {
+		before := g.measure(p, change.Limit, hash, now)
+		defer func() {
+			*change.Reading = g.measure(p, change.Limit, hash, now)
+			change.Reading.Before = before.After
+		}()
+	}
+	book, isMapped := g.openLedger(hash, p.owner)
 	book.Close(change.Receipt.Order, change.Open)
 	if change.Delta == 0 {
 		g.closeLedger(book, isMapped)
 		return nil
 	}
 	var s algo.State
-	i := g.load(c.plan, hash, &s)
+	i := g.load(p, hash, &s)
 	inUse := change.Limit.Adjust(&s, &book.Ledger, now, g.nextOrder(), change.Receipt.Receipt, change.Delta)
 	g.closeLedger(book, isMapped)
 	if inUse {
-		g.save(i, c.plan, change.Limit.Burst, hash, &s)
+		g.save(i, p, change.Limit.Burst, hash, &s)
 	} else {
 		g.remove(i)
 	}
 	return nil
 }
 
+func (g *segment) measure(p *plan, size *algo.Limit, hash uint64, now int64) store.Reading {
+	var s algo.State
+	g.load(p, hash, &s)
+	return store.Measure(size, s, g.openCharges(hash), now)
+}
+
 // Reset implements store.Counter.
-func (c *Counter) Reset(_ context.Context, key string) error {
-	hash := c.hash(key)
-	g, now := c.enter(hash)
+func (c *Counter) Reset(_ context.Context, size *algo.Limit, key string) error {
+	hash, p := c.locate(key, size)
+	g, now := c.table.enter(hash)
 	defer g.unlock()
 	var s algo.State
-	i := g.load(c.plan, hash, &s)
-	book, isMapped := g.openLedger(hash, c.plan.owner)
-	c.plan.Reset(&s, &book.Ledger, now, g.nextOrder())
+	i := g.load(p, hash, &s)
+	book, isMapped := g.openLedger(hash, p.owner)
+	size.Reset(&s, &book.Ledger, now, g.nextOrder())
 	g.closeLedger(book, isMapped)
 	g.remove(i)
 	g.remove(g.find(hash ^ banBit))

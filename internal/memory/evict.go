@@ -3,6 +3,7 @@ package memory
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
@@ -28,7 +29,16 @@ func (g *segment) lossOf(i int) (loss, *count) {
 	stored := s
 	var d algo.Decision
 	limit := algo.Limit{Kind: c.shape.Kind, Quota: s.Rate, Window: c.shape.Window, Calendar: c.shape.Calendar}
-	limit.Decide(&d, &s, max(g.latest, s.At), 0, 0, burst)
+	if c.isAnchored { // Its usage is taken to last for as long as any period can.
+		limit.Calendar = nil
+		limit.Decide(&d, &s, s.At, 0, 0, burst)
+		d.ResetAfter = time.Duration(s.At+limit.Window-g.latest) + algo.MaxZoneOffset
+		if d.ResetAfter <= 0 {
+			return 0, c
+		}
+	} else {
+		limit.Decide(&d, &s, max(g.latest, s.At), 0, 0, burst)
+	}
 	switch {
 	case d.Remaining == d.Limit && c.shape.IsBan:
 		return g.lossOfEndedBan(i, &stored), c

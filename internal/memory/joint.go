@@ -14,6 +14,7 @@ import (
 // target is where one op's state is.
 type target struct {
 	counter *Counter
+	plan    *plan
 	segment *segment
 	hash    uint64
 	op      int32
@@ -46,11 +47,12 @@ func Take(ops []*store.Op, commit bool) {
 	}
 	op := ops[0]
 	c := op.Counter.(*Counter)
-	if commit && op.Need == op.Cost && op.Open == store.Final && c.isPlain(op.Limit) {
-		var decided bool
-		op.At, op.Order, decided = c.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(c.plan.Burst, op.Headroom))
+	if commit && op.Need == op.Cost && op.Open == store.Final && c.ban == nil && (op.Cost > 0 || !op.Measures) {
+		z, decided := c.At(op.Limit), false
+		z.measures = op.Measures
+		op.At, op.Order, decided = z.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(op.Limit.Burst, op.Headroom))
 		if decided {
-			op.Charged, op.RefusedBy = op.Allowed, store.Final
+			op.Charged, op.RefusedBy, op.Reading.IsTaken = op.Allowed, store.Final, false
 			return
 		}
 	}
@@ -59,9 +61,9 @@ func Take(ops []*store.Op, commit bool) {
 
 // TakeAlone implements store.Counter.
 func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, cost int64, _ bool) (a store.Answer) {
-	if c.isPlain(limit) {
-		var decided bool
-		a.At, a.Order, decided = c.TakeOne(&a.Decision, key, cost, limit.Burst)
+	if c.ban == nil {
+		z, decided := c.At(limit), false
+		a.At, a.Order, decided = z.TakeOne(&a.Decision, key, cost, limit.Burst)
 		if decided {
 			a.Charged = a.Allowed
 			return a
@@ -72,14 +74,10 @@ func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, co
 	return op.Answer
 }
 
-// isPlain reports whether TakeOne can decide at the size l.
-func (c *Counter) isPlain(l *algo.Limit) bool {
-	return c.ban == nil && l.Quota == c.plan.Quota && l.Burst == c.plan.Burst
-}
-
 func (c *Counter) takeLone(op *store.Op, commit bool) {
-	t := target{counter: c, hash: c.hash(op.Key)}
-	t.segment, op.At = c.enter(t.hash)
+	t := target{counter: c}
+	t.hash, t.plan = c.locate(op.Key, op.Limit)
+	t.segment, op.At = c.table.enter(t.hash)
 	t.decide(op, commit)
 	t.segment.unlock()
 }
@@ -125,31 +123,28 @@ func (t *target) decide(op *store.Op, commit bool) {
 	}
 	// Most ops can be charged in the step that looks at them.
 	atOnce := commit && op.Need == op.Cost && ban.Used == 0
-	i := g.load(c.plan, t.hash, &s)
+	i := g.load(t.plan, t.hash, &s)
 	chargedAt := s.At
-	changed := op.Decide(&s, op.At, atOnce)
-	var back algo.OpenUnits
-	if !op.Allowed && g.openCharges(t.hash) != nil {
-		back = op.Limit.Returnable(&s, g.openCharges(t.hash), op.At)
-		op.Excuse(&s, op.At, back)
-	}
-	offends := c.ban != nil && !op.Allowed && op.Offends(op.Limit.Used(&s, op.At)-back.All)
+	changed, offends := op.Judge(&s, g.openCharges(t.hash), op.At, atOnce, c.ban != nil)
 	if changed {
-		g.save(i, c.plan, op.Limit.Burst, t.hash, &s)
+		g.save(i, t.plan, op.Limit.Burst, t.hash, &s)
 	}
 	if (offends || ban.Used > 0) && op.ApplyBan(&c.ban.Limit, &ban, op.At, offends && store.IsNewOverrun(&ban, chargedAt)) {
 		g.save(g.find(t.hash^banBit), c.ban, c.ban.Burst, t.hash^banBit, &ban)
 	}
-	if op.Charged {
+	switch {
+	case op.Charged:
 		t.noteCharge(op)
-	} else if commit && op.Allowed {
+	case commit && op.Allowed:
 		t.charge(op)
+	case op.Measures && op.Cost == 0:
+		op.NoteReading(g.measure(t.plan, op.Limit, t.hash, op.At))
 	}
 }
 
 // charge charges op, which has been found to fit.
 func (t *target) charge(op *store.Op) {
-	g, p := t.segment, t.counter.plan
+	g, p := t.segment, t.plan
 	var s algo.State
 	if i := g.load(p, t.hash, &s); op.Decide(&s, op.At, true) {
 		g.save(i, p, op.Limit.Burst, t.hash, &s)
@@ -157,14 +152,17 @@ func (t *target) charge(op *store.Op) {
 	t.noteCharge(op)
 }
 
-// noteCharge gives the charge of op its order, and enters it in the ledger if it is open.
+// noteCharge gives the charge of op its order, enters it in the ledger if it is open, and measures it.
 func (t *target) noteCharge(op *store.Op) {
 	g := t.segment
 	op.Order = g.nextOrder()
 	if op.Charged && op.Open != store.Final && op.Cost > 0 {
-		book, isMapped := g.openLedger(t.hash, t.counter.plan.owner)
+		book, isMapped := g.openLedger(t.hash, t.plan.owner)
 		book.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
 		g.closeLedger(book, isMapped)
+	}
+	if op.Measures {
+		op.NoteReading(g.measure(t.plan, op.Limit, t.hash, op.At))
 	}
 }
 
@@ -172,7 +170,8 @@ func (t *target) noteCharge(op *store.Op) {
 func lockAll(targets []target, ops []*store.Op) []target {
 	for i := range ops {
 		c := ops[i].Counter.(*Counter)
-		targets = append(targets, target{counter: c, hash: c.hash(ops[i].Key), op: int32(i)})
+		hash, p := c.locate(ops[i].Key, ops[i].Limit)
+		targets = append(targets, target{counter: c, plan: p, hash: hash, op: int32(i)})
 	}
 	slices.SortFunc(targets, inLockOrder)
 	var g *segment

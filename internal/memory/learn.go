@@ -20,7 +20,8 @@ type Lesson struct {
 // Learn replaces the state of key, unless the table has one that is a moment newer. Replies can
 // arrive out of order, while a much older one means that the clock has gone back.
 func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
-	hash, s := c.hash(key), &lesson.State
+	hash, p := c.locate(key, size)
+	s := &lesson.State
 	g := c.table.lock(hash)
 	defer g.unlock()
 	i := g.find(hash)
@@ -42,7 +43,7 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 		if size.Kind == algo.SlidingLog {
 			s.Log = g.shortLog.Holding(s.At, s.Used)
 		}
-		g.save(i, c.plan, size.Burst, hash, s)
+		g.save(i, p, size.Burst, hash, s)
 	}
 	if c.ban == nil || !lesson.TellsBan {
 		return
@@ -57,21 +58,21 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 
 // Counts returns the units that key has in use.
 func (c *Counter) Counts(key string, size *algo.Limit) algo.Counts {
-	hash := c.hash(key)
-	g, now := c.enter(hash)
+	hash, p := c.locate(key, size)
+	g, now := c.table.enter(hash)
 	defer g.mu.Unlock()
 	var s algo.State
-	g.load(c.plan, hash, &s)
+	g.load(p, hash, &s)
 	return size.Counts(&s, now)
 }
 
 // BanLeft returns for how many more microseconds key is banned.
-func (c *Counter) BanLeft(key string) int64 {
+func (c *Counter) BanLeft(key string, size *algo.Limit) int64 {
 	if c.ban == nil {
 		return 0
 	}
-	hash := c.hash(key)
-	g, now := c.enter(hash)
+	hash, _ := c.locate(key, size)
+	g, now := c.table.enter(hash)
 	defer g.mu.Unlock()
 	var s algo.State
 	g.load(c.ban, hash^banBit, &s)
@@ -79,8 +80,9 @@ func (c *Counter) BanLeft(key string) int64 {
 }
 
 // RaiseOrder makes the next orders on key higher than order, so that they fit in with another store's.
-func (c *Counter) RaiseOrder(key string, order int64) {
-	g := c.table.lock(c.hash(key))
+func (c *Counter) RaiseOrder(key string, size *algo.Limit, order int64) {
+	hash, _ := c.locate(key, size)
+	g := c.table.lock(hash)
 	defer g.mu.Unlock()
 	g.order = max(g.order, order)
 }

@@ -19,6 +19,8 @@ type count struct {
 	// owner is the id that its keys' memory is put down to. For bans that is their limit's.
 	owner    uint16
 	partBits uint8
+	// isAnchored is set if each key has periods of its own, which the table does not know.
+	isAnchored bool
 }
 
 // plan is a count with a quota and a burst.
@@ -27,8 +29,9 @@ type plan struct {
 	*count
 	id uint64 // sized when the table has run out of ids
 	// quickID is the id if unpack alone reads the plan's slots. Otherwise no tag has it.
-	quickID  uint64
-	partBits uint8 // a copy, which saves a load on each decision
+	// Likewise quickSized stands for sized.
+	quickID, quickSized uint64
+	partBits            uint8 // a copy, which saves a load on each decision
 }
 
 // The ids of plans start at 1 and end below these, which also stand in a tag.
@@ -42,9 +45,9 @@ const (
 const inFlightPartBits = 24
 
 // countFor returns the count with salt, for its bans if l is a ban. The caller holds t.mu.
-func (t *Table) countFor(l *algo.Limit, salt uint64) *count {
+func (t *Table) countFor(l *algo.Limit, salt uint64, isAnchored bool) *count {
 	counts := *t.counts.Load()
-	c := &count{shape: *l, salt: salt}
+	c := &count{shape: *l, salt: salt, isAnchored: isAnchored}
 	for _, known := range counts[1:] {
 		if known.salt == salt && known.shape.IsBan == l.IsBan {
 			return known
@@ -72,13 +75,16 @@ func (t *Table) countFor(l *algo.Limit, salt uint64) *count {
 }
 
 // planFor returns the plan of l on the count with salt. The caller holds t.mu.
-func (t *Table) planFor(l *algo.Limit, salt uint64) *plan {
-	c, plans := t.countFor(l, salt), *t.plans.Load()
+func (t *Table) planFor(l *algo.Limit, salt uint64, isAnchored bool) *plan {
+	c, plans := t.countFor(l, salt, isAnchored), *t.plans.Load()
 	i := slices.IndexFunc(plans[1:], func(p *plan) bool { return p.count == c && p.Quota == l.Quota && p.Burst == l.Burst })
 	if i >= 0 {
 		return plans[1+i]
 	}
-	p := &plan{Limit: *l, count: c, id: sized, quickID: neverID, partBits: c.partBits}
+	p := &plan{Limit: *l, count: c, id: sized, quickID: neverID, quickSized: sized, partBits: c.partBits}
+	if l.Kind == algo.SlidingLog {
+		p.quickSized = neverID
+	}
 	if len(plans) < sized {
 		p.id = uint64(len(plans))
 		if l.Kind != algo.SlidingLog {

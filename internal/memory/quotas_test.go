@@ -51,7 +51,7 @@ func TestOpsWithTheirOwnQuotasAgreeWithAMap(t *testing.T) {
 			}
 			key := strconv.Itoa(random.IntN(keys))
 			if random.IntN(10) == 0 {
-				require.NoError(t, counter.Reset(t.Context(), key))
+				require.NoError(t, counter.Reset(t.Context(), limits[0], key))
 				delete(states, key)
 				continue
 			}

@@ -19,7 +19,7 @@ func TestSegmentsTakeTurnsAtLosingThrottledKeys(t *testing.T) {
 	clock := &testClock{now: int64(time.Hour)}
 	counter := bindTo(t, table, perMinute(algo.FixedWindow, 1, 1), clock).(*Counter)
 	for i := range 3000 {
-		counter.TakeOne(new(algo.Decision), strconv.Itoa(i), 1, 1)
+		new(counter.At(&counter.plan.Limit)).TakeOne(new(algo.Decision), strconv.Itoa(i), 1, 1)
 	}
 	held := map[*segment]int{}
 	for i := range uint64(8) {
@@ -42,10 +42,10 @@ func TestALongLogDoesNotLeaveOneCallToEvictForAll(t *testing.T) {
 	counter := bindTo(t, table, perMinute(algo.SlidingLog, 100, 100), clock).(*Counter)
 	for range 100 {
 		clock.now++
-		counter.TakeOne(new(algo.Decision), "long", 1, 100)
+		new(counter.At(&counter.plan.Limit)).TakeOne(new(algo.Decision), "long", 1, 100)
 	}
 	for i := 0; table.longestClass() > 0; i++ {
-		counter.TakeOne(new(algo.Decision), strconv.Itoa(i), 1, 100)
+		new(counter.At(&counter.plan.Limit)).TakeOne(new(algo.Decision), strconv.Itoa(i), 1, 100)
 	}
 	assert.Less(t, table.bytes.Load(), table.maxBytes)
 	assert.Zero(t, table.evictions.Load(), "the log is coarse before the table is full")

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
@@ -93,9 +94,14 @@ func (t *Table) Bind(spec *store.Spec) (store.Counter, error) {
 		t.logger.Store(spec.Logger)
 	}
 	c := &Counter{table: t, salt: maphash.String(t.seed, spec.ID)}
-	c.plan = t.planFor(&spec.Limit, c.salt)
+	usual := spec.Limit
+	if calendar := usual.Calendar; calendar != nil {
+		usual.Calendar = &algo.Calendar{Monthly: calendar.Monthly, Zone: calendar.Zone}
+		c.anchored = t.planFor(&usual, ^c.salt, true)
+	}
+	c.plan = t.planFor(&usual, c.salt, false)
 	if spec.Ban != nil {
-		c.ban = t.planFor(spec.Ban, c.salt)
+		c.ban = t.planFor(spec.Ban, c.salt, false)
 	}
 	return c, nil
 }

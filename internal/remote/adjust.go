@@ -38,7 +38,7 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 		hot.forget()
 	}
 	defer hot.forgetRefusal()
-	op := c.op(s.driver.Digest(change.Key), change.Limit)
+	op := c.op(s.Digest(change.Key, change.Limit), change.Limit)
 	call := s.adjustLocally(ctx, &op, change)
 	if call == nil {
 		return nil
@@ -46,6 +46,9 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	reply, err := s.run(context.WithoutCancel(ctx), call)
 	switch {
 	case err == nil:
+		if change.Reading != nil {
+			*change.Reading = reply.Results[0].Reading
+		}
 		return reply.Results[0].Err
 	case !errors.Is(err, s.Unavailable):
 		return err
@@ -67,7 +70,7 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.laneOfKey(&op.Digest)
-	local, isDown := store.Change{Limit: change.Limit, Receipt: change.Receipt}, l.outage != nil
+	local, isDown := store.Change{Limit: change.Limit, Receipt: change.Receipt, Reading: change.Reading}, l.outage != nil
 	if change.Receipt.InOutage { // The store will know of it only as final usage.
 		local.Open, change.Open = change.Open, algo.OpenUnits{}
 	}
@@ -103,6 +106,7 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		s.post(call, false)
 		return nil
 	}
+	call.Ops[0].Measures = change.Reading != nil
 	return call
 }
 
@@ -112,6 +116,6 @@ func (c *Counter) adjustKnown(ctx context.Context, op *Op, change store.Change) 
 		change.Delta = 0 // The lease keeps that up to date.
 	}
 	change.Key = op.knownKey()
-	c.known.RaiseOrder(change.Key, c.store.order())
+	c.known.RaiseOrder(change.Key, op.Limit, c.store.order())
 	_ = c.known.Adjust(ctx, change) // A table never fails.
 }

@@ -74,7 +74,7 @@ func (c *Counter) Group(key string) any {
 	if !c.store.driver.IsSharded() {
 		return c.store
 	}
-	digest := c.store.driver.Digest(key)
+	digest := c.store.Digest(key, &c.spec.Limit)
 	return shard{c.store, c.store.driver.Shard(&digest)}
 }
 
@@ -153,9 +153,11 @@ func (s *Store) ask(ctx context.Context, ops []*store.Op, questions []question, 
 	}
 	for i, op := range ops {
 		if !questions[i].isLocal {
-			asked := counterOf(op).op(s.driver.Digest(op.Key), op.Limit)
+			asked := counterOf(op).op(s.Digest(op.Key, op.Limit), op.Limit)
 			asked.Cost, asked.Need, asked.Headroom = op.Cost, op.Need, op.Headroom
 			asked.Optional, asked.IsLenient, asked.Open = op.Optional, op.IsLenient, op.Open
+			// Without open charges, the decision tells the usage.
+			asked.Measures = op.Measures && (op.Cost == 0 || op.Limit.Calendar != nil || counterOf(op).mayGiveBack.Load())
 			call.Ops = append(call.Ops, asked)
 		}
 	}
@@ -196,17 +198,17 @@ func (s *Store) run(ctx context.Context, call *Call) (*Reply, error) {
 }
 
 // Reset implements store.Counter.
-func (c *Counter) Reset(ctx context.Context, key string) error {
+func (c *Counter) Reset(ctx context.Context, size *algo.Limit, key string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	op, hot := c.op(c.store.driver.Digest(key), &c.spec.Limit), c.hot.find(c, key)
+	op, hot := c.op(c.store.Digest(key, size), size), c.hot.find(c, key)
 	hot.forget()
 	defer hot.forget() // It also forgets what is learned meanwhile.
 	_, err := c.store.run(ctx, op.call(Reset))
 	if err == nil && c.spec.Kind != algo.InFlight {
-		c.known.RaiseOrder(op.knownKey(), c.store.order())
-		_ = c.known.Reset(ctx, op.knownKey()) // A table never fails.
+		c.known.RaiseOrder(op.knownKey(), op.Limit, c.store.order())
+		_ = c.known.Reset(ctx, size, op.knownKey()) // A table never fails.
 	}
 	return err
 }

@@ -4,6 +4,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -13,16 +14,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// Digest is the hash of a key. No driver sees the key itself.
-type Digest [32]byte
-
 // Driver is one kind of store.
 type Driver interface {
 	// Bind returns what the driver wants to keep about a limit. It may round the window to its tick.
 	Bind(spec *store.Spec) (any, error)
 	// Tick is the smallest step of time that the store tells apart.
 	Tick() time.Duration
-	Digest(key string) Digest
 	// IsSharded reports whether there is more than one shard. It can turn true, but not back.
 	IsSharded() bool
 	// Shard numbers the keys that can commit together.
@@ -82,6 +79,8 @@ type Op struct {
 	Optional   bool
 	IsLenient  bool
 	Open       store.Openness
+	// Measures asks for a Reading, also of an Adjust.
+	Measures bool
 
 	// These are for Adjust.
 	Receipt algo.Receipt
@@ -118,6 +117,20 @@ type Batch struct {
 	// StoreTime is set by Send to the store's clock, in Unix nanoseconds.
 	StoreTime int64
 	progress  atomic.Int32
+	draft     atomic.Pointer[[]Reply]
+	original  *Batch // the one that a batch with OnlyIfRun asks about
+}
+
+// SetDraft keeps the replies that a driver has worked out itself, before it commits them. Its store
+// then need only remember that the batch has run.
+func (b *Batch) SetDraft(replies []Reply) { b.draft.Store(&replies) }
+
+// Draft returns the last draft of this batch in any of its sendings, or nil.
+func (b *Batch) Draft() []Reply {
+	if draft := cmp.Or(b.original, b).draft.Load(); draft != nil {
+		return *draft
+	}
+	return nil
 }
 
 // NoteProgress says that the store has answered a step on the way, such as a handshake.
@@ -148,7 +161,7 @@ type Reply struct {
 
 // Result is the store's answer to an op.
 type Result struct {
-	// Answer has its At by the store's clock, or the limit's own. For Adjust only Err is set.
+	// Answer has its At by the store's clock, or the limit's own. For Adjust only Err and Reading are set.
 	store.Answer
 	// State is the key's after the op, and Ban is its ban's. A log has only its units and one stamp.
 	State, Ban algo.State

@@ -15,7 +15,7 @@ func (s *Store) decideInOutage(call *Call, cause error) []Result {
 		op := &call.Ops[i]
 		ops[i] = &store.Op{
 			Counter: op.counter.known, Limit: op.Limit, Key: op.knownKey(), Cost: op.Cost, Need: op.Need,
-			Headroom: op.Headroom, Optional: op.Optional, IsLenient: op.IsLenient, Open: op.Open,
+			Headroom: op.Headroom, Optional: op.Optional, IsLenient: op.IsLenient, Open: op.Open, Measures: op.Measures,
 		}
 	}
 	if s.Mode == FailOpen {
@@ -56,16 +56,16 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 	defer s.mu.Unlock()
 	wasFree := make([]bool, len(ops))
 	for i, op := range ops {
-		call.Ops[i].counter.known.RaiseOrder(op.Key, s.order())
+		call.Ops[i].counter.known.RaiseOrder(op.Key, op.Limit, s.order())
 		// What the store last said may be more than the key's final usage, and so must not earn a ban.
 		if asked := &call.Ops[i]; asked.Spec.Ban != nil && (op.Limit.Kind == algo.SlidingLog || asked.counter.mayGiveBack.Load()) {
 			op.IsLenient = op.IsLenient || !s.laneOf(call.Shard).journal.hasAll(asked)
 		}
-		wasFree[i] = call.Ops[i].counter.known.BanLeft(op.Key) == 0
+		wasFree[i] = call.Ops[i].counter.known.BanLeft(op.Key, op.Limit) == 0
 	}
 	memory.Take(ops, call.Verb == Take)
 	for i, op := range ops {
-		if wasFree[i] && !op.Allowed && call.Ops[i].counter.known.BanLeft(op.Key) > 0 {
+		if wasFree[i] && !op.Allowed && call.Ops[i].counter.known.BanLeft(op.Key, op.Limit) > 0 {
 			s.noteBan(&call.Ops[i])
 		}
 		if op.Held {

@@ -33,7 +33,7 @@ type hotKeys struct {
 // hotKey is what is known of one key of one count.
 type hotKey struct {
 	hash     uint64
-	digest   Digest
+	digest   Digest // for grants, which no calendar has
 	lastSeen atomic.Int64
 
 	mu sync.Mutex
@@ -60,9 +60,12 @@ type refusal struct {
 type terms struct {
 	counter      *Counter
 	quota, burst int64
+	anchor       algo.Anchor
 }
 
-func termsOf(op *store.Op) terms { return terms{counterOf(op), op.Limit.Quota, op.Limit.Burst} }
+func termsOf(op *store.Op) terms {
+	return terms{counterOf(op), op.Limit.Quota, op.Limit.Burst, op.Limit.Anchor()}
+}
 
 func (h *hotKeys) hash(c *Counter, key string) uint64 {
 	return maphash.Comparable(h.seed, key) ^ c.salt
@@ -102,7 +105,7 @@ func (h *hotKeys) see(c *Counter, key string, now int64) *hotKey {
 	if count-fresh < hotCalls || other != nil && now-other.lastSeen.Load() < int64(2*stale) {
 		return nil
 	}
-	k := &hotKey{hash: hash, digest: c.store.driver.Digest(key), periodStart: now, callsBefore: hotCalls}
+	k := &hotKey{hash: hash, digest: c.store.Digest(key, &c.spec.Limit), periodStart: now, callsBefore: hotCalls}
 	k.lastSeen.Store(now)
 	if !slot.CompareAndSwap(other, k) {
 		return nil

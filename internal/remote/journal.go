@@ -100,7 +100,7 @@ func (op *Op) lateCharge(late algo.LateCharge) *Call {
 // lateBan returns the call that tells the store what is left of a ban.
 func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
 	op := c.op(digest, size)
-	op.IsLate, op.Cost = true, c.known.BanLeft(op.knownKey())
+	op.IsLate, op.Cost = true, c.known.BanLeft(op.knownKey(), op.Limit)
 	return op.call(Look)
 }
 

@@ -11,8 +11,6 @@ import (
 // This file carries calls to one server. Calls that arrive while its senders are busy travel together.
 
 const (
-	// maxSenders batches are under way at once, so that the server works while we prepare the next.
-	maxSenders = 2
 	// Fewer calls than worthOwnSender wait for the batch ahead: a batch's start costs the server as
 	// much as a dozen decisions.
 	worthOwnSender = 24
@@ -189,7 +187,7 @@ func (l *lane) append(call *Call) *flight {
 
 // startSenders starts a sender if one is needed, now that f has grown.
 func (l *lane) startSenders(f *flight) {
-	if l.busy == 0 || l.busy < maxSenders && len(f.Calls) == worthOwnSender && l.catchingUp == 0 {
+	if l.busy == 0 || l.busy < l.store.Senders && len(f.Calls) == worthOwnSender && l.catchingUp == 0 {
 		go l.work(l.newSender(), l.epoch, nil, 0)
 	}
 }

@@ -27,7 +27,7 @@ func (l *lane) fail(f *flight, cause error) {
 	var unanswered []*Call
 	for _, sent := range l.flying {
 		if !sent.IsTrial && !sent.OnlyIfRun {
-			l.lost = append(l.lost, &flight{Batch: Batch{Sender: sent.Sender, Sequence: sent.Sequence, Calls: sent.Calls}, lostAt: time.Now()})
+			l.lost = append(l.lost, &flight{Batch: Batch{Sender: sent.Sender, Sequence: sent.Sequence, Calls: sent.Calls, original: &sent.Batch}, lostAt: time.Now()})
 			unanswered = append(unanswered, sent.Calls...)
 		}
 		sent.giveUp(l.outage)
@@ -86,7 +86,7 @@ func (l *lane) nextProbe() *flight {
 		return &flight{Batch: Batch{IsTrial: true, TrialShard: l.trialShard}}
 	}
 	lost := l.lost[0]
-	return &flight{Batch: Batch{Sender: lost.Sender, Sequence: lost.Sequence, Calls: lost.Calls, OnlyIfRun: true}, lostAt: lost.lostAt}
+	return &flight{Batch: Batch{Sender: lost.Sender, Sequence: lost.Sequence, Calls: lost.Calls, OnlyIfRun: true, original: lost.original}, lostAt: lost.lostAt}
 }
 
 // recover ends the outage. What it has kept from the store goes ahead of every new call.

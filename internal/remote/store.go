@@ -20,7 +20,7 @@ import (
 // Mode says who decides while the store cannot.
 type Mode int
 
-// The modes. They have the values of redisstore.OutageMode.
+// The modes. They have the values of each store's OutageMode.
 const (
 	FallBack Mode = iota
 	FailOpen
@@ -33,8 +33,26 @@ type Config struct {
 	Timeout time.Duration
 	Mode    Mode
 	HotKeys bool
+	Secret  []byte // nil if keys are hashed without one
+	// Senders is how many batches are under way to one server at once. With two, the server works while
+	// the next is prepared.
+	Senders int
 	// Unavailable is wrapped by the error of an outage.
 	Unavailable error
+}
+
+// Validate returns what is wrong with the settings that users make.
+func (c *Config) Validate() error {
+	const minSecret = 16
+	switch {
+	case c.Secret != nil && len(c.Secret) < minSecret:
+		return fmt.Errorf("the %s store's secret has %d bytes, and needs at least %d", c.Name, len(c.Secret), minSecret)
+	case c.Timeout <= 0:
+		return fmt.Errorf("the %s timeout %v is not positive", c.Name, c.Timeout)
+	case c.Mode < FallBack || c.Mode > FailClosed:
+		return fmt.Errorf("the %s outage mode %d is unknown", c.Name, c.Mode)
+	}
+	return nil
 }
 
 // Store is a store.Backend on a Driver. It holds no goroutine while it is idle.

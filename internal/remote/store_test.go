@@ -2,7 +2,6 @@ package remote
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"log/slog"
 	"runtime"
@@ -26,7 +25,6 @@ type scripted struct {
 
 func (*scripted) Bind(spec *store.Spec) (any, error) { return spec.ID, nil }
 func (*scripted) Tick() time.Duration                { return time.Microsecond }
-func (*scripted) Digest(key string) Digest           { return sha256.Sum256([]byte(key)) }
 func (*scripted) IsSharded() bool                    { return false }
 func (*scripted) Shard(*Digest) int                  { return 0 }
 func (*scripted) Node(int) string                    { return "" }

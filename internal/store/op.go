@@ -48,6 +48,8 @@ type Op struct {
 	IsLenient bool
 	// MayChange says that the charge is likely to be changed, and needs a receipt of its own.
 	MayChange bool
+	// Measures asks for a Reading. For a charge, a store need not take one if the Decision tells the same.
+	Measures bool
 
 	Answer
 }
@@ -64,6 +66,8 @@ type Answer struct {
 	Order     int64 // of the charge's receipt
 	At        int64 // the local time that the decision's durations count from
 	Lead      int64 // how far the store's time of the decision is ahead of At
+	Reading   Reading
+	BanLeft   time.Duration
 	// Err is why this op has no decision.
 	Err error
 	// Outage is why the decision did not come from the shared store.
@@ -87,8 +91,23 @@ func (op *Op) Decide(s *algo.State, now int64, charge bool) (changed bool) {
 		need, cost = op.Cost, op.Cost // What the earlier ops charge is in s by now.
 	}
 	changed = op.Limit.Decide(&op.Decision, s, now, need, cost, algo.Capacity(op.Limit.Burst, op.Headroom))
-	op.Charged, op.RefusedBy = charge && op.Allowed, Final
+	op.Charged, op.RefusedBy, op.BanLeft = charge && op.Allowed, Final, 0
 	return changed
+}
+
+// Judge is Decide for a key with a ledger, which may be nil. If the limit has a ban, it also reports
+// whether op offends.
+func (op *Op) Judge(s *algo.State, book *algo.Ledger, now int64, charge, hasBan bool) (changed, offends bool) {
+	changed = op.Decide(s, now, charge)
+	if op.Allowed {
+		return changed, false
+	}
+	var back algo.OpenUnits
+	if book != nil {
+		back = op.Limit.Returnable(s, book, now)
+		op.Excuse(s, now, back)
+	}
+	return changed, hasBan && op.Offends(op.Limit.Used(s, now)-back.All)
 }
 
 // Excuse takes the open charges out of the wait of op, which s has refused. They would give back
@@ -135,12 +154,14 @@ func (op *Op) ApplyBan(ban *algo.Limit, s *algo.State, now int64, start bool) (c
 	changed = ban.Decide(&d, s, now, ban.Burst, cost, ban.Burst)
 	switch {
 	case !d.Allowed:
-		op.Refuse(d.RetryAfter)
-		op.RefusedBy = Final
+		op.BanLeft = d.RetryAfter
 	case start:
-		op.Refuse(time.Duration(ban.Burst) * time.Microsecond)
-		op.RefusedBy = Final
+		op.BanLeft = time.Duration(ban.Burst) * time.Microsecond
+	default:
+		return changed
 	}
+	op.Refuse(op.BanLeft)
+	op.RefusedBy = Final
 	return changed
 }
 

@@ -32,7 +32,8 @@ func Logger(chosen *slog.Logger) *slog.Logger {
 
 // Spec is a limit as its store sees it.
 type Spec struct {
-	// Limit is the usual size. An op may bring another of the same algorithm and window.
+	// Limit is the usual size. An op may bring another of the same algorithm and window, and another
+	// anchor. Each anchor has its own state for a key.
 	algo.Limit
 	// ID holds the name, algorithm and window. Specs with one ID share their counts in a store.
 	ID     string
@@ -64,7 +65,7 @@ type Counter interface {
 	// Adjust changes a charge, and closes it if it is open. It does not stop when ctx ends.
 	Adjust(ctx context.Context, change Change) error
 	// Reset forgets key and its ban.
-	Reset(ctx context.Context, key string) error
+	Reset(ctx context.Context, limit *algo.Limit, key string) error
 }
 
 // ErrRegrouped is the error of a Take whose ops have turned out to be of several groups. It has charged nothing.
@@ -90,6 +91,8 @@ type Change struct {
 	// Soon lets the store return before it has made the change, which must have no Delta. This
 	// process's later calls still see it.
 	Soon bool
+	// Reading, unless it is nil, is filled in by a store that makes the change before it returns.
+	Reading *Reading
 	// Failed is the error of the last attempt at this same change, or nil. From it a store can tell
 	// whether that attempt took effect after all.
 	Failed error

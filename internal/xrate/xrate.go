@@ -203,7 +203,7 @@ func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
 }
 
 // Reset implements store.Counter.
-func (b *Bucket) Reset(context.Context, string) error {
+func (b *Bucket) Reset(context.Context, *algo.Limit, string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	l := b.read()

@@ -41,6 +41,7 @@ function change(op, r)
     return
   end
 
+  local before = op.isMeasured and measure(op)
   local record, isRead = kind == SLIDING_LOG and ABSENT .. NO_STAMPS, true
   if op.verb == RENEW or op.cost ~= 0 then
     local adjust = kind == SLIDING_LOG and adjustLog or kind == IN_FLIGHT and adjustInFlight or adjustCounts
@@ -51,4 +52,5 @@ function change(op, r)
   if op.cost ~= 0 then longestTTL = REPLY_KEPT end -- A change must not be made twice, however late.
   local book = isRead and charge.all > 0 and readBook(op)
   if book then ledger.close(book, charge) end
+  if before then reply[r + 1] = NO .. pack('<ddd', before, measure(op)) end
 end

@@ -50,17 +50,20 @@ local function advance(limit, s, now)
     return part > 0 and used + 1 or used, hasMoved
   end
 
-  local calendar, windows = limit.calendar, 0
+  local calendar = limit.calendar
   if calendar then
     if at < calendar[1] or at >= calendar[5] then return nil end
     local period = 1
     while at >= calendar[period + 1] do period = period + 1 end
-    if not hasMoved then windows = calendar.first + period - 1 - part end
-    s.start, s.finish, part = calendar[period], calendar[period + 1], calendar.first + period - 1
-  else
-    local start = at - at % window
-    s.start, s.finish, windows = start, start + window, (start - before + before % window) / window
+    local index = calendar.first + period - 1
+    if index > part and not hasMoved then used = 0 end
+    s.start, s.finish, s.used, s.part = calendar[period], calendar[period + 1], used, index
+    return used, hasMoved
   end
+
+  local start = at - at % window
+  local windows = (start - before + before % window) / window
+  s.start, s.finish = start, start + window
   if windows > 0 and kind == SLIDING_COUNTER then
     used = math.max(used - (windows - 1) * s.rate, 0)
     part = math.min(used, s.rate)
@@ -86,13 +89,11 @@ local function save(op, s)
   local restored
   if kind <= LEAKY_BUCKET then
     restored = s.at + (used * limit.window + part) / rate -- It is only for the TTL, so a double will do.
+  elseif limit.calendar then
+    -- It does not drain. But a state is damaged if it would not within 200 years, whatever its kind.
+    restored, rate = s.finish, math.max(rate, math.ceil(used / 1000))
   else
-    local windows = (used <= rate and used > 0 and 1 or muladddiv(used, 1, rate - 1, rate)) + (kind == SLIDING_COUNTER and 1 or 0)
-    local calendar = limit.calendar
-    restored = s.start + windows * limit.window
-    if calendar then -- Past the periods that were sent, late is safe.
-      restored = calendar[part - calendar.first + 1 + windows] or restored + 86400e6
-    end
+    restored = s.start + (muladddiv(used, 1, rate - 1, rate) + (kind == SLIDING_COUNTER and 1 or 0)) * limit.window
   end
   local ttl, minTTL = restored - op.now, op.minTTL or 1
   states[key], ttls[key] = pack(STATE, VERSION, kind, s.at, used, part, rate), ttl > minTTL and ttl or minTTL

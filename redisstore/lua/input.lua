@@ -4,7 +4,7 @@
 -- where debt stops growing, and the cost is the difference. Before each use it is given its key, and
 -- that key's place in KEYS. The keys of its ledger and its ban follow that one. Only some ops have:
 --   next                  the next op of the call
---   isOptional, isOpen, isRefundable, isLate
+--   isOptional, isOpen, isRefundable, isLate, isMeasured
 --                         as in remote.Op
 --   minTTL                set if the limit has its own clock, so that the server cannot tell when it ends
 --   ban, burst            the op on its ban's bucket, and the most that can be asked without an offence
@@ -14,12 +14,13 @@
 
 -- Returns the op at that position of the input, the position after it, and whether its call goes on.
 local function readOp(input, pos, now)
-  local verb, kind, flags, quota, window, recovery, capacity, need, cost, after = unpack('<BBBdddddd', input, pos)
+  local verb, kind, flags, quota, window, recovery, capacity, need, cost, after = unpack('<BBIdddddd', input, pos)
   local limit = { kind = kind, quota = quota, window = window, recovery = recovery, decide = false }
   local op = { verb = verb, limit = limit, now = now, capacity = capacity, need = need, cost = cost, key = '', place = 0 }
   if flags > 0 then
     local function has(flag) return flags % (2 * flag) >= flag end
     op.isOptional, op.isOpen, op.isRefundable, op.isLate = has(OPTIONAL), has(OPEN), has(REFUNDABLE), has(LATE)
+    op.isMeasured = has(MEASURED)
     if has(CLOCK) then
       op.minTTL, op.now, after = OWN_CLOCK_TTL, unpack('<d', input, after)
     end

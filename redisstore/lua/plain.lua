@@ -4,7 +4,7 @@
 --
 -- For anything else it hands the whole batch to the general script, before it has written anything.
 
-local _, kind, flags, quota, window, _, capacity, need, cost, after = unpack('<BBBdddddd', input, pos)
+local _, kind, flags, quota, window, _, capacity, need, cost, after = unpack('<BBIdddddd', input, pos)
 local now, minTTL, r = serverNow, 1, 2
 if flags == CLOCK then
   minTTL, now = OWN_CLOCK_TTL, unpack('<d', input, after)
