@@ -7,7 +7,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
-// This file reads what a key has used.
+// This file reads what a key has used, and lifts its ban.
 
 // Usage is what a key has used of one limit.
 type Usage struct {
@@ -31,22 +31,32 @@ func ReadUsage(ctx context.Context, l Limiter, key string) (Usage, error) {
 		return Usage{}, errNilLimiter
 	}
 	described := describe(l)
-	answer, size, err := described.Measure(ctx, key)
+	op, err := described.Measure(ctx, key)
 	if err != nil {
 		return Usage{}, err
 	}
-	u := Usage{Limit: answer.Limit, Used: answer.Reading.After, Pending: answer.Reading.Open}
+	u := Usage{Limit: op.Decision.Limit, Used: op.Reading.After, Pending: op.Reading.Open}
 	u.Over = max(u.Used-u.Limit, 0)
-	if answer.BanLeft > 0 {
-		u.BannedUntil = time.Unix(0, answer.At).Add(answer.BanLeft)
+	if op.BanLeft > 0 {
+		u.BannedUntil = time.Unix(0, op.At).Add(op.BanLeft)
 	}
-	if size != nil && size.Kind == algo.FixedWindow {
+	if size := op.Limit; op.HasAlgorithm() && size.Kind == algo.FixedWindow {
 		zone := time.UTC
 		if size.Calendar != nil {
 			zone = size.Calendar.Zone
 		}
-		start, end := size.WindowOf(answer.At + answer.Lead)
+		start, end := size.WindowOf(op.At + op.Lead)
 		u.Start, u.End = time.Unix(0, start).In(zone), time.Unix(0, end).In(zone)
 	}
 	return u, nil
+}
+
+// LiftBan ends any ban that key has on l. Unlike [Limiter.Reset] it keeps the usage, so the key is admitted
+// as soon as the limit has room. Until then it earns no new ban.
+func LiftBan(ctx context.Context, l Limiter, key string) error {
+	if l == nil {
+		return errNilLimiter
+	}
+	described := describe(l)
+	return described.LiftBan(ctx, key)
 }

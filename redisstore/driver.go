@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -102,9 +103,10 @@ func (d *driver) Send(ctx context.Context, b *remote.Batch) error {
 	} else {
 		ctx = withProgress(ctx, b)
 	}
-	for len(runs) > 0 && err == nil {
+	const firstPause, longestPause = 2 * time.Millisecond, 16 * time.Millisecond
+	for pause := firstPause; len(runs) > 0 && err == nil; pause = min(2*pause, longestPause) {
 		d.exchange(ctx, client, b, runs)
-		runs, err = d.takeReplies(ctx, b, runs)
+		runs, err = d.takeReplies(ctx, b, runs, pause)
 	}
 	return d.keepUp(err)
 }
@@ -152,7 +154,8 @@ func (d *driver) exchange(ctx context.Context, client redis.UniversalClient, b *
 }
 
 // takeReplies decodes what has been answered, and returns the runs that are worth sending again.
-func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run) (again []run, _ error) {
+// If that is because of trouble that may pass, it first pauses.
+func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run, pause time.Duration) (again []run, _ error) {
 	mustPause := false
 	for _, r := range runs {
 		reply, err := r.cmd.Text()
@@ -177,7 +180,8 @@ func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run) (
 		case lacksStruct(err):
 			d.hasNoStruct.Store(true)
 			b.NoteProgress()
-		case d.isPassing(err) || d.hasLeftRing(err):
+		case d.isPassing(err) || d.hasLeftRing(err) || mayBeBackSoon(err) && !b.IsTrial && !b.OnlyIfRun && b.Brief == 0:
+			b.NoteTrouble(err)
 			mustPause = true
 		default:
 			return nil, d.explain(err)
@@ -185,7 +189,7 @@ func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run) (
 		again = append(again, r)
 	}
 	if mustPause {
-		time.Sleep(2 * time.Millisecond)
+		time.Sleep(pause)
 	}
 	return again, nil
 }
@@ -198,4 +202,11 @@ func (d *driver) isPassing(err error) bool {
 	}
 	_, isCluster := d.client.(*redis.ClusterClient)
 	return isCluster && isRedirect(err) || redis.IsTryAgainError(err)
+}
+
+// mayBeBackSoon reports whether err is that of a lost connection or a restart. Whether that is an outage
+// is for the timeout to say.
+func mayBeBackSoon(err error) bool {
+	_, isNetwork := errors.AsType[net.Error](err)
+	return isNetwork || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || redis.IsLoadingError(err)
 }

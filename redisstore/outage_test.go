@@ -1,11 +1,8 @@
 package redisstore_test
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"log"
-	"net"
 	"net/http"
 	"os"
 	"runtime/pprof"
@@ -178,37 +175,11 @@ func TestChargesAreSettledAcrossAnOutage(t *testing.T) {
 	}
 }
 
-// lossyConn loses the reply to the next script once it is told to, after the server has sent it.
-type lossyConn struct {
-	net.Conn
-	armed  *atomic.Bool
-	doomed bool
-}
-
-func (c *lossyConn) Write(p []byte) (int, error) {
-	c.doomed = bytes.Contains(p, []byte("evalsha")) && c.armed.Swap(false)
-	return c.Conn.Write(p)
-}
-
-func (c *lossyConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if c.doomed {
-		c.Close()
-		return 0, io.EOF
-	}
-	return n, err
-}
-
 func TestAResentScriptChargesOnce(t *testing.T) {
 	var armed atomic.Bool
-	client := redis.NewClient(&redis.Options{
-		Addr: redistest.Start(t).Addr,
-		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-			return &lossyConn{Conn: conn, armed: &armed}, err
-		},
-	})
-	defer client.Close()
+	link := redistest.Start(t).Link(t)
+	link.LoseReplies(func() bool { return armed.Swap(false) })
+	client := link.Client()
 	for name, construct := range limittest.Algorithms {
 		l := limiter(t, strict(client), construct, 10, 365*24*time.Hour)
 		take(t, l, "k", 4)

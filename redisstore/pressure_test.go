@@ -127,6 +127,7 @@ func (s *scene) restore() {
 	s.link.Restore()
 	flushStore(s.T, s.store)
 	redistest.Await(s, "the outage to end", func() bool { return !s.store.Stats().Outage })
+	flushStore(s.T, s.store) // The units in flight are sent only then.
 }
 
 // saturate keeps two CPUs busy with 32 goroutines until stop is called, or for a minute.
@@ -562,4 +563,49 @@ func TestAnIdleStoreHoldsNoGoroutine(t *testing.T) {
 	s.link.Restore()
 	redistest.Await(t, "the write-back", func() bool { return s.left(inRedis, "k") < 10_000 })
 	awaitIdle("an outage")
+}
+
+// spend returns a limiter on the scene's store, whose key "k" another server has spent.
+func (s *scene) spend() ratelimit.Limiter {
+	l, inRedis := s.limiters(5, longWindow)
+	require.True(s, take(s.T, inRedis, "k", 5).Allowed)
+	return l
+}
+
+func TestWaitingBehindTheApplicationsCommandsIsNoOutage(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, redistest.Start(t), "sliding log")
+	client := redis.NewClient(&redis.Options{Addr: s.link.Addr, PoolSize: 2})
+	t.Cleanup(func() { client.Close() })
+	s.open(client)
+	l := s.spend()
+	require.NoError(t, s.store.Check(ctx))
+	s.link.Delay(20 * time.Millisecond)
+	var application sync.WaitGroup
+	for range 100 {
+		application.Go(func() { assert.NoError(t, client.Ping(ctx).Err()) })
+	}
+	redistest.Await(t, "the pool to be crowded", func() bool { return client.PoolStats().PendingRequests > 60 })
+	assert.False(t, take(t, l, "k", 1).Allowed)
+	application.Wait()
+}
+
+func TestACutThatEndsWithinTheTimeoutIsNoOutage(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, redistest.Start(t), "fixed window")
+	s.open(s.link.ClientWithoutRetries(), redisstore.WithTimeout(10*time.Second))
+	l := s.spend()
+	s.link.Cut()
+	time.AfterFunc(300*time.Millisecond, s.link.Restore)
+	assert.False(t, take(t, l, "k", 1).Allowed)
+}
+
+func TestCheckFindsEachCommandThatAUserLacks(t *testing.T) {
+	server := redistest.Start(t)
+	for _, command := range []string{"get", "psetex", "del", "getrange", "setrange", "pexpire", "pttl"} {
+		require.NoError(t, server.Admin.Do(ctx, "acl", "setuser", command, "on", ">secret", "~*", "+@all", "-"+command).Err())
+		client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: command, Password: "secret"})
+		assert.ErrorContains(t, redisstore.New(client).Check(ctx), "give the Redis user", command)
+		client.Close()
+	}
 }

@@ -95,7 +95,7 @@ func (r *reader) readCall(call *remote.Call, results []remote.Result) remote.Rep
 		if op.Spec.Clock != nil {
 			result.At = floorMicro(op.Now)
 		}
-		if call.Verb != remote.Reset {
+		if call.Verb < remote.Reset {
 			r.readOp(call, op, result)
 		}
 		r.key += keyCount(call, op)

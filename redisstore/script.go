@@ -41,16 +41,18 @@ var luaParts = [...]struct {
 	when needs
 }{
 	{"common", 0}, {"begin", 0}, {"steps", 0}, {"ledger", 0}, {"refund", needsCounts}, {"counts", needsCounts},
+	{"counts_adjust", needsCounts | needsChange},
 	{"log_entries", needsLog}, {"log_trailer", needsLog}, {"log_storage", needsLog}, {"log_decide", needsLog},
 	{"log_adjust", needsLog | needsChange}, {"inflight", needsInFlight}, {"decide", 0},
 	{"life", needsLife}, {"joint", needsJoint}, {"adjust", needsChange}, {"input", 0}, {"batch", 0}, {"commit", 0},
 }
 
 func needsOf(call *remote.Call) (n needs) {
-	if !isDecision(call) {
-		n |= needsChange | needsLife
-	} else if len(call.Ops) > 1 || call.Ops[0].Spec.Ban != nil {
-		n |= needsJoint | needsLife | needsCounts // A ban is a bucket.
+	switch {
+	case !isDecision(call):
+		n = needsChange | needsLife
+	case len(call.Ops) > 1 || call.Ops[0].Spec.Ban != nil:
+		n = needsJoint | needsLife | needsCounts // A ban is a bucket.
 	}
 	for i := range call.Ops {
 		switch call.Ops[i].Limit.Kind {
@@ -81,8 +83,9 @@ var luaConstants = map[string]any{
 	"EXACT":              "(2 ^ 53)", // Whole numbers below this are exact.
 
 	// The input.
-	"TAKE": remote.Take, "ADJUST": remote.Adjust, "RESET": remote.Reset, "RENEW": remote.Renew, "FIRST_REPEAT": firstRepeat,
-	"MUST_WRITE": flagMustWrite, "ONLY_IF_RUN": flagOnlyIfRun, "NO_TIME": flagNoTime,
+	"TAKE": remote.Take, "ADJUST": remote.Adjust, "RESET": remote.Reset, "RENEW": remote.Renew, "LIFT_BAN": remote.LiftBan,
+	"FIRST_REPEAT": firstRepeat,
+	"MUST_WRITE":   flagMustWrite, "ONLY_IF_RUN": flagOnlyIfRun, "NO_TIME": flagNoTime,
 	"OPTIONAL": flagOptional, "OPEN": flagOpen, "REFUNDABLE": flagRefundable, "LATE": flagLate,
 	"CLOCK": flagClock, "BAN": flagBan, "CALENDAR": flagCalendar, "MEASURED": flagMeasured, "HAS_NEXT": flagHasNext,
 
@@ -115,6 +118,9 @@ var scripts = func() (all [allNeeds + 1]func() script) {
 	return all
 }()
 
+// capitals matches a name in capitals, and also a string or a comment, which are left as they are.
+var capitals = regexp.MustCompile(`--.*|'[^'\n]*'|\b[A-Z][A-Z_]+\b`)
+
 func joinScript(n needs) script {
 	joined := ""
 	for _, part := range luaParts {
@@ -128,7 +134,7 @@ func joinScript(n needs) script {
 	if n&needsStruct != 0 {
 		joined = readLua("struct") + joined
 	}
-	source := regexp.MustCompile(`\b[A-Z][A-Z_]+\b`).ReplaceAllStringFunc(joined, func(name string) string {
+	source := capitals.ReplaceAllStringFunc(joined, func(name string) string {
 		if value, isConstant := luaConstants[name]; isConstant {
 			return fmt.Sprint(value)
 		}

@@ -104,10 +104,7 @@ func (s *Store) Check(ctx context.Context) error {
 	if s.driver.invalid != nil {
 		return fmt.Errorf("%w: %w", ratelimit.ErrUnavailable, s.driver.invalid)
 	}
-	if err := s.remote.Check(ctx, []int{0}); err != nil {
-		return err
-	}
-	return s.remote.Check(ctx, s.driver.tagsToCheck())
+	return s.remote.Check(ctx, func() []int { return []int{0} }, s.driver.tagsToCheck)
 }
 
 // Flush gives back the units that were charged in advance, and returns once Redis has all that was

@@ -1,17 +1,12 @@
 package redisstore_test
 
 import (
-	"context"
 	"log/slog"
-	"net"
 	"net/http"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -90,57 +85,25 @@ func TestABanIsRememberedWhileItsOverrunLasts(t *testing.T) {
 	assert.True(t, take(t, l, "k", 0).Allowed, "no second ban has started")
 }
 
-// cutConn loses the next script on its way there, or its reply.
-type cutConn struct {
-	net.Conn
-	cut    *atomic.Pointer[string]
-	doomed bool
-}
-
-func (c *cutConn) Write(p []byte) (int, error) {
-	if strings.Contains(string(p), "evalsha") {
-		if what := c.cut.Swap(nil); what != nil && *what == "request" {
-			return 0, net.ErrClosed
-		} else if what != nil {
-			c.doomed = true
-		}
-	}
-	return c.Conn.Write(p)
-}
-
-func (c *cutConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if c.doomed {
-		c.Close()
-		return 0, net.ErrClosed
-	}
-	return n, err
-}
-
 func TestASettleThatIsCalledAgainCountsOnce(t *testing.T) {
-	for _, lost := range []string{"request", "reply"} {
-		for cost, left := range map[int64]int64{10: 60, 50: 20} {
-			var cut atomic.Pointer[string]
-			client := redis.NewClient(&redis.Options{
-				Addr: redistest.Start(t).Addr, MaxRetries: -1,
-				Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
-					conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-					return &cutConn{Conn: conn, cut: &cut}, err
-				},
-			})
-			defer client.Close()
-			store := strict(struct{ redis.UniversalClient }{client}) // On a plain client a lone call gets a second try.
-			l := limiter(t, store, ratelimit.NewSlidingCounter, 100, 365*24*time.Hour)
+	server := redistest.Start(t)
+	sideBySide(t, map[string]func(*redistest.Link){
+		"the request is lost": (*redistest.Link).Cut,
+		"the reply is lost":   func(link *redistest.Link) { link.LoseReplies(func() bool { return true }) },
+	}, func(t *testing.T, _ string, lose func(*redistest.Link)) {
+		for cost, left := range map[int64]int{10: 60, 50: 20} {
+			s := newScene(t, server, "sliding counter")
+			s.open(s.link.ClientWithoutRetries(), redisstore.WithOutage(redisstore.FailClosed))
+			l, inRedis := s.limiters(100, longWindow)
 			take(t, l, "k", 30)
-			r, err := ratelimit.Reserve(ctx, l, "k", 30)
-			require.NoError(t, err)
-			cut.Store(&lost)
+			r := s.reserve(l, "k", 30)
+			lose(s.link)
 			require.ErrorIs(t, r.Settle(ctx, cost), ratelimit.ErrUnavailable)
-			awaitRecovery(t, store, l)
+			s.restore()
 			require.NoError(t, r.Settle(ctx, cost))
-			assert.Equal(t, left, take(t, l, "k", 0).Remaining, "the %s was lost", lost)
+			assert.Equal(t, left, s.left(inRedis, "k"))
 		}
-	}
+	})
 }
 
 func TestABareReceiptFromAnOutageRefundsOnlyItsOwnCharge(t *testing.T) {

@@ -95,7 +95,7 @@ func isDecision(call *remote.Call) bool { return call.Verb == remote.Look || cal
 
 // keyCount returns 2 for the keys of a state and its ledger, or 3 if the op needs its ban's too.
 func keyCount(call *remote.Call, op *remote.Op) int {
-	if call.Verb == remote.Reset || isDecision(call) && op.Spec.Ban != nil {
+	if call.Verb >= remote.Reset || isDecision(call) && op.Spec.Ban != nil {
 		return 3
 	}
 	return 2

@@ -76,23 +76,29 @@ func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, 
 	return d, err
 }
 
-// Measure looks at key, and returns an answer with a reading. The size is that of the algorithm which has
-// decided, or nil. A shared store's outage is an error.
-func (l *Limiter) Measure(ctx context.Context, key string) (_ store.Answer, size *algo.Limit, _ error) {
+// Measure looks at key, and returns the op with its reading. For a user's limiter the op has the count and
+// the key that were found inside it. A shared store's outage is an error.
+func (l *Limiter) Measure(ctx context.Context, key string) (Op, error) {
 	r := singles.Get().(*Request)
 	defer singles.Put(r)
 	defer r.End()
 	op := &r.Start(1)[0]
 	op.Set(&Limiter{Count: l.Count, Size: l.Size, Own: l.Own}, key, 0)
-	op.Measures, op.IsLenient = true, true
+	op.Measures = true
 	if _, err := r.Decide(ctx); err != nil || op.Outage != nil {
-		return store.Answer{}, nil, cmp.Or(err, op.Outage)
-	}
-	if op.HasAlgorithm() {
-		size = op.Limit
+		return Op{}, cmp.Or(err, op.Outage)
 	}
 	op.Reading = op.Measured()
-	return op.Answer, size, nil
+	return *op, nil
+}
+
+// LiftBan ends any ban that key has, and keeps its usage.
+func (l *Limiter) LiftBan(ctx context.Context, key string) error {
+	op, err := l.Measure(ctx, key)
+	if err != nil || op.BanLeft == 0 {
+		return err
+	}
+	return op.Counter.LiftBan(ctx, op.Limit, op.Key)
 }
 
 // Adjust changes the charge with receipt by delta, and wakes whoever may now fit.

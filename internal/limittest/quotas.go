@@ -201,6 +201,17 @@ var quotaCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 		assert.EqualValues(f, 60, f.usage(l).Used)
 		assert.Zero(f, f.take(tried, 0).Remaining)
 	},
+	"a lifted ban keeps the usage, and is not earned again by it": func(f *fixture, construct Constructor) {
+		l := f.limiter(construct, 2, time.Minute, ratelimit.WithBan(day))
+		for range 2 {
+			require.Equal(f, 2, f.passes(l, 3))
+			require.Equal(f, day, f.usage(l).BannedUntil.Sub(f.clock.Now()))
+			require.NoError(f, ratelimit.LiftBan(f.Context(), struct{ ratelimit.Limiter }{l}, "k"))
+			assert.Zero(f, f.passes(l, 2))
+			assert.Equal(f, ratelimit.Usage{Limit: 2, Used: 2}, withoutPeriod(f.usage(l)))
+			f.clock.Advance(2 * time.Minute)
+		}
+	},
 	"an estimate crosses nothing until it is settled": func(f *fixture, construct Constructor) {
 		l := f.limiter(construct, 100, day)
 		crosses := func(estimate, cost int64) bool {

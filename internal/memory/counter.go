@@ -176,3 +176,12 @@ func (c *Counter) Reset(_ context.Context, size *algo.Limit, key string) error {
 	g.remove(g.find(hash ^ banBit))
 	return nil
 }
+
+// LiftBan implements store.Counter.
+func (c *Counter) LiftBan(_ context.Context, size *algo.Limit, key string) error {
+	hash, _ := c.locate(key, size)
+	g, now := c.table.enter(hash)
+	defer g.unlock()
+	g.save(g.find(hash^banBit), c.ban, c.ban.Burst, hash^banBit, new(store.LiftedBan(now)))
+	return nil
+}

@@ -199,16 +199,26 @@ func (s *Store) run(ctx context.Context, call *Call) (*Reply, error) {
 
 // Reset implements store.Counter.
 func (c *Counter) Reset(ctx context.Context, size *algo.Limit, key string) error {
+	return c.pardon(ctx, Reset, size, key, c.known.Reset)
+}
+
+// LiftBan implements store.Counter.
+func (c *Counter) LiftBan(ctx context.Context, size *algo.Limit, key string) error {
+	return c.pardon(ctx, LiftBan, size, key, c.known.LiftBan)
+}
+
+// pardon has the store do verb, and then does the same to the last known state.
+func (c *Counter) pardon(ctx context.Context, verb Verb, size *algo.Limit, key string, inKnown func(context.Context, *algo.Limit, string) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	op, hot := c.op(c.store.Digest(key, size), size), c.hot.find(c, key)
 	hot.forget()
 	defer hot.forget() // It also forgets what is learned meanwhile.
-	_, err := c.store.run(ctx, op.call(Reset))
+	_, err := c.store.run(ctx, op.call(verb))
 	if err == nil && c.spec.Kind != algo.InFlight {
-		c.known.RaiseOrder(op.knownKey(), op.Limit, c.store.order())
-		_ = c.known.Reset(ctx, size, op.knownKey()) // A table never fails.
+		c.known.RaiseOrder(op.knownKey(), size, c.store.order())
+		_ = inKnown(ctx, size, op.knownKey()) // A table never fails.
 	}
 	return err
 }

@@ -28,6 +28,9 @@ type Driver interface {
 	Node(shard int) string
 	// CanBeBrief reports whether Send can keep to [Batch.Brief].
 	CanBeBrief() bool
+	// Turnover is 0 unless calls to the shard may be waiting for a connection that other work has.
+	// Then it changes whenever the store shows itself alive to that work.
+	Turnover(shard int) int64
 	// Send runs the batch, and fills in the reply to each call that the store answers. It tries for as
 	// long as the store may only be slow, until ctx ends. The error is for the calls that are left.
 	// It must not change the calls.
@@ -42,9 +45,11 @@ const (
 	Look Verb = iota
 	Take
 	Adjust
-	Reset
 	// Renew extends the lease on this process's units in flight.
 	Renew
+	// The verbs from here on have no result.
+	Reset
+	LiftBan
 )
 
 // Call is one atomic step on keys of one shard. Only Look and Take can have several ops.
@@ -117,6 +122,7 @@ type Batch struct {
 	// StoreTime is set by Send to the store's clock, in Unix nanoseconds.
 	StoreTime int64
 	progress  atomic.Int32
+	trouble   atomic.Pointer[error]
 	draft     atomic.Pointer[[]Reply]
 	original  *Batch // the one that a batch with OnlyIfRun asks about
 }
@@ -135,6 +141,17 @@ func (b *Batch) Draft() []Reply {
 
 // NoteProgress says that the store has answered a step on the way, such as a handshake.
 func (b *Batch) NoteProgress() { b.progress.Add(1) }
+
+// NoteTrouble keeps the error of an attempt that will be made again, in case the timeout ends first.
+func (b *Batch) NoteTrouble(err error) { b.trouble.Store(&err) }
+
+// shard returns one that the batch is for.
+func (b *Batch) shard() int {
+	if len(b.Calls) == 0 {
+		return b.TrialShard
+	}
+	return b.Calls[0].Shard
+}
 
 // NoteContact says that a connection has been accepted. It counts only as the first step, because
 // a proxy accepts any number of them for a store that is gone.

@@ -20,9 +20,7 @@ func (l *lane) fail(f *flight, cause error) {
 		return
 	}
 	l.epoch, l.busy, l.catchingUp = l.epoch+1, 0, 0
-	if len(f.Calls) > 0 {
-		l.trialShard = f.Calls[0].Shard
-	}
+	l.trialShard = f.shard()
 	log := s.setOutage(l, s.outageError(cause))
 	var unanswered []*Call
 	for _, sent := range l.flying {

@@ -84,10 +84,20 @@ func New(driver Driver, config Config) *Store {
 }
 
 // Check makes one round trip that writes to each of the shards, whatever is known of their health.
-func (s *Store) Check(ctx context.Context, shards []int) error {
+// It does so for each list in turn, and asks for a list only once those before it have passed.
+func (s *Store) Check(ctx context.Context, lists ...func() (shards []int)) error {
 	// A driver tries a silent store until ctx ends, and the caller's may never do so.
 	ctx, cancel := context.WithTimeout(ctx, max(5*time.Second, s.Timeout))
 	defer cancel()
+	for _, shards := range lists {
+		if err := s.try(ctx, shards()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) try(ctx context.Context, shards []int) error {
 	failures := make(chan error, len(shards))
 	for _, shard := range shards {
 		go func() { // A driver may be slow to notice that ctx has ended.

@@ -28,6 +28,7 @@ func (*scripted) Tick() time.Duration                { return time.Microsecond }
 func (*scripted) IsSharded() bool                    { return false }
 func (*scripted) Shard(*Digest) int                  { return 0 }
 func (*scripted) Node(int) string                    { return "" }
+func (*scripted) Turnover(int) int64                 { return 0 }
 func (*scripted) CanBeBrief() bool                   { return false }
 
 func (d *scripted) Send(ctx context.Context, b *Batch) error {

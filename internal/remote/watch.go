@@ -19,6 +19,8 @@ const (
 	// maxProgress bounds how many handshake steps can start the timeout anew. A stalled server still
 	// accepts connections, which a client with a short timeout of its own would open for ever.
 	maxProgress = 8
+	// maxCrowded bounds how long other work on the same connections can start it anew.
+	maxCrowded = 30 * time.Second
 )
 
 type watch struct {
@@ -27,14 +29,15 @@ type watch struct {
 	timer     atomic.Pointer[time.Timer]
 	isStopped atomic.Bool
 
-	sliceStart time.Time
-	silence    time.Duration
-	progress   int32
+	start, sliceStart time.Time
+	turnover          int64
+	silence           time.Duration
+	progress          int32
 }
 
 // watch fails f if the store stays silent for the timeout, of which silence has passed already.
 func (l *lane) watch(f *flight, silence time.Duration) *watch {
-	w := &watch{lane: l, flight: f, silence: silence, progress: f.progress.Load()}
+	w := &watch{lane: l, flight: f, start: time.Now(), silence: silence, progress: f.progress.Load()}
 	w.startSlice()
 	return w
 }
@@ -53,7 +56,10 @@ func (w *watch) endSlice() {
 	}
 	slice, timeout := w.slice(), w.lane.store.Timeout
 	took, progress := time.Since(w.sliceStart), min(w.flight.progress.Load(), maxProgress)
+	turnover := w.lane.store.driver.Turnover(w.flight.shard())
 	switch {
+	case turnover != 0 && turnover != w.turnover && time.Since(w.start) < maxCrowded:
+		w.turnover, w.silence = turnover, 0
 	case progress > w.progress:
 		w.progress, w.silence = progress, 0
 	case took < slice+max(slice, 2*time.Millisecond):
@@ -65,7 +71,11 @@ func (w *watch) endSlice() {
 		w.startSlice()
 		return
 	}
-	w.lane.fail(w.flight, fmt.Errorf("no answer within %v", timeout))
+	cause := fmt.Errorf("no answer within %v", timeout)
+	if trouble := w.flight.trouble.Load(); trouble != nil {
+		cause = fmt.Errorf("%w: %w", cause, *trouble)
+	}
+	w.lane.fail(w.flight, cause)
 }
 
 func (w *watch) stop() {

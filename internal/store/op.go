@@ -170,3 +170,9 @@ func (op *Op) ApplyBan(ban *algo.Limit, s *algo.State, now int64, start bool) (c
 func IsNewOverrun(ban *algo.State, chargedAt int64) bool {
 	return ban.Used == 0 || chargedAt >= ban.At+ban.Used*int64(time.Microsecond)
 }
+
+// LiftedBan returns the state of a ban that ends now, and that the overrun which earned it cannot earn
+// again. It drains at twice the usual rate, so IsNewOverrun sees its end after every charge up to now.
+func LiftedBan(now int64) algo.State {
+	return algo.State{At: now - int64(time.Microsecond), Used: 2, Rate: 2}
+}

@@ -66,6 +66,8 @@ type Counter interface {
 	Adjust(ctx context.Context, change Change) error
 	// Reset forgets key and its ban.
 	Reset(ctx context.Context, limit *algo.Limit, key string) error
+	// LiftBan gives key a [LiftedBan], and keeps its usage. The limit must have a ban.
+	LiftBan(ctx context.Context, limit *algo.Limit, key string) error
 }
 
 // ErrRegrouped is the error of a Take whose ops have turned out to be of several groups. It has charged nothing.

@@ -213,3 +213,6 @@ func (b *Bucket) Reset(context.Context, *algo.Limit, string) error {
 	b.limiter.ReserveN(l.now, -int(min(missing, math.MaxInt/2))) // The bucket spills what is too much.
 	return nil
 }
+
+// LiftBan implements store.Counter. A rate.Limiter has no bans.
+func (*Bucket) LiftBan(context.Context, *algo.Limit, string) error { return nil }

@@ -1,43 +1,16 @@
--- This file changes what was charged: the twin of algo.Limit's Adjust and Reset.
+-- This file changes what was charged.
 
-local function adjustCounts(op)
-  local s, limit, charge, delta = state, op.limit, op.charge, op.cost
-  local _, fault = load(op, s)
-  if fault then return fault end
-  local used = advance(limit, s, op.now)
-  if not used then return pack(STATE, 0, FAULT_CALENDAR, s.at, 0, 0, 0) end
-  if used == 0 then s.rate = limit.quota end
-
-  local isBucket, maxUsed = limit.kind <= LEAKY_BUCKET, op.capacity
-  if delta > 0 and op.isLate and not isBucket and charge.at < s.start then -- Its window has passed.
-    if limit.kind == SLIDING_COUNTER and charge.at >= s.start - limit.window then
-      s.part = math.min(s.part + delta, maxUsed)
-    end
-  elseif delta > 0 then
-    s.used = math.max(s.used, math.min(s.used + delta, maxUsed))
-  else
-    local book = readBook(op)
-    refunds = refunds or newRefunds()
-    local before = isBucket and refunds.restoredAt(limit, s)
-    local hasOthersBehind = isBucket and (book and ledger.restored(book, charge, 0) or charge.stamp) < before
-    refunds.refund(limit, s, book, charge, -delta)
-    local after = hasOthersBehind and refunds.restoredAt(limit, s)
-    if after and after < before then
-      readBook(op, true)
-      ledger.noteRefund(op, s.at, before, after)
-    end
-  end
-  save(op, s)
-  return states[op.key], true
-end
-
--- Makes the change of an op that adjusts, renews or resets. Its record goes to the reply at slot r.
+-- Makes the change of an op that is no decision. Its record goes to the reply at slot r.
 function change(op, r)
   local kind, charge = op.limit.kind, op.charge
   if op.verb == RESET then
     local life = lifeOf(op.key)
     if readBook(op, life > 0) or life > 0 then ledger.noteReset(op, life) end
     states[op.key], states[keys[op.place + 2]] = false, false
+    return
+  elseif op.verb == LIFT_BAN then -- It stores the twin of store.LiftedBan, for as long as the overrun lasts.
+    local key, life = keys[op.place + 2], lifeOf(op.key)
+    states[key], ttls[key] = life > 0 and pack(STATE, VERSION, TOKEN_BUCKET, op.now - 1, 2, 0, 2), life
     return
   end
 

@@ -30,7 +30,7 @@ while pos <= #input do
   else
     op.key, op.place = keys[place], place
     change(op, r)
-    place, r = place + (verb == RESET and 3 or 2), r + (verb == RESET and 0 or 2)
+    place, r = place + (verb >= RESET and 3 or 2), r + (verb >= RESET and 0 or 2)
   end
 end
 

@@ -17,7 +17,14 @@ end
 
 -- Once all that the batch's takes wrote has expired, nothing is left of them to undo.
 local text = table.concat(reply)
-if mode % ONLY_IF_RUN == MUST_WRITE then longestTTL = 1e6 end
+if mode % ONLY_IF_RUN == MUST_WRITE then
+  -- A trial uses every command that a batch may. One that is refused halfway through a batch undoes nothing.
+  call('PSETEX', keys[1], '1000', text)
+  call('SETRANGE', keys[1], '0', call('GETRANGE', keys[1], '0', '0'))
+  call('PEXPIRE', keys[1], format('%d', call('PTTL', keys[1])))
+  call('DEL', keys[1])
+  longestTTL = 1e6
+end
 if longestTTL >= REPLY_KEPT then
   call('PSETEX', keys[1], REPLY_KEPT_MILLIS, text)
 elseif longestTTL > 0 then

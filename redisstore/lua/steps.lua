@@ -11,7 +11,7 @@
 -- the record is that of a fault.
 
 -- These are set by files that some scripts lack.
-local decideCounts, decideLog, adjustLog, closeLog, decideInFlight, adjustInFlight, decideJointly, change
+local decideCounts, adjustCounts, decideLog, adjustLog, closeLog, decideInFlight, adjustInFlight, decideJointly, change
 
 -- Returns the record that says why value, which Redis gave for a state, is none.
 local function faultOf(value)
