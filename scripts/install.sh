@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes sure that a server program is on the PATH or in .tools/bin, using the package manager that
+# Makes sure that a program is on the PATH or in .tools/bin, using the package manager that
 # it finds. It starts no service and asks for no password.
 set -u
 program=$1
@@ -27,6 +27,9 @@ with_apt() {
 	case $program in
 	prometheus) unpack usr/bin --version ;;
 	nginx) unpack usr/sbin -v ;;
+	caddy) unpack usr/bin version ;;
+	chromium) as_root apt-get install -y --no-install-recommends chromium fonts-liberation ;;
+	goaccess) as_root apt-get install -y --no-install-recommends goaccess ;;
 	*) as_root apt-get install -y --no-install-recommends "${program%-server}-tools" &&
 		ln -sf "/usr/bin/${program%-server}-check-rdb" "$tools/bin/$program" ;;
 	esac

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 PATH="$PATH:$PWD/.tools/bin"
 
 missing=
-for program in redis-server valkey-server prometheus nginx; do
+for program in redis-server valkey-server prometheus nginx caddy chromium; do
 	scripts/install.sh "$program" || missing="$missing $program"
 done
 
@@ -33,7 +33,8 @@ for program in $missing; do
 	case $program in
 	gcc) echo "Left out: the race detector, which needs a C compiler. Install gcc or clang." ;;
 	prometheus) echo "Left out: the tests on Prometheus. Install it: apt-get install prometheus, or brew install prometheus." ;;
-	nginx) echo "Left out: the tests behind nginx. Install it: apt-get install nginx, or brew install nginx." ;;
+	nginx | caddy) echo "Left out: the tests behind $program. Install it: apt-get install $program, or brew install $program." ;;
+	chromium) echo "Left out: the tests in a browser. Install it: apt-get install chromium, or link yours into .tools/bin." ;;
 	*) echo "Left out: the tests on $program. Install it: conda install -c conda-forge $program, or brew install ${program%-server}." ;;
 	esac
 done
