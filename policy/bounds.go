@@ -16,9 +16,10 @@ const (
 
 	// maxEntries bounds the items of lists and the fields of mappings, also with aliases written out.
 	// What takes more time or memory to decode counts as several.
-	maxEntries     = 375_000
-	entriesOfLimit = 25 // Each loads its own time zone.
-	entriesOfSize  = 6  // that a plan or an exception gives a limit
+	maxEntries      = 375_000
+	entriesOfLimit  = 25 // Each loads its own time zone.
+	entriesOfSize   = 6  // that a plan or an exception gives a limit
+	entriesOfMoment = 8
 	// Text that is parsed counts as an entry for each bytesInEntry beyond freeBytes.
 	freeBytes, bytesInEntry = 64, 8
 	// stepsInEntry is how many segments ServeMux compares in the time of one entry.

@@ -61,6 +61,8 @@ func TestNoFileIsCostlyToRefuse(t *testing.T) {
 		"exceptions": {numbered(good+"exceptions:\n", 107_000, "- {callers: c-%d, exempt: true}", wrongHeaders), foundWrong},
 		"sizes": {
 			numbered(good+"exceptions:\n", 37_000, "- {callers: c%d, limits: {api: %d/s}}", wrongHeaders), foundWrong},
+		"ends": {
+			numbered(good+"exceptions:\n", 40_000, "- {callers: c%d, deny: on, until: Mar 1 2027 5:00 pm +01}", ""), tooLarge},
 		"aliased sizes": {numbered(limits+lines(100, "  l%d: 1/s")+"exceptions:\n", 3000, "- {callers: c%d, limits: *all}", ""), tooLarge},
 		"time zones":    {numbered(limits, 20_000, "  l%d: {rate: 1/day, time_zone: Europe/London}", ""), tooLarge},
 		"long rates":    {numbered(limits, 500, "  l%d: "+strings.Repeat("0", 16000)+"1/s", ""), tooLarge},

@@ -1,7 +1,11 @@
 package policy
 
 import (
+	"net/http"
 	"sync"
+	"time"
+
+	timerate "golang.org/x/time/rate"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/inspect"
@@ -23,6 +27,8 @@ func (p *Policy) compile(text string) (*table, error) {
 		plans:    make(map[string]*tier),
 		byCaller: make(map[string]*exception),
 		router:   router{vocabulary: newVocabulary()},
+
+		failureLog: timerate.Sometimes{Interval: 10 * time.Second},
 	}
 	c := compiler{table: t, policy: p, doc: &document{path: p.path}}
 	if old := p.inForce.Load(); old != nil {
@@ -34,11 +40,10 @@ func (p *Policy) compile(text string) (*table, error) {
 		"trusted_proxies", "trusted_hops", "trust_unix_socket", "proxy_header", "ipv6_prefix")
 	f.require(root, "version")
 
-	var defined []*limit
 	for name, e := range f.require(root, "limits").entries("a mapping of names to limits", value.name) {
 		e.key.countAs(entriesOfLimit)
 		t.limits[name] = c.defineLimit(name, e)
-		defined = append(defined, t.limits[name])
+		t.defined = append(t.defined, t.limits[name])
 	}
 	c.decodePlans(f["plans"])
 	fallback := f.require(root, "default")
@@ -49,7 +54,7 @@ func (p *Policy) compile(text string) (*table, error) {
 	c.decodeRoutes(f["routes"])
 	byRange := c.decodeExceptions(f["exceptions"])
 	options := c.decodeOptions(f)
-	for _, l := range defined {
+	for _, l := range t.defined {
 		if !l.charged {
 			c.doc.fail(l.line, "limit %q would never apply: expected it in default or in a route", l.name)
 		}
@@ -59,9 +64,13 @@ func (p *Policy) compile(text string) (*table, error) {
 	}
 
 	t.byAddress = newRanges(byRange)
-	t.enforce, t.trust = ratelimit.Enforce(t.choose, options...), inspect.Options(options).Trust
+	settings := inspect.Options(options)
+	t.trust, t.clients = settings.Trust, settings.ClientIP.(ratelimit.ClientIP)
+	t.observe = inspect.Observer(options).(func(*http.Request, ratelimit.Event))
+	t.enforce = ratelimit.Enforce(t.choose, options...)
 	t.memo = newMemo(256 + 2*len(t.routes) + 16*len(t.plans) + (len(t.byCaller)+len(t.byAddress.sorted))/4)
-	t.markdown, t.json = sync.OnceValue(t.writeMarkdown), sync.OnceValue(t.writeJSON)
+	t.markdown = sync.OnceValue(func() string { return t.writeMarkdown(t.planColumns()) })
+	t.json = sync.OnceValue(func() string { return t.writeJSON(t.planColumns()) })
 	return t, nil
 }
 

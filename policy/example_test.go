@@ -8,9 +8,11 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"testing/fstest"
+	"time"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/policy"
+	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
 const searchPolicy = `
@@ -76,25 +78,96 @@ func ExamplePolicy_Reload() {
 	// <nil>
 }
 
-func ExamplePolicy_Limiter() {
-	ctx := context.Background()
-	limits := mustLoad("{version: 1, limits: {login: {rate: 1/hour, key: address, ban: 1d}}, default: login}")
-	try := func() {
-		w := httptest.NewRecorder()
-		limits.Middleware(http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/login", nil))
-		fmt.Printf("%d %q\n", w.Code, w.Header().Get("Retry-After"))
+func ExampleCustomer() {
+	ctx, signedUp := context.Background(), time.Date(2026, 1, 31, 10, 0, 0, 0, time.UTC)
+	config := policy.Config{
+		FS:     fstest.MapFS{"policy.yaml": {Data: []byte("{version: 1, limits: {calls: 100/month}, plans: {paid: {}}, default: calls}")}},
+		Caller: func(*http.Request) (string, error) { return "customer-7", nil },
+		Clock:  ratelimittest.NewClock(time.Date(2027, 2, 10, 0, 0, 0, 0, time.UTC)),
 	}
-	try()
-	try()
+	config.Customer = func(context.Context, string) (policy.Customer, error) {
+		// Read these from your database, by the caller.
+		return policy.Customer{Plan: "paid", Quotas: map[string]int64{"calls": 5000}, Anchor: signedUp}, nil
+	}
+	limits, err := policy.Load("policy.yaml", config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	try(limits)
 
-	login, _ := limits.Limiter("login", "")
-	err := login.Reset(ctx, ratelimit.ClientIP{}.Key(netip.MustParseAddr("192.0.2.1")))
-	fmt.Println(err)
-	try()
+	view, err := limits.Lookup(ctx, policy.Client{Caller: "customer-7"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	usage, err := view.Usage(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, u := range usage {
+		fmt.Println(u.Name, u.Used, "of", u.Limit, "until", u.End)
+	}
+	// Output:
+	// 404 ""
+	// calls 1 of 5000 until 2027-02-28 10:00:00 +0000 UTC
+}
+
+// try sends a request from 192.0.2.1 with the account name root, and prints its status and Retry-After.
+func try(limits *policy.Policy) {
+	w := httptest.NewRecorder()
+	limits.Middleware(http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/login?account=root", nil))
+	fmt.Printf("%d %q\n", w.Code, w.Header().Get("Retry-After"))
+}
+
+func ExampleView_LiftBan() {
+	const text = "{version: 1, limits: {login: {rate: 1/minute, key: [account, address], ban: 1d}}, default: login}"
+	ctx, clock := context.Background(), ratelimittest.NewClock(time.Date(2027, 2, 10, 0, 0, 0, 0, time.UTC))
+	limits, err := policy.Load("policy.yaml", policy.Config{
+		FS:    fstest.MapFS{"policy.yaml": {Data: []byte(text)}},
+		Keys:  map[string]ratelimit.KeyFunc{"account": func(r *http.Request) (string, error) { return r.FormValue("account"), nil }},
+		Clock: clock,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	try(limits)
+	try(limits)
+	clock.Advance(time.Minute)
+
+	view, err := limits.Lookup(ctx, policy.Client{
+		Address: netip.MustParseAddr("192.0.2.1"),
+		Keys:    map[string]string{"account": "root"},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := view.LiftBan(ctx, "login"); err != nil {
+		log.Fatal(err)
+	}
+	try(limits)
 	// Output:
 	// 404 ""
 	// 429 "86400"
-	// <nil>
+	// 404 ""
+}
+
+func Example_deny() {
+	const text = `
+version: 1
+limits: {api: 60/minute}
+default: api
+exceptions:
+  - {addresses: 192.0.2.0/24, deny: true, until: 2027-03-01}
+`
+	clock := ratelimittest.NewClock(time.Date(2027, 2, 28, 23, 0, 0, 0, time.UTC))
+	limits, err := policy.Load("policy.yaml", policy.Config{FS: fstest.MapFS{"policy.yaml": {Data: []byte(text)}}, Clock: clock})
+	if err != nil {
+		log.Fatal(err)
+	}
+	try(limits)
+	clock.Advance(time.Hour)
+	try(limits)
+	// Output:
+	// 403 ""
 	// 404 ""
 }
 

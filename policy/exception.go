@@ -1,13 +1,18 @@
 package policy
 
+// This file reads the exceptions, and finds the one that a client has now.
+
 import (
 	"net/http"
 	"net/netip"
+	"time"
 )
 
 // exception is what some callers or addresses get in place of their usual limits.
 type exception struct {
 	line   int
+	until  time.Time // zero: it has no end
+	deny   bool
 	exempt bool
 	plan   *tier // nil: the caller's own
 	limits *tier // on top of the plan
@@ -19,7 +24,7 @@ func (c *compiler) decodeExceptions(list value) map[netip.Prefix]*exception {
 	byRange := make(map[netip.Prefix]*exception)
 	f := make(fields) // One for each exception would take as much memory as the parsed file.
 	for v := range list.eachItem {
-		f.read(v, "callers", "addresses", "exempt", "plan", "limits")
+		f.read(v, "callers", "addresses", "exempt", "plan", "limits", "deny", "until")
 		e, callers, addresses := c.decodeGrant(v, f), f["callers"], f["addresses"]
 		switch {
 		case !callers.present() && !addresses.present():
@@ -40,7 +45,7 @@ func (c *compiler) decodeExceptions(list value) map[netip.Prefix]*exception {
 }
 
 func (c *compiler) decodeGrant(v value, f fields) *exception {
-	e := &exception{line: v.line, exempt: f["exempt"].flag()}
+	e := &exception{line: v.line, until: f["until"].moment(), deny: f["deny"].flag(), exempt: f["exempt"].flag()}
 	if plan := f["plan"]; plan.present() {
 		if e.plan = c.plans[plan.name()]; e.plan == nil {
 			plan.expected("a name from the plans section")
@@ -49,10 +54,16 @@ func (c *compiler) decodeGrant(v value, f fields) *exception {
 	if !f["limits"].isEmpty() {
 		e.limits = c.decodeTier(f["limits"])
 	}
-	if e.exempt {
+	switch {
+	case e.deny && e.exempt:
+		f.forbid("deny", "exempt")
+	case e.deny:
+		f.forbid("deny", "plan", "limits")
+		c.denies = true
+	case e.exempt:
 		f.forbid("exempt", "plan", "limits")
-	} else if e.plan == nil && e.limits == nil && !f["exempt"].present() {
-		v.fail("expected exempt, plan or limits in this exception")
+	case e.plan == nil && e.limits == nil && !f["exempt"].present() && !f["deny"].present():
+		v.fail("expected exempt, plan or limits in this exception, or deny")
 	}
 	return e
 }
@@ -66,18 +77,46 @@ func grant[K comparable](granted map[K]*exception, to K, e *exception, item valu
 
 // exceptionFor returns that of r's caller, or else that of its address, or nil.
 func (t *table) exceptionFor(r *http.Request) *exception {
-	if len(t.byCaller) > 0 {
-		if e := t.byCaller[t.callerOf(r)]; e != nil {
-			return e
-		}
+	if e := t.exceptionOfCaller(r); e != nil {
+		return e
 	}
+	return t.exceptionOfAddress(r)
+}
+
+func (t *table) exceptionOfCaller(r *http.Request) *exception {
+	if len(t.byCaller) == 0 {
+		return nil
+	}
+	return t.callerException(t.callerOf(r))
+}
+
+func (t *table) exceptionOfAddress(r *http.Request) *exception {
 	if len(t.byAddress.sorted) == 0 {
 		return nil
 	}
-	// An exception for a proxy's own address would go to everyone behind it.
 	client, _ := t.trust.Client(r)
-	if e := t.byAddress.narrowest(client); e != nil && !t.trust.IsProxy(client, r) {
+	if e := t.byAddress.narrowest(client, t.isInForce); e == nil || !t.trust.IsProxy(client, r) {
+		return e
+	}
+	// What a proxy's own address is granted would go to everyone behind it. A denial holds all the same,
+	// or else a client could escape it by sending a forwarding header.
+	return t.byAddress.narrowest(client, func(e *exception) bool { return e.deny && t.isInForce(e) })
+}
+
+func (t *table) callerException(caller string) *exception {
+	if e := t.byCaller[caller]; e != nil && t.isInForce(e) {
 		return e
 	}
 	return nil
+}
+
+// isInForce reports whether e has yet to end.
+func (t *table) isInForce(e *exception) bool {
+	switch {
+	case e.until.IsZero():
+		return true
+	case t.config.Clock == nil:
+		return time.Now().Before(e.until)
+	}
+	return t.config.Clock.Now().Before(e.until)
 }

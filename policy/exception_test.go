@@ -99,6 +99,7 @@ func TestErrorsNeverQuoteAnException(t *testing.T) {
 		"- {addresses: secret/8, exempt: true}",
 		"- {callers: a, plan: secret}",
 		"- {callers: a, exempt: secret}",
+		"- {callers: a, deny: true, until: secret}",
 		"- {callers: a, limits: {secret: 5/hour}}",
 		"- {callers: a, limits: {api: secret}}",
 		"- {callers: a, limits: {api: 5/secret}}",

@@ -134,7 +134,7 @@ func TestTheDocs(t *testing.T) {
 	require.Len(t, samples, 3)
 	assert.LessOrEqual(t, strings.Count(samples[0][1], "\n"), 30)
 	assert.Equal(t, 60, newSite(t, samples[0][1]).admitted(99, "/api/items"))
-	assert.Equal(t, http.StatusTooManyRequests, newSite(t, samples[1][1]).get("/", "Peer", "203.0.113.9:1").Code)
+	assert.Equal(t, http.StatusForbidden, newSite(t, samples[1][1]).get("/", "Peer", "203.0.113.9:1").Code)
 	assert.Equal(t, 400, newSite(t, samples[2][1]).admitted(400, "/"))
 
 	assert.Contains(t, page, mustLoad(searchPolicy).Markdown())

@@ -9,10 +9,19 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
+// The keys that every file may name.
+const (
+	callerKey  = "caller"
+	addressKey = "address"
+	allKey     = "all"
+)
+
+var builtInKeys = []string{callerKey, addressKey, allKey}
+
 // namedKeys returns the keys that a file may name, by folded name. That of the caller is nil, as it
 // is the middleware's key.
 func namedKeys(config Config) (map[string]ratelimit.KeyFunc, error) {
-	keys := map[string]ratelimit.KeyFunc{"caller": nil, "address": ratelimit.KeyByIP(), "all": ratelimit.KeyForAll}
+	keys := map[string]ratelimit.KeyFunc{callerKey: nil, addressKey: ratelimit.KeyByIP(), allKey: ratelimit.KeyForAll}
 	for name, key := range config.Keys {
 		if _, taken := keys[fold(name)]; taken {
 			return nil, fmt.Errorf("policy: the name of key %q is taken", name)
@@ -25,23 +34,30 @@ func namedKeys(config Config) (map[string]ratelimit.KeyFunc, error) {
 	return keys, nil
 }
 
-// decodeKey returns the key that v names or joins, and whether it is the same for everyone.
-func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, shared bool) {
-	if !v.present() {
-		return nil, false
+// hasCallers reports whether the middleware's key is other than the address.
+func (p *Policy) hasCallers() bool { return p.config.Caller != nil || p.inCode.HasKey }
+
+// decodeKey returns the key that v names or joins, and the names of its parts.
+func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, partNames []string) {
+	switch {
+	case !v.present() && c.policy.hasCallers():
+		return nil, []string{callerKey}
+	case !v.present():
+		return nil, []string{addressKey}
 	}
-	names := append([]string{"caller", "address", "all"}, slices.Sorted(maps.Keys(c.config.Keys))...)
+	names := slices.Concat(builtInKeys, slices.Sorted(maps.Keys(c.config.Keys)))
 	items := v.items()
 	parts := make([]ratelimit.KeyFunc, len(items))
 	for i, item := range items {
 		name := item.word("a key", names...)
-		if name == "caller" && c.config.Caller == nil {
+		partNames = append(partNames, name)
+		if name == callerKey && c.config.Caller == nil {
 			item.fail("the application supplies no caller: expected another key")
 		}
 		switch parts[i] = c.policy.keys[fold(name)]; {
-		case name == "caller" && len(items) > 1:
+		case name == callerKey && len(items) > 1:
 			parts[i] = c.config.Caller
-		case name == "address" && (len(items) > 1 || c.config.Caller == nil && !c.policy.inCode.HasKey):
+		case name == addressKey && (len(items) > 1 || !c.policy.hasCallers()):
 			parts[i] = nil // There it means the same, and is quicker.
 		}
 	}
@@ -49,9 +65,9 @@ func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, shared bool) {
 	case 0:
 		v.fail("expected at least one key")
 	case 1:
-		return parts[0], items[0].is("all")
+		return parts[0], partNames
 	}
-	return ratelimit.JoinKeys(parts...), false
+	return ratelimit.JoinKeys(parts...), partNames
 }
 
 // callerOf returns "" where the application's function fails. The limits keyed by it report that.

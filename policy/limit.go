@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,10 +41,11 @@ type spec struct {
 	allServers      bool   // It counts requests in flight in the store, and not in each process.
 }
 
-// limit is a named limit at one size: as it was defined, or as a plan or an exception has it.
+// limit is a named limit at one size: as it was defined, or as a plan, an exception or a customer has it.
 type limit struct {
 	*definition
 	spec
+	anchor  time.Time // a customer's, or zero
 	limiter ratelimit.Limiter
 }
 
@@ -53,7 +55,8 @@ type definition struct {
 	chosenAlgorithm string         // empty if it was left out
 	chosenZone      *time.Location // nil if it was left out
 	key             ratelimit.KeyFunc
-	shared          bool // one count for everyone
+	keyNames        []string // of the parts that key joins
+	shared          bool     // one count for everyone
 	failuresOnly    bool
 	dryRun          bool
 	maxWait         time.Duration
@@ -75,7 +78,8 @@ func (c *compiler) defineLimit(name string, e entry) *limit {
 		failuresOnly: f["failures_only"].flag(),
 		dryRun:       f["dry_run"].flag(),
 	}
-	d.key, d.shared = c.decodeKey(f["key"])
+	d.key, d.keyNames = c.decodeKey(f["key"])
+	d.shared = slices.Equal(d.keyNames, []string{allKey})
 	if f[inFlight].present() {
 		f.forbid(inFlight, "rate", "algorithm", "burst", "time_zone", "failures_only")
 		d.chosenAlgorithm = inFlight
@@ -155,6 +159,9 @@ func (l *limit) chooseAlgorithm(v value) {
 		v.fail("time_zone is for the calendar: expected a fixed_window of a day or a month")
 	}
 }
+
+// hasCaller reports whether each caller has counts of its own.
+func (d *definition) hasCaller() bool { return slices.Contains(d.keyNames, callerKey) }
 
 func (d *definition) zone() *time.Location { return cmp.Or(d.chosenZone, time.UTC) }
 

@@ -5,8 +5,6 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"sync/atomic"
-
-	"github.com/ratelimit/ratelimit"
 )
 
 // situation is all that a request's rules depend on.
@@ -24,7 +22,7 @@ type memo struct {
 
 type remembered struct {
 	situation situation
-	rules     []ratelimit.Rule
+	choice    choice
 }
 
 // newMemo returns a memo in which so many situations seldom displace one another.
@@ -36,18 +34,18 @@ func (m *memo) slotsOf(s *situation) *[4]atomic.Pointer[remembered] {
 	return &m.slots[maphash.Comparable(m.seed, *s)&uint64(len(m.slots)-1)]
 }
 
-func (m *memo) get(s *situation) ([]ratelimit.Rule, bool) {
+func (m *memo) get(s *situation) (choice, bool) {
 	slots := m.slotsOf(s)
 	for i := range slots {
 		if r := slots[i].Load(); r != nil && r.situation == *s {
-			return r.rules, true
+			return r.choice, true
 		}
 	}
-	return nil, false
+	return choice{}, false
 }
 
-func (m *memo) put(s situation, rules []ratelimit.Rule) {
-	slots, r := m.slotsOf(&s), &remembered{s, rules}
+func (m *memo) put(s situation, c choice) {
+	slots, r := m.slotsOf(&s), &remembered{s, c}
 	for i := range slots {
 		if slots[i].CompareAndSwap(nil, r) {
 			return

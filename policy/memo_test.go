@@ -45,7 +45,9 @@ routes:
 		}
 		r := httptest.NewRequest(pick("GET", "GET", "HEAD", "POST", "CONNECT", "ODD"), target, nil)
 		r.Host = pick("h.example", "h.example:1", "h.example:1:2", "H.example", "other")
-		want, got := rulesOf(chargesOf(table.router.matchAll(r))), table.choose(r)
+		want, err := rulesOf(chargesOf(table.router.matchAll(r)), &terms{})
+		require.NoError(t, err)
+		got := table.choose(r)
 		require.Len(t, got, len(want), "%s %s%s", r.Method, r.Host, target)
 		for i := range want {
 			require.Same(t, want[i].Limiter, got[i].Limiter, "%s %s%s", r.Method, r.Host, target)

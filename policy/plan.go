@@ -8,17 +8,23 @@ const (
 
 // tier is the limits that a plan or an exception gives another size. A nil tier changes none.
 type tier struct {
+	name  string            // of a plan
 	sizes map[*limit]*limit // from the limit as defined; nil for unlimited
+}
+
+func (t *tier) mentions(l *limit) bool {
+	if t == nil {
+		return false
+	}
+	_, ok := t.sizes[l]
+	return ok
 }
 
 // resize returns the limit that the first tier to mention l has in its place, or else l.
 func resize(l *limit, tiers ...*tier) *limit {
 	for _, t := range tiers {
-		if t == nil {
-			continue
-		}
-		if sized, ok := t.sizes[l]; ok {
-			return sized
+		if t.mentions(l) {
+			return t.sizes[l]
 		}
 	}
 	return l
@@ -44,6 +50,7 @@ func (c *compiler) decodePlans(v value) {
 			e.key.fail("expected at most %d plans", maxPlans)
 		}
 		c.plans[name], c.planNames = c.decodeTier(e.value), append(c.planNames, name)
+		c.plans[name].name = name
 	}
 }
 

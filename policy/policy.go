@@ -4,6 +4,7 @@ package policy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -29,12 +30,18 @@ type Config struct {
 	Caller ratelimit.KeyFunc
 	// Plan names the caller's plan. A plan that the file does not have gets the limits as defined.
 	Plan func(*http.Request) string
+	// Customer looks up a caller's plan, own quotas and billing date. It needs Caller. It is called at most
+	// once for a request, and not for an unknown caller or a request that no limit could apply to. Nothing
+	// is kept of its answer, so a slow lookup needs a cache and a timeout of its own.
+	//
+	// If it fails, the request gets a 503 and is charged nothing. The error's text is never logged or sent.
+	Customer func(ctx context.Context, caller string) (Customer, error)
 	// Keys are the keys that the file may name, beside caller, address and all.
 	Keys map[string]ratelimit.KeyFunc
 
 	// Store keeps the counts, by default in memory. Requests in flight are always counted in memory.
 	Store ratelimit.Store
-	// Clock replaces the store's clock.
+	// Clock replaces the store's clock, and the one by which exceptions end.
 	Clock ratelimit.Clock
 	// Logger replaces the default logger, for the reloads, the middleware and the store.
 	Logger *slog.Logger
@@ -60,6 +67,9 @@ type Policy struct {
 
 // Load reads the policy at path. An error in the file names the line and what was expected there.
 func Load(path string, config Config) (*Policy, error) {
+	if config.Customer != nil && config.Caller == nil {
+		return nil, errors.New("policy: Config.Customer needs Config.Caller, to know whom to look up")
+	}
 	keys, err := namedKeys(config)
 	if err != nil {
 		return nil, err
@@ -94,15 +104,18 @@ func (p *Policy) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		current := latest.Load()
 		if t := p.inForce.Load(); current == nil || current.table != t {
-			current = &wrapped{t, t.enforce(next)}
+			current = &wrapped{t, t.wrap(next)}
 			latest.Store(current)
 		}
 		current.handler.ServeHTTP(w, r)
 	})
 }
 
-// Limiter returns the limiter now in force for a named limit on a plan, to look at a key or to lift
-// its ban. It reports false if there is no such limit, or if the plan is free of it.
+// Limiter returns the limiter now in force for a named limit on a plan. It reports false if there is no
+// such limit, or if the plan is free of it.
+//
+// It knows nothing of exceptions, or of a customer's quotas and anchor, which can have other counts.
+// To read a client's usage, reset it or lift its ban, use [Policy.Lookup].
 func (p *Policy) Limiter(name, plan string) (ratelimit.Limiter, bool) {
 	t := p.inForce.Load()
 	if l := resize(t.limits[canonicalName(name)], t.planNamed(plan)); l != nil {

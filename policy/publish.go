@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
 )
 
 // Markdown returns the limits in force as a table of endpoints and plans. It leaves out exceptions,
@@ -13,6 +16,34 @@ func (p *Policy) Markdown() string { return p.inForce.Load().markdown() }
 
 // JSON returns what [Policy.Markdown] does, for programs.
 func (p *Policy) JSON() string { return p.inForce.Load().json() }
+
+// Markdown is [Policy.Markdown] with one column, which has the client's own sizes under the name of its plan.
+func (v *View) Markdown() string { return v.table.writeMarkdown(v.columns()) }
+
+// JSON returns what [View.Markdown] does, in the form of [Policy.JSON].
+func (v *View) JSON() string { return v.table.writeJSON(v.columns()) }
+
+// column is the sizes that are published under a plan's name.
+type column struct {
+	plan  string
+	sizes *tier
+}
+
+func (t *table) planColumns() []column {
+	columns := []column{{plan: defaultPlan}}
+	for _, name := range t.planNames {
+		columns = append(columns, column{name, t.plans[name]})
+	}
+	return columns
+}
+
+func (v *View) columns() []column {
+	own := &tier{sizes: make(map[*limit]*limit)}
+	for _, l := range v.limits {
+		own.sizes[l.defined] = l.sized
+	}
+	return []column{{v.Plan, own}}
+}
 
 type publishedEndpoint struct {
 	Route string                      `json:"route"`
@@ -27,6 +58,7 @@ type publishedLimit struct {
 	WindowSeconds   float64 `json:"window_seconds,omitzero"`
 	Calendar        string  `json:"calendar,omitzero"`
 	TimeZone        string  `json:"time_zone,omitzero"`
+	Anchor          string  `json:"anchor,omitzero"`
 	Burst           int64   `json:"burst,omitzero"`
 	Cost            int64   `json:"cost"`
 	Estimate        bool    `json:"estimate,omitzero"`
@@ -40,22 +72,22 @@ type publishedLimit struct {
 // otherRoutes is what the default limits are published under. No pattern can look like it.
 const otherRoutes = "*"
 
-func (t *table) publishedPlans() []string { return append([]string{defaultPlan}, t.planNames...) }
+const noLimit = "no limit"
 
-func (t *table) publishedEndpoints() (endpoints []publishedEndpoint) {
+func (t *table) publishedEndpoints(columns []column) (endpoints []publishedEndpoint) {
 	for _, r := range slices.Concat(t.routes, []*route{t.router.fallback}) {
 		endpoint := publishedEndpoint{Route: r.pattern, Plans: make(map[string][]publishedLimit)}
 		if r == t.router.fallback {
 			endpoint.Route = otherRoutes
 		}
-		for _, plan := range t.publishedPlans() {
+		for _, column := range columns {
 			limits := []publishedLimit{}
 			for _, c := range r.charges {
-				if l := resize(c.limit, t.plans[plan]); l != nil && !l.dryRun {
+				if l := resize(c.limit, column.sizes); l != nil && !l.dryRun {
 					limits = append(limits, publish(l, c))
 				}
 			}
-			endpoint.Plans[plan] = limits
+			endpoint.Plans[column.plan] = limits
 		}
 		endpoints = append(endpoints, endpoint)
 	}
@@ -73,6 +105,9 @@ func publish(l *limit, c charge) publishedLimit {
 	if l.zoneName != "" {
 		published.WindowSeconds, published.Calendar, published.TimeZone = 0, string(l.period()), l.zoneName
 	}
+	if !l.anchor.IsZero() {
+		published.Anchor = l.anchor.In(l.zone()).Format(time.RFC3339)
+	}
 	return published
 }
 
@@ -86,6 +121,9 @@ func describe(l *limit, c charge) string {
 	say(l.algorithm == inFlight, "%d at a time", l.rate.quota)
 	say(l.zoneName != "", "%d per calendar %s (%s)", l.rate.quota, l.period(), l.zoneName)
 	say(len(phrases) == 0, "%v", l.rate)
+	anchor := l.anchor.In(l.zone())
+	say(!anchor.IsZero() && l.period() == ratelimit.Month, "from day %d at %s", anchor.Day(), anchor.Format(time.TimeOnly))
+	say(!anchor.IsZero() && l.period() == ratelimit.Day, "from %s", anchor.Format(time.TimeOnly))
 	say(l.burst > 0, "burst %d", l.burst)
 	say(l.shared, "shared by all callers")
 	say(l.failuresOnly, "failures only")
@@ -97,30 +135,33 @@ func describe(l *limit, c charge) string {
 	return strings.Join(phrases, ", ")
 }
 
-func (t *table) writeJSON() string {
+func (t *table) writeJSON(columns []column) string {
+	var plans []string
+	for _, column := range columns {
+		plans = append(plans, column.plan)
+	}
 	text, _ := json.MarshalIndent(struct { // strings and finite numbers cannot fail
 		Plans     []string            `json:"plans"`
 		Endpoints []publishedEndpoint `json:"endpoints"`
-	}{t.publishedPlans(), t.publishedEndpoints()}, "", "  ")
+	}{plans, t.publishedEndpoints(columns)}, "", "  ")
 	return string(text) + "\n"
 }
 
-func (t *table) writeMarkdown() string {
+func (t *table) writeMarkdown(columns []column) string {
 	var page strings.Builder
-	plans := t.publishedPlans()
 	page.WriteString("| Endpoint |")
-	for _, plan := range plans {
-		fmt.Fprintf(&page, " %s |", code(plan))
+	for _, column := range columns {
+		fmt.Fprintf(&page, " %s |", code(column.plan))
 	}
-	fmt.Fprintf(&page, "\n|---|%s\n", strings.Repeat("---|", len(plans)))
-	for _, endpoint := range t.publishedEndpoints() {
+	fmt.Fprintf(&page, "\n|---|%s\n", strings.Repeat("---|", len(columns)))
+	for _, endpoint := range t.publishedEndpoints(columns) {
 		if endpoint.Route == otherRoutes {
 			page.WriteString("| Any other |")
 		} else {
 			fmt.Fprintf(&page, "| %s |", code(endpoint.Route))
 		}
-		for _, plan := range plans {
-			fmt.Fprintf(&page, " %s |", cell(endpoint.Plans[plan]))
+		for _, column := range columns {
+			fmt.Fprintf(&page, " %s |", cell(endpoint.Plans[column.plan]))
 		}
 		page.WriteString("\n")
 	}
@@ -129,7 +170,7 @@ func (t *table) writeMarkdown() string {
 
 func cell(limits []publishedLimit) string {
 	if len(limits) == 0 {
-		return "no limit"
+		return noLimit
 	}
 	texts := make([]string, len(limits))
 	for i, l := range limits {

@@ -69,15 +69,18 @@ func (all *ranges) climb(i int, addr netip.Addr) int {
 	return i
 }
 
-func (all *ranges) narrowest(addr netip.Addr) *exception {
+// narrowest returns the exception of the narrowest range around addr that counts, or nil.
+func (all *ranges) narrowest(addr netip.Addr, counts func(*exception) bool) *exception {
 	var after int
 	if addr.Is4() {
 		after, _ = slices.BinarySearch(all.firsts4, numberOf(addr)+1)
 	} else {
 		after = sort.Search(len(all.sorted), func(i int) bool { return addr.Less(all.sorted[i].prefix.Addr()) })
 	}
-	if i := all.climb(after-1, addr); i >= 0 {
-		return all.sorted[i].exception
+	for i := all.climb(after-1, addr); i >= 0; i = all.sorted[i].enclosing {
+		if e := all.sorted[i].exception; counts(e) {
+			return e
+		}
 	}
 	return nil
 }

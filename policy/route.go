@@ -89,11 +89,14 @@ func chargesOf(routes []*route) (all []charge) {
 	return all
 }
 
-// rulesOf returns the rules for charges, at the sizes that tiers give their limits.
-func rulesOf(charges []charge, tiers ...*tier) []ratelimit.Rule {
+// rulesOf returns the rules for charges, at the sizes that terms give their limits.
+func rulesOf(charges []charge, terms *terms) ([]ratelimit.Rule, error) {
 	rules := make([]ratelimit.Rule, 0, len(charges))
 	for _, c := range charges {
-		l := resize(c.limit, tiers...)
+		l, err := terms.size(c.limit)
+		if err != nil {
+			return nil, err
+		}
 		if l == nil {
 			continue
 		}
@@ -108,5 +111,5 @@ func rulesOf(charges []charge, tiers ...*tier) []ratelimit.Rule {
 		}
 		rules = append(rules, rule)
 	}
-	return rules
+	return rules, nil
 }

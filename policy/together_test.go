@@ -23,9 +23,9 @@ type crowd struct {
 	admitted atomic.Int64
 }
 
-func withCrowd(t *testing.T, text string, story func(*testing.T, *crowd)) {
+func withCrowd(t *testing.T, text string, story func(*testing.T, *crowd), edits ...func(*policy.Config)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &crowd{site: newSite(t, text, func(c *policy.Config) { c.Clock = nil })}
+		c := &crowd{site: newSite(t, text, append(edits, func(c *policy.Config) { c.Clock = nil })...)}
 		c.handler = func(http.ResponseWriter, *http.Request) {
 			c.admitted.Add(1)
 			time.Sleep(100 * time.Millisecond)
