@@ -117,7 +117,7 @@ func (r *reader) readOp(call *remote.Call, op *remote.Op, result *remote.Result)
 		result.State.Log = nil
 		return
 	}
-	replay := store.Op{Limit: op.Limit, Cost: op.Cost, Need: op.Need, Headroom: op.Headroom, Open: op.Open}
+	replay := op.Asked()
 	replay.At, replay.Err, replay.Order = now, count.fault, r.serverNow/micro+int64(r.key/2)
 	if count.fault == nil {
 		replay.Decide(&result.State, now, count.wasCharged)

@@ -163,3 +163,18 @@ func (l *Limit) RestoredAt(s State, now int64) int64 {
 	stored.Decide(&d, &s, now, 0, 0, 4*MaxDebt) // With more capacity than can be used, the reset is that of all the usage.
 	return now + int64(d.ResetAfter)
 }
+
+// CanRead reports whether s, which comes from outside the process, is within the range of the arithmetic.
+func (l *Limit) CanRead(s *State) bool {
+	if s.Rate == 0 {
+		return s.Used == 0 && s.Part == 0 || l.Kind == InFlight
+	}
+	mostPart := int64(MaxDebt)
+	if l.Kind.IsBucket() {
+		mostPart = l.Window - 1
+	} else if l.Kind == SlidingLog {
+		mostPart = 2 * int64(MaxRecovery)
+	}
+	return s.Rate > 0 && s.Rate <= MaxQuota && s.Used >= 0 && s.Used <= 2*MaxDebt && s.Part >= 0 && s.Part <= mostPart &&
+		(l.Calendar != nil || l.Kind == InFlight || wide.MulDiv(s.Used, l.Window, s.Rate) <= 2*int64(MaxRecovery))
+}

@@ -4,13 +4,17 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"sync"
+	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
 // This file holds the cases of quotas that are billed: resizing, anchors, spending, usage and crossings.
@@ -241,4 +245,37 @@ func (f *fixture) isLeaky(construct Constructor) bool {
 func withoutPeriod(u ratelimit.Usage) ratelimit.Usage {
 	u.Start, u.End = time.Time{}, time.Time{}
 	return u
+}
+
+// ThreeServersCross has three servers take keys from 79% to 81% of a quota at once, by plain charges, by
+// estimates and by streams. It checks that each key's crossing of 80% is seen once.
+func ThreeServersCross(t *testing.T, newServer func() ratelimit.Store) {
+	var servers [3]ratelimit.Limiter
+	for i := range servers {
+		var err error
+		servers[i], err = ratelimit.NewCalendarWindow(900, ratelimit.Month, time.UTC,
+			ratelimit.WithStore(newServer()), ratelimit.WithName("crossed"), ratelimit.WithClock(ratelimittest.NewClock(Start)))
+		require.NoError(t, err)
+	}
+	for round := range 10 {
+		key := strconv.Itoa(round)
+		Serve(t.Context(), Rule(servers[0], key, 711))
+		var crossings atomic.Int64
+		var wg sync.WaitGroup
+		for i := range 9 {
+			wg.Go(func() {
+				rule, handler := Rule(servers[i%3], key, 2), func(context.Context) {}
+				switch (i/3 + round) % 3 {
+				case 1:
+					rule, handler = Estimating(Rule(servers[i%3], key, 15)), func(ctx context.Context) { assert.NoError(t, ratelimit.Settle(ctx, 2)) }
+				case 2:
+					rule, handler = Estimating(Rule(servers[i%3], key, 1)), func(ctx context.Context) { (&fixture{T: t}).spends(ctx, 2, 1) }
+				}
+				_, crossed := sumUp(Handle(handler, rule), 0.8)
+				crossings.Add(int64(crossed))
+			})
+		}
+		wg.Wait()
+		assert.EqualValues(t, 1, crossings.Load(), key)
+	}
 }

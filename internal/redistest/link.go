@@ -15,9 +15,9 @@ import (
 type Link struct {
 	Addr string
 
-	t       TB
-	target  string
-	running sync.WaitGroup
+	t              TB
+	target, marker string
+	running        sync.WaitGroup
 
 	mu          sync.Mutex
 	connections map[*connection]struct{}
@@ -34,8 +34,8 @@ type faults struct {
 // connection joins one of the client's connections to one of the server's.
 type connection struct {
 	client, server net.Conn
-	// awaitsScript is set while the client's last request is one with a script.
-	awaitsScript atomic.Bool
+	// isMarked is set while the client's last request has the marker.
+	isMarked atomic.Bool
 	// isSilent is set once bytes have gone into a black hole. Nothing may follow such a gap.
 	isSilent atomic.Bool
 }
@@ -47,13 +47,17 @@ type packet struct {
 }
 
 // Link returns a new link to the server.
-func (s *Server) Link(t TB) *Link {
+func (s *Server) Link(t TB) *Link { return NewLink(t, s.Addr, "\r\neval") }
+
+// NewLink returns a link to a server of any kind. The requests whose replies it can lose are those with
+// the marker in them, which is in lower case.
+func NewLink(t TB, target, marker string) *Link {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	l := &Link{Addr: listener.Addr().String(), t: t, target: s.Addr, connections: map[*connection]struct{}{}}
+	l := &Link{Addr: listener.Addr().String(), t: t, target: target, marker: marker, connections: map[*connection]struct{}{}}
 	l.running.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -110,7 +114,7 @@ func (l *Link) BlackHole() {
 	l.faults.isBlackHole = true
 }
 
-// LoseReplies calls shouldLose whenever the server has run a script and replies. If it returns
+// LoseReplies calls shouldLose whenever the server replies to a request with the marker. If it returns
 // true, the connection is closed in place of the reply. It may call the link's methods.
 func (l *Link) LoseReplies(shouldLose func() bool) {
 	l.mu.Lock()
@@ -152,7 +156,7 @@ func (l *Link) connect(client net.Conn) {
 	}
 	c := &connection{client: client, server: server}
 	l.connections[c] = struct{}{}
-	l.carry(c, client, server, c.passRequest)
+	l.carry(c, client, server, func(data []byte) bool { return c.passRequest(data, l.marker) })
 	l.carry(c, server, client, func(data []byte) bool { return c.passReply(data, l.currentFaults().shouldLose) })
 }
 
@@ -191,15 +195,15 @@ func (l *Link) carry(c *connection, from, to net.Conn, pass func([]byte) bool) {
 	})
 }
 
-func (c *connection) passRequest(data []byte) bool {
-	if bytes.Contains(bytes.ToLower(data), []byte("\r\neval")) {
-		c.awaitsScript.Store(true)
+func (c *connection) passRequest(data []byte, marker string) bool {
+	if bytes.Contains(bytes.ToLower(data), []byte(marker)) {
+		c.isMarked.Store(true)
 	}
 	return true
 }
 
 func (c *connection) passReply(data []byte, shouldLose func() bool) bool {
-	hasRun := c.awaitsScript.Swap(false) && !bytes.HasPrefix(data, []byte("-NOSCRIPT"))
+	hasRun := c.isMarked.Swap(false) && !bytes.HasPrefix(data, []byte("-NOSCRIPT"))
 	return !hasRun || shouldLose == nil || !shouldLose()
 }
 

@@ -6,9 +6,9 @@ import (
 	"strconv"
 )
 
-// freePort picks below the ephemeral range, where no outgoing connection can take the port before
+// FreePort picks below the ephemeral range, where no outgoing connection can take the port before
 // the server starts or while it is down.
-func freePort(t TB) string {
+func FreePort(t TB) string {
 	t.Helper()
 	for range 100 {
 		port := strconv.Itoa(10000 + rand.IntN(20000))

@@ -52,7 +52,7 @@ type Server struct {
 // Start starts a server that stores nothing on disk, with further lines of configuration.
 func Start(t TB, config ...string) *Server {
 	t.Helper()
-	return start(t, freePort(t), nil, append(config, `save ""`))
+	return start(t, FreePort(t), nil, append(config, `save ""`))
 }
 
 func start(t TB, port string, flags, config []string) *Server {

@@ -60,7 +60,7 @@ func freeNodePort(t TB) string {
 	t.Helper()
 	const busOffset, firstEphemeral = 10000, 32768
 	for range 100 {
-		port, _ := strconv.Atoi(freePort(t))
+		port, _ := strconv.Atoi(FreePort(t))
 		if bus := port + busOffset; bus < firstEphemeral {
 			if l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(bus)); err == nil && l.Close() == nil {
 				return strconv.Itoa(port)
@@ -81,7 +81,7 @@ func StartSentinel(t TB) (primary, replica *Server, client *redis.Client) {
 	Await(t, "the replica to sync", func() bool {
 		return strings.Contains(replica.Admin.Info(ctx, "replication").Val(), "master_link_status:up")
 	})
-	sentinel := start(t, freePort(t), []string{"--sentinel"}, []string{
+	sentinel := start(t, FreePort(t), []string{"--sentinel"}, []string{
 		"sentinel monitor main " + hostPort + " 1",
 		"sentinel down-after-milliseconds main 1000",
 		"sentinel failover-timeout main 3000",

@@ -98,6 +98,14 @@ type Op struct {
 	counter *Counter
 }
 
+// Asked returns what op asks, for a Look or a Take.
+func (op *Op) Asked() store.Op {
+	return store.Op{
+		Limit: op.Limit, Cost: op.Cost, Need: op.Need, Headroom: op.Headroom,
+		Optional: op.Optional, IsLenient: op.IsLenient, Open: op.Open, Measures: op.Measures,
+	}
+}
+
 // ReplyKept is how long a store remembers that it has run a batch. If that changed no charge,
 // it may forget sooner, once all that the batch wrote has expired.
 const ReplyKept = time.Hour

@@ -13,10 +13,8 @@ func (s *Store) decideInOutage(call *Call, cause error) []Result {
 	ops := make([]*store.Op, len(call.Ops))
 	for i := range call.Ops {
 		op := &call.Ops[i]
-		ops[i] = &store.Op{
-			Counter: op.counter.known, Limit: op.Limit, Key: op.knownKey(), Cost: op.Cost, Need: op.Need,
-			Headroom: op.Headroom, Optional: op.Optional, IsLenient: op.IsLenient, Open: op.Open, Measures: op.Measures,
-		}
+		ops[i] = new(op.Asked())
+		ops[i].Counter, ops[i].Key = op.counter.known, op.knownKey()
 	}
 	if s.Mode == FailOpen {
 		decideUnused(call, ops)

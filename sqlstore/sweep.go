@@ -1,0 +1,77 @@
+package sqlstore
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"sync"
+	"time"
+)
+
+// This file finds expired rows, by going round the table in the order of its ids. An index on the expiry
+// would have to be written for every decision.
+
+const (
+	// rowsInSweep are looked at in one step.
+	rowsInSweep = 256
+	// sweptForEachAdded rows are looked at for each new one, so the table cannot outgrow the sweep.
+	sweptForEachAdded = 4
+	// A store that is in use also takes a step this often.
+	sweepEvery = time.Second
+)
+
+type sweeper struct {
+	mu        sync.Mutex
+	after     id
+	owed      int   // how many rows are due to be looked at
+	now, last int64 // the database's latest time, and that of the last step
+}
+
+// newSweeper starts anywhere, so that processes which run only briefly cover the table together.
+func newSweeper() *sweeper {
+	s := new(sweeper)
+	rand.Read(s.after[:])
+	return s
+}
+
+// note takes in that a transaction at that time has added so many rows.
+func (s *sweeper) note(added int, now int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.owed, s.now = s.owed+sweptForEachAdded*added, now
+}
+
+// next takes a step if one is due, and returns the rows that seem to have expired. The transaction that
+// locks them has the last word.
+func (s *sweeper) next(ctx context.Context, conn *sql.Conn, from dialect) (expired []id, _ error) {
+	s.mu.Lock()
+	after, now := s.after, s.now
+	isDue := s.owed >= rowsInSweep || time.Duration((now-s.last)*micro).Abs() >= sweepEvery
+	if isDue {
+		s.owed, s.last = max(s.owed-rowsInSweep, 0), now
+	}
+	s.mu.Unlock()
+	if !isDue {
+		return nil, nil
+	}
+
+	rows, err := from.scan(ctx, conn, after, rowsInSweep)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		if row.expires <= now {
+			expired = append(expired, row.id)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.after = id{}
+	if len(rows) == rowsInSweep {
+		s.after = rows[len(rows)-1].id
+	}
+	if 2*len(expired) > len(rows) { // Much has expired, so the next batch goes on.
+		s.owed = max(s.owed, rowsInSweep)
+	}
+	return expired, nil
+}

@@ -1,0 +1,126 @@
+package sqltest_test
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/sqlstore"
+	"github.com/ratelimit/ratelimit/tools/pgtest"
+)
+
+// This file tests a database that is busy, gone or wrongly set up.
+
+// spent returns a limiter on store, whose key "k" another process has spent.
+func (d *database) spent(store ratelimit.Store) ratelimit.Limiter {
+	must(yearly(d.strict(), "api", 5).Take(d.Context(), "k", 5))
+	return yearly(store, "api", 5)
+}
+
+func TestABusySQLiteFileIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	for _, holding := range []string{"BEGIN EXCLUSIVE", "BEGIN IMMEDIATE", "BEGIN; SELECT count(*) FROM ratelimit"} {
+		d := newSQLite(t).withDefaults()
+		store := d.store()
+		l, other := d.spent(store), must(d.open().Conn(t.Context()))
+		must(other.ExecContext(t.Context(), holding))
+		time.AfterFunc(300*time.Millisecond, func() { must(other.ExecContext(context.Background(), "COMMIT")) })
+		assert.True(t, must(l.Take(t.Context(), "another", 1)).Allowed)
+		assert.False(t, must(l.Take(t.Context(), "k", 1)).Allowed)
+		assert.EqualValues(t, 4, left(yearly(d.strict(), "api", 5), "another"), holding)
+	}
+}
+
+func TestWaitingForTheApplicationsPoolIsNoOutage(t *testing.T) {
+	onEach(t, func(d *database) {
+		db := d.open()
+		db.SetMaxOpenConns(1)
+		l := d.spent(must(storeOn(d.Context(), d.driver, db, sqlstore.WithTimeout(200*time.Millisecond))))
+		only := must(db.Conn(d.Context()))
+		time.AfterFunc(600*time.Millisecond, func() { only.Close() })
+		assert.False(d, must(l.Take(d.Context(), "k", 1)).Allowed)
+	})
+}
+
+func TestPostgresComesAndGoes(t *testing.T) {
+	t.Parallel()
+	direct := newPostgres(t)
+	witness := yearly(direct.strict(), "api", 100)
+
+	t.Run("an outage goes on from the last state and is written back", func(t *testing.T) {
+		d, link := direct.through(t)
+		store := d.store(sqlstore.WithTimeout(200 * time.Millisecond))
+		l := yearly(store, "api", 100)
+		must(l.Take(t.Context(), "k", 97))
+		reservation := must(ratelimit.Reserve(t.Context(), l, "reserved", 10))
+		link.LoseReplies(func() bool { link.Cut(); return true }) // The first call is committed, and never hears of it.
+		passed := 0
+		for range 20 {
+			if must(l.Take(t.Context(), "k", 1)).Allowed {
+				passed++
+			}
+		}
+		assert.Equal(t, 3, passed)
+		require.NoError(t, reservation.Settle(t.Context(), 60))
+		_, err := ratelimit.ReadUsage(t.Context(), l, "k")
+		require.ErrorIs(t, err, ratelimit.ErrUnavailable)
+		d.recover(link, store)
+		assert.EqualValues(t, 100, must(ratelimit.ReadUsage(t.Context(), witness, "k")).Used)
+		assert.EqualValues(t, 40, left(witness, "reserved"))
+	})
+	t.Run("a process that is cut off in a transaction keeps no one waiting", func(t *testing.T) {
+		d, link := direct.through(t)
+		store := d.store(sqlstore.WithTimeout(600 * time.Millisecond))
+		link.Delay(200 * time.Millisecond)
+		time.AfterFunc(250*time.Millisecond, link.BlackHole)
+		must(yearly(store, "api", 100).Take(t.Context(), "locked", 1))
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		_, err := witness.Take(ctx, "locked", 1)
+		require.NoError(t, err)
+		d.recover(link, store)
+		assert.EqualValues(t, 98, left(witness, "locked"))
+	})
+	t.Run("a restart within the timeout is no outage", func(t *testing.T) {
+		direct.server.Restart()
+		assert.False(t, must(witness.Take(t.Context(), "k", 1)).Allowed)
+	})
+}
+
+func TestAMistakeIsNamedAtTheStart(t *testing.T) {
+	t.Parallel()
+	pg, lite := newPostgres(t), newSQLite(t)
+	fails := func(cause string) func(*sqlstore.Store, error) {
+		return func(_ *sqlstore.Store, err error) { assert.ErrorContains(t, err, cause) }
+	}
+	ctx := t.Context()
+	fails("needs a SQLite database")(sqlstore.SQLite(ctx, pg.open()))
+	fails("needs a PostgreSQL database")(sqlstore.Postgres(ctx, lite.open()))
+	fails("is nil")(sqlstore.SQLite(ctx, nil))
+	fails("table's name")(sqlstore.SQLite(ctx, lite.open(), sqlstore.WithTable(`a"; DROP TABLE users; --`)))
+	fails("at least 16")(sqlstore.SQLite(ctx, lite.open(), sqlstore.WithSecret([]byte("short"))))
+	fails("must be able to write")(sqlstore.SQLite(ctx, must(sql.Open("sqlite", t.TempDir()+"/missing/limits.db"))))
+	lite.exec("CREATE TABLE users (name TEXT)")
+	fails("no such column")(sqlstore.SQLite(ctx, lite.open(), sqlstore.WithTable("users")))
+
+	as := func(user string) *sql.DB {
+		return (&database{T: t, driver: "pgx", source: pgtest.URL(user, pg.server.Addr)}).open()
+	}
+	fails("the name and the password")(sqlstore.Postgres(ctx, as("stranger")))
+	pg.exec("CREATE USER app; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+	fails("CREATE on a schema")(sqlstore.Postgres(ctx, as("app")))
+	pg.store()
+	pg.exec("GRANT SELECT ON ratelimit_schema TO app")
+	for right := range strings.SplitSeq("SELECT INSERT UPDATE DELETE", " ") {
+		fails("the user needs")(sqlstore.Postgres(ctx, as("app")))
+		pg.exec("GRANT " + right + " ON ratelimit TO app")
+	}
+	_, err := sqlstore.Postgres(ctx, as("app"))
+	assert.NoError(t, err)
+}
