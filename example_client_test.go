@@ -2,10 +2,13 @@ package ratelimit_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -109,6 +112,40 @@ func ExampleTransport_limiter() {
 	// sent: true
 	// sent: true
 	// sent: false
+}
+
+// The API allows 10,000 tokens a minute, and tells in each body how many it has used.
+func ExampleTransport_tokens() {
+	tokens, err := ratelimit.NewSlidingLog(10_000, time.Minute)
+	if err != nil {
+		log.Fatal(err)
+	}
+	client := &http.Client{Transport: &ratelimit.Transport{
+		Limiter: tokens,
+		Cost:    func(r *http.Request) int64 { return max(r.ContentLength, 0)/4 + 1000 },
+		ActualCost: func(resp *http.Response) (int64, error) {
+			var answer struct{ Usage struct{ Total int64 } }
+			err := json.NewDecoder(resp.Body).Decode(&answer)
+			return answer.Usage.Total, err
+		},
+	}}
+
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, `{"text": "Hello", "usage": {"total": 42}}`)
+	}))
+	defer api.Close()
+	resp, err := client.Post(api.URL, "text/plain", strings.NewReader("Say hello."))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer resp.Body.Close()
+	answer, _ := io.ReadAll(resp.Body)
+	left, _ := tokens.Take(context.Background(), resp.Request.URL.Host, 0)
+	fmt.Printf("%s%d tokens left\n", answer, left.Remaining)
+	// Output:
+	// {"text": "Hello", "usage": {"total": 42}}
+	// 9958 tokens left
 }
 
 func ExampleReadQuota() {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -49,7 +48,7 @@ func TestPaceIsNotMisledByALateResponse(t *testing.T) {
 		g.beginMany(2)
 		time.Sleep(3 * time.Second)
 		g.beginMany(2)
-		g.wantSent(0, 0, 3, 14)
+		g.wantSent(0, 0, 3, 13.25)
 	})
 }
 
@@ -103,6 +102,71 @@ func TestPaceIsSharedByHostAndCredentials(t *testing.T) {
 			assert.Equal(t, []float64{0, c.sentAt}, g.sentAt, "%+v", c)
 		})
 	}
+}
+
+// sharesAPause reports whether a refusal of first holds up second.
+func sharesAPause(t *testing.T, first, second *http.Request) (isShared bool) {
+	withClientRig(t, []clientReply{client429("Retry-After: 5"), clientOK()}, func(t *testing.T, g *clientRig) {
+		g.MaxAttempts = 1
+		g.do(first.WithContext(t.Context()))
+		g.do(second.WithContext(t.Context()))
+		isShared = g.elapsed() > 0
+	})
+	return isShared
+}
+
+func TestPaceKeepsCallersApartWhateverCarriesTheCredential(t *testing.T) {
+	for _, name := range []string{
+		"PRIVATE-TOKEN", "api-key", "x-goog-api-key", "Ocp-Apim-Subscription-Key", "X-Shopify-Access-Token", "DD-API-KEY",
+		"X-Auth-Email", "Client-Id", "OpenAI-Organization", "X-Request-Token", "X-Amz-Security-Token", "X-MBX-APIKEY",
+		"Proxy-Authorization", "Stripe-Account", "X-Nobody-Knows-This",
+	} {
+		a, b := clientGet(t.Context(), name+": a"), clientGet(t.Context(), name+": b")
+		assert.False(t, sharesAPause(t, a, b), name)
+		assert.True(t, sharesAPause(t, a, a), name)
+	}
+	for _, format := range []string{
+		"http://api.test/?q=1&key=%d", "http://api.test/?api_key=%d", "http://api.test/?access_token=%d",
+		"http://api.test/?appid=%d", "http://%d@api.test/", "http://me:%d@api.test/",
+	} {
+		as := func(n int) *http.Request {
+			return clientRequest(t.Context(), http.MethodGet, fmt.Sprintf(format, n), nil)
+		}
+		assert.False(t, sharesAPause(t, as(1), as(2)), format)
+		assert.True(t, sharesAPause(t, as(1), as(1)), format)
+	}
+}
+
+func TestPaceIsNotSplitByWhatChangesWithEachRequest(t *testing.T) {
+	for _, name := range []string{
+		"traceparent", "tracestate", "baggage", "b3", "X-B3-SpanId", "X-B3-Sampled", "X-Request-Id", "X-Correlation-ID",
+		"X-Amzn-Trace-Id", "X-Cloud-Trace-Context", "uber-trace-id", "sentry-trace", "x-datadog-parent-id", "newrelic",
+		"x-ms-client-request-id", "amz-sdk-invocation-id", "X-Stainless-Retry-Count", "Idempotency-Key", "X-CSRF-Token",
+		"X-Amz-Date", "X-Amz-Content-Sha256", "CB-ACCESS-SIGN", "CB-ACCESS-TIMESTAMP", "Signature-Input", "DPoP",
+		"If-None-Match", "Range", "Content-Length", "Referer", "Date", "X-Forwarded-For", "Accept-Language",
+	} {
+		a, b := clientGet(t.Context(), "api-key: k", name+": 1"), clientGet(t.Context(), "api-key: k", name+": 2")
+		assert.True(t, sharesAPause(t, a, b), name)
+	}
+	first := clientRequest(t.Context(), http.MethodGet, "http://api.test/?key=k&q=1", nil)
+	next := clientRequest(t.Context(), http.MethodGet, "http://api.test/?q=2&pageToken=x&next_token=y&key=k", nil)
+	assert.True(t, sharesAPause(t, first, next))
+}
+
+func TestPaceGroupsSignedRequestsByTheirSigner(t *testing.T) {
+	for _, format := range []string{
+		"AWS4-HMAC-SHA256 Credential=%s/20270102/eu/s3/aws4_request, SignedHeaders=host, Signature=%d",
+		`OAuth oauth_consumer_key="app", oauth_token="%s", oauth_nonce="%d"`,
+		`Digest username="%s", nc=%d`, `Hawk id="%s", mac="%d"`, "SharedKey %s:%d",
+	} {
+		signed := func(signer string, n int) *http.Request {
+			return clientGet(t.Context(), "Authorization: "+fmt.Sprintf(format, signer, n))
+		}
+		assert.True(t, sharesAPause(t, signed("a", 1), signed("a", 2)), format)
+		assert.False(t, sharesAPause(t, signed("a", 1), signed("b", 1)), format)
+	}
+	a, b := clientGet(t.Context(), "Authorization: Own x=1, y=2"), clientGet(t.Context(), "Authorization: Own x=1, y=3")
+	assert.False(t, sharesAPause(t, a, b))
 }
 
 func TestPaceFollowsTheUsersGrouping(t *testing.T) {
@@ -194,6 +258,15 @@ func TestPaceSendsMoreScoutsWhileNoAnswerComes(t *testing.T) {
 	})
 }
 
+func TestPaceSpacesItsScoutsByTheWaitIfOnlyRefusalsHaveCome(t *testing.T) {
+	script := []clientReply{clientLeft("0", "6").refusing(429), clientOK().after(time.Minute)}
+	withClientRig(t, script, func(t *testing.T, g *clientRig) {
+		g.do(clientPost(t.Context()))
+		g.beginMany(3)
+		g.wantSent(0, 6, 12, 24)
+	})
+}
+
 func TestPaceForgetsALimitThatIsNoLongerReported(t *testing.T) {
 	script := []clientReply{clientLeft("0", "10"), {err: net.ErrClosed}, clientOK().after(time.Second / 2)}
 	withClientRig(t, script, func(t *testing.T, g *clientRig) {
@@ -260,19 +333,13 @@ func TestPaceStateIsBoundedAndKeepsItsPauses(t *testing.T) {
 		_, err := transport.RoundTrip(req) //nolint:bodyclose // it has none
 		return err
 	}
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	require.NoError(t, send(clientPost(t.Context())))
-	before, req := heap(), clientGet(t.Context())
+	before, req := liveHeap(), clientGet(t.Context())
 	for i := range 100_000 {
 		req.Header["Authorization"] = []string{strconv.Itoa(i)}
 		require.NoError(t, send(req))
 	}
-	assert.Less(t, heap()-before, int64(6<<20))
+	assert.Less(t, liveHeap()-before, int64(6<<20))
 
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
@@ -283,15 +350,86 @@ func clientOnTransport(base http.RoundTripper) http.RoundTripper {
 	return &ratelimit.Transport{Base: base}
 }
 
-func TestPaceUsesTheQuotaOfOurMiddleware(t *testing.T) {
-	check := func(name string, s clientsim.Scenario) {
-		t.Run(name, func(t *testing.T) {
-			result := s.Run(t, clientOnTransport)
-			assert.Zero(t, result.Failed)
-			assert.LessOrEqual(t, result.Refused, 0.01)
-			assert.GreaterOrEqual(t, result.Used, 0.85)
-		})
+// wantTargets runs s, and checks what the Transport promises in every scenario.
+func wantTargets(t *testing.T, name string, s clientsim.Scenario) {
+	t.Run(name, func(t *testing.T) { assert.Empty(t, s.Misses(s.Run(t, clientOnTransport))) })
+}
+
+func TestPaceMeetsItsTargetsAtAnyLatency(t *testing.T) {
+	for _, s := range clientsim.Grid(10, time.Second, clientsim.Even) {
+		wantTargets(t, s.String(), s)
 	}
+	// The whole grid takes too long here, and runs in tools/bench.
+	for _, path := range []clientsim.Path{clientsim.Jittered, clientsim.Streamed, clientsim.Distant} {
+		for _, s := range clientsim.Grid(20, 10*time.Second, path) {
+			if s.Latency == 2*s.Window && s.Load == clientsim.Greedy {
+				wantTargets(t, s.String(), s)
+			}
+		}
+	}
+}
+
+func TestPaceNeverHoldsASteadyCallerOfASlowAPI(t *testing.T) {
+	for _, s := range clientsim.Grid(10, time.Second, clientsim.Even) {
+		if s.Latency == 2*time.Second && s.Load == clientsim.Steady {
+			s.Windows = 45
+			result := s.Run(t, clientOnTransport)
+			assert.Equal(t, 400, result.Requests, s.String())
+			assert.Zero(t, result.Failed, s.String())
+			assert.Zero(t, result.LongestWait, s.String())
+		}
+	}
+}
+
+func TestPaceDatesAResetFromTheRequest(t *testing.T) {
+	withClientRig(t, []clientReply{clientLeft("0", "30").after(20 * time.Second), clientOK()}, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.get()
+		g.wantSent(0, 30.25)
+	})
+	// A refusal's wait is the least that the server asks for, from whenever it was written.
+	withClientRig(t, []clientReply{client429("Retry-After: 30").after(20 * time.Second), clientOK()}, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.wantSent(0, 50)
+	})
+}
+
+func TestPaceDatesAResetFromTheEndOfTheWaitForTheBudget(t *testing.T) {
+	script := []clientReply{clientOK(), clientLeft("0", "30").after(2 * time.Second), clientOK()}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
+		g.budgetOnePer(10 * time.Second)
+		for range 3 {
+			g.get()
+		}
+		g.wantSent(0, 10, 40.25)
+	})
+}
+
+func TestPaceLeavesTimeForTheAnswerBeforeADeadline(t *testing.T) {
+	script := []clientReply{clientLeft("1", "60").after(2 * time.Second), clientOK().after(time.Minute), clientOK()}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
+		g.get()
+		g.beginMany(2)
+		g.do(clientGet(g.within(10 * time.Second))) // It is not first in line.
+		assert.InDelta(t, 9, g.elapsed(), 0)
+	})
+}
+
+// No client can foresee the other's requests, so some attempts are refused.
+func TestPaceOnAQuotaThatOthersUseToo(t *testing.T) {
+	for _, s := range clientsim.Grid(20, 10*time.Second, clientsim.Even) {
+		if s.Load != clientsim.Greedy || s.Latency != 0 && s.Latency != s.Window {
+			continue
+		}
+		s.OthersShare = 0.5
+		result := s.Run(t, clientOnTransport)
+		assert.Less(t, result.Refused, 0.15, s.String())
+		assert.Greater(t, result.Used, 0.85, s.String())
+	}
+}
+
+func TestPaceUsesTheQuotaOfOurMiddleware(t *testing.T) {
+	check := func(name string, s clientsim.Scenario) { wantTargets(t, name, s) }
 	for i, s := range clientsim.Scenarios() {
 		s.Seed = uint64(i)
 		if check(s.String(), s); s.Quota > 20 || s.Callers == 1 {

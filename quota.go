@@ -7,6 +7,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/header"
 )
 
+// This file reads a response for clients that do not use a Transport.
+
 // Quota is what a server's response says about the caller's limit.
 type Quota struct {
 	// Known reports whether the response tells what is left. If not, the next two fields are 0.
@@ -18,7 +20,8 @@ type Quota struct {
 	// RetryAfter is how long to wait before the next request: Retry-After, or else the reset of a
 	// spent quota. It is 0 if the server names no wait, or serves the request with quota to spare.
 	RetryAfter time.Duration
-	// Refused is set for a 429, a 503 with Retry-After, and a 403 with nothing remaining.
+	// Refused is set for a 429, a 403 or 503 with Retry-After, a 403 with nothing remaining, and
+	// the rarer statuses that some APIs use in their place.
 	Refused bool
 }
 

@@ -4,21 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"hash/maphash"
 	"net/http"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/header"
 	"github.com/ratelimit/ratelimit/internal/pace"
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
+// This file holds the Transport, and the steps of one attempt.
+
 // Transport is an [http.RoundTripper] that stays under a server's rate limit. The requests to one
 // host with the same credentials share what the responses say, as [ReadQuota] reads it: they spend
 // what is left without delay, wait in order for the reset, and pause together after a refusal.
+// While answers are slow to come, it predicts the server's count from the requests it has sent.
 //
 // A refused request is sent again if that is safe, and never earlier than the server asked. When
 // the attempts run out, or the wait would pass MaxWait or the context's deadline, the refusal is
@@ -43,11 +44,19 @@ type Transport struct {
 	CanRepeat func(*http.Request) bool
 
 	// Group says which of a host's requests share a limit. Nil means those with the same
-	// Authorization, Cookie and X-API-Key headers. Only a hash of the result is kept.
+	// credentials: the same headers, apart from those of HTTP itself, of tracing and of signatures,
+	// and the same keys and tokens in the URL. Only a hash of the result is kept.
 	Group func(*http.Request) string
 	// Limiter, if set, is a budget of your own that each attempt waits for. Each host has one, or
 	// with Group each of its groups. A request whose turn cannot come in time gets an error.
 	Limiter Limiter
+	// Cost returns what a request takes from Limiter, or an estimate of that. Nil means 1. A cost
+	// above the limit waits until the whole limit is free. An attempt that is refused costs at most 1.
+	Cost func(*http.Request) int64
+	// ActualCost replaces the estimate, unless it returns an error. It gets a copy of each response
+	// that is not a refusal, whose body yields the bytes as the caller reads them. So it can look
+	// for a count in the headers, the body or the end of a stream, and holds none of them back.
+	ActualCost func(*http.Response) (int64, error)
 
 	// OnWait is called before each wait, on the request's goroutine and with its context.
 	OnWait func(context.Context, Wait)
@@ -63,12 +72,7 @@ type Transport struct {
 // Wait tells [Transport.OnWait] of a wait. It holds no URL or header, as those may be secret.
 type Wait struct {
 	Host string
-	// Reason is one of:
-	//   - "retry": the request was refused, and the server named a time
-	//   - "backoff": the request was refused, and the server named none
-	//   - "pause": another request was refused
-	//   - "quota": what is left is spent, or promised to the requests in flight and in line
-	//   - "limiter": Transport.Limiter has no room yet
+	// Reason is one of the Reason constants.
 	Reason string
 	// Duration is the time that the wait is known to last. A place in line can add to it.
 	Duration time.Duration
@@ -76,13 +80,16 @@ type Wait struct {
 	Attempt int
 }
 
+// The values of [Wait.Reason].
 const (
-	reasonRetry   = "retry"
-	reasonBackoff = "backoff"
-	reasonPause   = "pause"
-	reasonQuota   = "quota"
-	reasonLimiter = "limiter"
+	ReasonRetry   = "retry"   // The request was refused, and the server named a time.
+	ReasonBackoff = "backoff" // The request was refused, and the server named none.
+	ReasonPause   = "pause"   // Another request was refused.
+	ReasonQuota   = "quota"   // What is left is spent, or promised to the requests in flight and in line.
+	ReasonLimiter = "limiter" // Transport.Limiter has no room yet.
+)
 
+const (
 	defaultMaxAttempts = 5
 	defaultMaxWait     = 2 * time.Minute
 )
@@ -97,6 +104,8 @@ func (t *Transport) prepare() {
 		t.invalid = errorf("MaxWait %v is negative", t.MaxWait)
 	case t.Limiter != nil:
 		t.budget, t.invalid = t.newBudget()
+	case t.Cost != nil || t.ActualCost != nil:
+		t.invalid = errorf("Cost and ActualCost need a Limiter to charge")
 	}
 }
 
@@ -121,23 +130,28 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		closeBody(req.Body)
 		return nil, cmp.Or(t.invalid, errorf("the request has no URL"))
 	}
-	c := call{Transport: t, req: req, ctx: req.Context(), host: hostOf(req), attempt: 1}
-	if t.Group != nil {
-		c.group = t.Group(req)
+	c := call{Transport: t, req: req, ctx: req.Context(), host: hostOf(req), cost: 1, attempt: 1}
+	c.identify()
+	if t.Cost != nil {
+		c.cost = t.Cost(req)
 	}
-	c.paceID = c.identify()
+	if err := checkCost(c.cost); err != nil {
+		closeBody(req.Body)
+		return nil, err
+	}
 
 	var refusal *http.Response
 	for {
-		resp, told, err := c.send()
+		var told pace.Answer
+		resp, err := c.send(&told)
 		if refusal != nil && errors.As(err, new(noTimeError)) {
 			return refusal, nil
 		}
-		if err != nil || !told.Refused || !c.prepareRetry(told) {
+		if err != nil || !told.Refused || !c.prepareRetry(&told) {
 			return resp, err
 		}
 		refusal = resp
-		if err := c.awaitRetry(refusal, told); err != nil {
+		if err := c.awaitRetry(refusal, &told); err != nil {
 			closeBody(c.req.Body)
 			return nil, err
 		}
@@ -151,92 +165,92 @@ type call struct {
 	ctx     context.Context
 	host    string
 	group   string // from Transport.Group
-	paceID  uint64
+	target  pace.Target
+	cost    int64
 	attempt int
 }
 
-var paceSeed = maphash.MakeSeed()
-
-// identify returns the ID of the call's pace, which is a seeded hash of its host and credentials.
-func (c *call) identify() uint64 {
-	id := maphash.String(paceSeed, c.host)
-	add := func(part uint64, text string) {
-		const oddMultiplier = 0x9e3779b97f4a7c15 // makes the order count; the seed does the rest
-		id = (id+part)*oddMultiplier + maphash.String(paceSeed, text)
+// identify works out whose limit the call counts against.
+func (c *call) identify() {
+	host := pace.Hash(0, c.host)
+	c.target = pace.Target{Host: host, Method: c.req.Method, Path: c.req.URL.Path}
+	if c.Group == nil {
+		c.target.Group = host + pace.Caller(c.req)
+		return
 	}
-	if c.Group != nil {
-		add(0, c.group)
-		return id
-	}
-	for i, name := range [...]string{"Authorization", "Cookie", "X-Api-Key"} {
-		for _, value := range c.req.Header[name] {
-			add(uint64(i), value)
-		}
-	}
-	return id
+	c.group = c.Group(c.req)
+	c.target.Group = pace.Hash(host, c.group)
 }
 
-// send makes one attempt, once the server's limit and the user's allow it.
-func (c *call) send() (resp *http.Response, told pace.Answer, err error) {
-	turn, charge, err := c.admit()
+// send makes one attempt, once the server's limit and the user's allow it. It fills in told, which is zero.
+func (c *call) send(told *pace.Answer) (resp *http.Response, err error) {
+	var turn pace.Flight
+	charge, err := c.admit(&turn)
 	if err != nil {
 		closeBody(c.req.Body)
-		return nil, told, err
+		return nil, err
 	}
-	defer func() { // also if Base panics
-		c.paces.Finish(turn, &told)
-		releaseAfter(c.ctx, charge, resp)
+	defer func() { // It also runs if Base panics.
+		c.paces.Finish(&turn, told)
+		if charge != nil {
+			charge.finish(resp, told.Refused)
+		}
 	}()
-	if resp, err = c.base().RoundTrip(c.req); err != nil || resp == nil {
-		return nil, told, err
+	resp, err = c.base().RoundTrip(c.req)
+	if err != nil || resp == nil {
+		return nil, err
 	}
 	told.At = c.clock.Now()
-	told.Report = header.Read(resp, told.At)
+	told.Read(resp, told.At)
+	if resp.StatusCode == http.StatusForbidden && !told.Refused && bodyTellsOfRefusal(c.ctx, resp) {
+		told.Refuse(resp.Header)
+	}
 	told.Wait = told.RetryAfter
 	if told.Refused && told.Wait == 0 {
 		told.Wait = min(c.Backoff.Delay(c.attempt-1), c.maxWait)
 	}
-	return resp, told, nil
+	return resp, nil
 }
 
 // admit waits for both limits. A pause can start while the request waits for the budget, and then
-// it starts over, so that it neither goes during the pause nor saves its unit for the rush after.
-func (c *call) admit() (pace.Flight, *budgetCharge, error) {
+// it starts over, so that it neither goes during the pause nor saves its units for the rush after.
+func (c *call) admit(turn *pace.Flight) (*budgetCharge, error) {
 	now := c.clock.Now()
 	for start := now; ; {
-		turn, err := c.awaitPace(now)
-		if err != nil || c.Limiter == nil {
-			return turn, nil, err
+		if err := c.awaitPace(turn, now); err != nil || c.Limiter == nil {
+			return nil, err
 		}
 		charge, err := c.awaitBudget()
+		if err != nil {
+			c.paces.Abandon(turn)
+			return nil, err
+		}
 		now = c.clock.Now()
-		if err == nil && (now.Sub(start) >= c.maxWait || !c.paces.PausedSince(turn, now)) {
-			return turn, charge, nil
+		isPaused := c.paces.Postpone(turn, now)
+		if !isPaused || now.Sub(start) >= c.maxWait {
+			return charge, nil
 		}
 		c.paces.Abandon(turn)
-		if err != nil {
-			return pace.Flight{}, nil, err
-		}
-		_ = charge.Settle(c.ctx, 0) // A refund that fails only leaves the budget stricter.
+		charge.settle(0)
 	}
 }
 
 // awaitPace waits until the server's limit, as far as it is known, has room for the request.
-func (c *call) awaitPace(now time.Time) (pace.Flight, error) {
-	turn, err := c.paces.Await(c.ctx, c.paceID, now, func(d time.Duration, refusal bool) {
+func (c *call) awaitPace(turn *pace.Flight, now time.Time) (err error) {
+	*turn, err = c.paces.Await(c.ctx, &c.target, now, func(d time.Duration, refusal bool) {
 		if refusal {
-			c.announce(reasonPause, d)
+			c.announce(ReasonPause, d)
 		} else {
-			c.announce(reasonQuota, d)
+			c.announce(ReasonQuota, d)
 		}
 	})
 	if err == nil {
-		return turn, nil
+		return nil
 	}
 	if pause, ok := errors.AsType[pace.PauseError](err); ok {
-		err = noTimeError{errorf("%s %w: %w", c.host, pause, context.DeadlineExceeded)}
+		return noTimeError{errorf("%s %w: %w", c.host, pause, context.DeadlineExceeded)}
 	}
-	return turn, err
+	return err
 }
 
 // noTimeError is why a request was not sent: its turn could not come in time.

@@ -4,15 +4,18 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"io"
 	"math"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/pace"
+	"github.com/ratelimit/ratelimit/internal/store"
 )
+
+// This file charges each attempt to Transport.Limiter.
 
 // newBudget returns t.Limiter with a queue. One that the user made keeps its own bounds.
 func (t *Transport) newBudget() (engine.Limiter, error) {
@@ -35,7 +38,7 @@ func (c *call) budgetKey() string {
 	return c.host + " " + hex.EncodeToString(digest[:16])
 }
 
-// budgetCharge is one attempt's unit of the budget. It is also the engine.Caller that waits for it.
+// budgetCharge is one attempt's share of the budget. It is also the engine.Caller that waits for it.
 type budgetCharge struct {
 	engine.Charge
 	call call
@@ -46,14 +49,39 @@ func (*budgetCharge) TimeLeft() time.Duration { return Never }
 
 func (b *budgetCharge) WillSleep(expected time.Duration) {
 	if expected > 0 {
-		b.call.announce(reasonLimiter, expected)
+		b.call.announce(ReasonLimiter, expected)
 	}
 }
 
-// awaitBudget takes one unit from the user's limiter.
+var budgetRequests = sync.Pool{New: func() any { return new(engine.Request) }}
+
+// reserve waits for cost. An estimate stays open, so that others wait for what it may give back.
+func (b *budgetCharge) reserve(cost int64) (algo.Decision, error) {
+	c, r := &b.call, budgetRequests.Get().(*engine.Request)
+	defer budgetRequests.Put(r)
+	defer r.End()
+	op := &r.Start(1)[0]
+	op.Set(&c.budget, c.budgetKey(), cost)
+	op.MayChange, r.Caller = true, b
+	if c.ActualCost != nil {
+		op.MayReturn = store.Provisional
+	}
+	if err := r.Admit(c.ctx); err != nil {
+		return algo.Decision{}, err
+	}
+	if op.Allowed {
+		b.Hold(op)
+	}
+	return op.Decision, nil
+}
+
+// awaitBudget takes the call's cost from the user's limiter, or the whole limit if that is less.
 func (c *call) awaitBudget() (*budgetCharge, error) {
 	charge, maxWait := &budgetCharge{call: *c}, c.budget.Queue.MaxWait
-	d, err := c.budget.Reserve(c.ctx, c.budgetKey(), 1, charge, &charge.Charge)
+	d, err := charge.reserve(c.cost)
+	if err == nil && !d.Allowed && 0 < d.Limit && d.Limit < c.cost {
+		d, err = charge.reserve(d.Limit)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -66,44 +94,33 @@ func (c *call) awaitBudget() (*budgetCharge, error) {
 	return nil, noTimeError{errorf("the limiter has no room for %s within %v", c.host, maxWait)}
 }
 
-// releaseAfter gives back the unit of an in-flight limit once resp, if any, has been consumed.
-func releaseAfter(ctx context.Context, charge *budgetCharge, resp *http.Response) {
-	if charge == nil || !charge.IsHeld() {
-		return
-	}
-	release := func() { _ = charge.Settle(ctx, 0) } // only the first call counts
-	if resp == nil || resp.Body == nil || resp.Body == http.NoBody {
-		release()
-		return
-	}
-	body := &heldBody{resp.Body, release, context.AfterFunc(ctx, release)}
-	if upgraded, ok := resp.Body.(io.Writer); ok { // after a 101, the body is the connection
-		resp.Body = struct {
-			*heldBody
-			io.Writer
-		}{body, upgraded}
-	} else {
-		resp.Body = body
+// settle replaces the charge with cost. Only the first call counts.
+func (b *budgetCharge) settle(cost int64) {
+	if b.Settle(b.call.ctx, cost) != nil {
+		b.Close(b.call.ctx) // The response is good all the same, so the estimate stands.
 	}
 }
 
-// heldBody calls release when it is closed or has been read to its end.
-type heldBody struct {
-	io.ReadCloser
-	release     func()
-	stopWatcher func() bool
-}
-
-func (b *heldBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil {
-		b.release()
+// finish settles the charge of an attempt, now or once resp has been consumed. After an error resp is nil.
+func (b *budgetCharge) finish(resp *http.Response, isRefused bool) {
+	c := &b.call
+	switch {
+	case b.IsHeld():
+		releaseAfter(c.ctx, resp, func() { b.settle(0) })
+	case isRefused:
+		b.settle(min(c.cost, 1)) // The server did no work, but may have counted the request.
+	case c.ActualCost == nil:
+		b.settle(c.cost) // Any part above the limit becomes debt.
+	case resp == nil:
+		b.Close(c.ctx) // The server may have done the work.
+	default:
+		readAlong(c.ctx, resp, b.settleFrom)
 	}
-	return n, err
 }
 
-func (b *heldBody) Close() error {
-	defer b.release()
-	b.stopWatcher()
-	return b.ReadCloser.Close()
+func (b *budgetCharge) settleFrom(resp *http.Response) {
+	defer b.Close(b.call.ctx)
+	if cost, err := b.call.ActualCost(resp); err == nil && cost >= 0 {
+		b.settle(cost)
+	}
 }

@@ -5,6 +5,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -163,17 +166,75 @@ func TestBudgetInFlightComesBackAfterAPanic(t *testing.T) {
 	})
 }
 
-func TestBudgetLeavesAnUpgradedBodyWritable(t *testing.T) {
-	conn, peer := net.Pipe()
-	defer peer.Close()
-	transport := &ratelimit.Transport{
-		Limiter: clientLimiter(t)(ratelimit.NewInFlight(1)),
-		Base: clientBase(func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: http.StatusSwitchingProtocols, Body: conn}, nil
-		}),
+// wantMethodsOf checks that got has each method of original.
+func wantMethodsOf(t *testing.T, original, got any) {
+	for method := range reflect.TypeOf(original).Methods() {
+		assert.True(t, reflect.ValueOf(got).MethodByName(method.Name).IsValid(), "%T lost %s", original, method.Name)
 	}
-	resp, err := transport.RoundTrip(clientGet(t.Context()))
+}
+
+func TestBudgetKeepsTheMethodsOfAnUpgradedConnection(t *testing.T) {
+	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if assert.NoError(t, err) {
+			defer conn.Close()
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
+			heard, _ := io.ReadAll(conn) // It ends only with CloseWrite.
+			_, _ = conn.Write(heard)
+		}
+	}))
+	defer echo.Close()
+	var original io.ReadCloser
+	budget := clientLimiter(t)(ratelimit.NewInFlight(1))
+	transport := &ratelimit.Transport{Limiter: budget, Base: clientBase(func(r *http.Request) (*http.Response, error) {
+		resp, err := echo.Client().Transport.RoundTrip(r)
+		require.NoError(t, err)
+		original = resp.Body
+		return resp, nil
+	})}
+	resp, err := transport.RoundTrip(clientRequest(t.Context(), http.MethodGet, echo.URL, nil, "Connection: Upgrade", "Upgrade: echo"))
 	require.NoError(t, err)
 	defer resp.Body.Close()
-	assert.Implements(t, (*io.Writer)(nil), resp.Body)
+	wantMethodsOf(t, original, resp.Body)
+	host := strings.TrimPrefix(echo.URL, "http://")
+	assert.Zero(t, budgetLeft(t, budget, host))
+
+	conn, ok := resp.Body.(interface {
+		io.Writer
+		CloseWrite() error
+	})
+	require.True(t, ok)
+	_, err = io.WriteString(conn, "hello")
+	require.NoError(t, err)
+	require.NoError(t, conn.CloseWrite())
+	heard, err := io.ReadAll(resp.Body)
+	require.NoError(t, err)
+	assert.Equal(t, "hello", string(heard))
+	assert.EqualValues(t, 1, budgetLeft(t, budget, host))
+}
+
+type halfClosingConn struct{ net.Conn }
+
+func (halfClosingConn) CloseWrite() error { return nil }
+
+func TestBudgetKeepsTheMethodsOfAConnectionFromAnotherBase(t *testing.T) {
+	conn, peer := net.Pipe()
+	defer peer.Close()
+	for _, body := range []io.ReadCloser{conn, halfClosingConn{conn}, struct{ io.ReadWriteCloser }{conn}} {
+		budget := clientLimiter(t)(ratelimit.NewInFlight(1))
+		transport := &ratelimit.Transport{Limiter: budget, Base: clientBase(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusSwitchingProtocols, Body: body}, nil
+		})}
+		resp, err := transport.RoundTrip(clientGet(t.Context()))
+		require.NoError(t, err)
+		wantMethodsOf(t, body, resp.Body)
+		require.NoError(t, resp.Body.Close())
+		assert.EqualValues(t, 1, budgetLeft(t, budget, "api.test"))
+	}
+}
+
+func budgetLeft(t *testing.T, budget ratelimit.Limiter, host string) int64 {
+	d, err := budget.Take(t.Context(), host, 0)
+	require.NoError(t, err)
+	return d.Remaining
 }

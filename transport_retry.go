@@ -1,19 +1,16 @@
 package ratelimit
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"errors"
-	"io"
 	"net/http"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/pace"
 )
 
+// This file sends a refused request again.
+
 // prepareRetry readies the next attempt of a refused request, or reports that there is none.
-func (c *call) prepareRetry(told pace.Answer) bool {
+func (c *call) prepareRetry(told *pace.Answer) bool {
 	if c.attempt >= cmp.Or(c.MaxAttempts, defaultMaxAttempts) ||
 		told.Wait > c.maxWait || told.Wait >= pace.TimeLeft(c.ctx) || !c.isRepeatable() {
 		return false
@@ -47,55 +44,13 @@ func (c *call) isRepeatable() bool {
 }
 
 // awaitRetry frees the refusal's connection, and waits until the request may go again.
-func (c *call) awaitRetry(refusal *http.Response, told pace.Answer) error {
-	reason, wait := reasonBackoff, told.Wait
+func (c *call) awaitRetry(refusal *http.Response, told *pace.Answer) error {
+	reason, wait := ReasonBackoff, told.Wait
 	if told.RetryAfter > 0 {
 		spare := min(c.maxWait-wait, (pace.TimeLeft(c.ctx)-wait)/2)
-		reason, wait = reasonRetry, wait+c.Backoff.upTo(max(min(pace.SpreadAfter(wait), spare), 0))
+		reason, wait = ReasonRetry, wait+c.Backoff.upTo(max(min(pace.SpreadAfter(wait), spare), 0))
 	}
 	refusal.Body = detach(c.ctx, refusal.Body)
 	c.announce(reason, wait)
 	return c.clock.SleepUntil(c.ctx, told.At.Add(wait))
-}
-
-// Reading a refusal to its end saves a connection, which is worth only so much.
-const (
-	maxRefusalBytes = 64 << 10
-	maxRefusalTime  = 100 * time.Millisecond // of the network, so not on Transport.Clock
-)
-
-// detach closes body and returns a copy in memory, in case no retry can be sent after all. The
-// copy of a body that is too long or too slow ends in [io.ErrUnexpectedEOF].
-func detach(ctx context.Context, body io.ReadCloser) io.ReadCloser {
-	if body == nil {
-		return http.NoBody
-	}
-	defer body.Close() // which also ends a read that has stalled
-	read := make(chan io.Reader, 1)
-	go func() {
-		var start bytes.Buffer
-		if _, err := io.CopyN(&start, body, maxRefusalBytes); errors.Is(err, io.EOF) {
-			read <- &start
-		} else {
-			read <- io.MultiReader(&start, cutShort{})
-		}
-	}()
-	ctx, cancel := context.WithTimeout(ctx, maxRefusalTime)
-	defer cancel()
-	select {
-	case copied := <-read:
-		return io.NopCloser(copied)
-	case <-ctx.Done():
-		return io.NopCloser(cutShort{})
-	}
-}
-
-type cutShort struct{}
-
-func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
-
-func closeBody(body io.Closer) {
-	if body != nil {
-		_ = body.Close() // nothing was written to it
-	}
 }

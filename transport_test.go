@@ -37,6 +37,7 @@ func TestTransportRetryTimes(t *testing.T) {
 		"words":            {client429("Retry-After: soon"), []float64{0, 0.25}},
 		"503 with a time":  {clientReply{status: 503, headers: []string{"Retry-After: 2"}}, []float64{0, 2.05}},
 		"403, empty quota": {clientReply{status: 403, headers: clientLeft("0", "2").headers}, []float64{0, 2.05}},
+		"403 with a time":  {clientReply{status: 403, headers: []string{"Retry-After: 30", "X-RateLimit-Remaining: 9"}}, []float64{0, 30.5}},
 		"403":              {clientReply{status: 403, headers: clientLeft("1", "2").headers}, []float64{0}},
 		"503":              {clientReply{status: 503}, []float64{0}},
 		"500":              {clientReply{status: 500, headers: []string{"Retry-After: 2"}}, []float64{0}},
@@ -50,6 +51,59 @@ func TestTransportRetryTimes(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTransportFindsARefusalInTheBodyOfA403(t *testing.T) {
+	gitHub := []string{"X-RateLimit-Remaining: 14", "X-RateLimit-Resource: search"}
+	for _, c := range []struct {
+		headers []string
+		body    string
+		sent    []float64
+	}{
+		{gitHub, `{"message":"You have exceeded a secondary rate limit."}`, []float64{0, 60.5}},
+		{nil, `{"error":{"errors":[{"reason":"userRateLimitExceeded"}]}}`, []float64{0, 0.25}},
+		{gitHub, `{"message":"Must have admin rights."}`, []float64{0}},
+		{nil, strings.Repeat("no entry ", 1000), []float64{0}},
+	} {
+		body := newClientBody(c.body)
+		withClientRig(t, []clientReply{{status: 403, headers: c.headers, body: body}, clientOK()}, func(t *testing.T, g *clientRig) {
+			g.Backoff = backoffDrawing(0.5)
+			status, text, err := clientFetch(g, clientGet(t.Context()))
+			require.NoError(t, err)
+			g.wantSent(c.sent...)
+			if status == http.StatusForbidden {
+				assert.Equal(t, c.body, text)
+			}
+			assert.EqualValues(t, 1, body.closed.Load())
+		})
+	}
+}
+
+func TestTransportHandsOverA403WhoseBodyIsSlow(t *testing.T) {
+	withClientRig(t, nil, func(t *testing.T, g *clientRig) {
+		slow, server := io.Pipe()
+		go func() {
+			_, _ = io.WriteString(server, "no ")
+			time.Sleep(time.Minute)
+			_, _ = io.WriteString(server, "entry")
+			_ = server.Close()
+		}()
+		g.script = []clientReply{{status: 403, body: slow}}
+		resp, err := g.RoundTrip(clientGet(t.Context()))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		assert.InDelta(t, 0.1, g.elapsed(), 0)
+		text, err := io.ReadAll(resp.Body)
+		assert.NoError(t, err)
+		assert.Equal(t, "no entry", string(text))
+	})
+}
+
+func TestReasonsAreTheReleasedStrings(t *testing.T) {
+	reasons := []string{
+		ratelimit.ReasonRetry, ratelimit.ReasonBackoff, ratelimit.ReasonPause, ratelimit.ReasonQuota, ratelimit.ReasonLimiter,
+	}
+	assert.Equal(t, "retry backoff pause quota limiter", strings.Join(reasons, " "))
 }
 
 func TestTransportReturnsTheLastRefusal(t *testing.T) {
@@ -210,6 +264,7 @@ func TestTransportRejectsBadSettings(t *testing.T) {
 	for want, transport := range map[string]*ratelimit.Transport{
 		"MaxAttempts -1": {Base: unused, MaxAttempts: -1},
 		"MaxWait -1s":    {Base: unused, MaxWait: -time.Second},
+		"need a Limiter": {Base: unused, Cost: func(*http.Request) int64 { return 1 }},
 		"bans":           {Base: unused, Limiter: banning},
 	} {
 		body := newClientBody("")
@@ -270,7 +325,7 @@ func TestTransportAllocatesNothingUnthrottled(t *testing.T) {
 		resp := &http.Response{StatusCode: http.StatusOK, Header: reply.header(), Body: http.NoBody}
 		base := clientBase(func(*http.Request) (*http.Response, error) { return resp, nil })
 		transport := &ratelimit.Transport{Base: base}
-		req := clientGet(t.Context(), "Authorization: Bearer secret")
+		req := clientGet(t.Context(), "Authorization: Bearer secret", "Api-Key: secret", "Traceparent: 1")
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			_, _ = transport.RoundTrip(req) //nolint:bodyclose // it has none
 		}), reply.headers)

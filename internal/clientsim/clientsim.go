@@ -1,11 +1,11 @@
-// Package clientsim runs greedy clients against the middleware in simulated time, for tests.
+// Package clientsim runs clients against the middleware in simulated time, for tests.
 package clientsim
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,33 +14,71 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Scenario is a limit, and callers who each send one request after another.
+// This file holds the scenarios, and plays their callers.
+
+// Load is how the callers behave.
+type Load string
+
+// The loads. Steady and Bursty keep under the limit, so a plain client gets every request through.
+// Their requests are POSTs, which are not retried, with a deadline that leaves little time to wait.
+const (
+	// Greedy callers each send one request after another.
+	Greedy Load = "greedy"
+	// Steady callers start requests at even intervals, at 80% of the limit.
+	Steady Load = "steady"
+	// Bursty callers start 80% of what fits at once in each window, or half on a sliding counter.
+	Bursty Load = "bursty"
+	// Surging callers start three quotas at once in every sixth window.
+	Surging Load = "surging"
+)
+
+// Scenario is a limit, an API behind it, and its callers.
 type Scenario struct {
 	Algorithm  string
 	NewLimiter func(int64, time.Duration, ...ratelimit.Option) (ratelimit.Limiter, error)
 	Quota      int64
 	Window     time.Duration
 	Headers    ratelimit.Headers
-	Callers    int
-	// Windows is how many are measured. One goes before them, so that a full bucket earns nothing.
+
+	// The server counts a request when it arrives, and answers after Latency.
+	Latency time.Duration
+	Path    Path
+
+	Load    Load
+	Callers int // of a Greedy load
+	// OthersShare is how much of the quota another client spends, at even intervals.
+	OthersShare float64
+	// Windows is how many are measured. The warm-up goes before them.
 	Windows int
 	Seed    uint64
 }
 
 func (s Scenario) String() string {
-	return fmt.Sprintf("%s, %d per %.0f s, callers: %d", s.Algorithm, s.Quota, s.Window.Seconds(), s.Callers)
+	limit := fmt.Sprintf("%s, %d per %.0f s", s.Algorithm, s.Quota, s.Window.Seconds())
+	if s.Latency == 0 && s.Load == Greedy {
+		return fmt.Sprintf("%s, callers: %d", limit, s.Callers)
+	}
+	return fmt.Sprintf("%s, %s, %v %s", limit, s.Load, s.Latency, s.Path)
 }
 
-// Scenarios returns each algorithm at a small and a large quota, with one caller and with many.
-func Scenarios() (all []Scenario) {
-	for _, s := range []Scenario{
+// warmUp is one window, so that a full bucket earns nothing, and the time for two answers to come.
+func (s Scenario) warmUp() time.Duration { return s.Window + 2*s.Latency }
+
+func algorithms() []Scenario {
+	return []Scenario{
 		{Algorithm: "token bucket", NewLimiter: ratelimit.NewTokenBucket},
 		{Algorithm: "leaky bucket", NewLimiter: ratelimit.NewLeakyBucket},
 		{Algorithm: "fixed window", NewLimiter: ratelimit.NewFixedWindow},
 		{Algorithm: "sliding log", NewLimiter: ratelimit.NewSlidingLog},
 		{Algorithm: "sliding counter", NewLimiter: ratelimit.NewSlidingCounter},
-	} {
-		s.Headers = ratelimit.DefaultHeaders
+	}
+}
+
+// Scenarios returns a fast API with each algorithm at a small and a large quota, with one greedy
+// caller and with many.
+func Scenarios() (all []Scenario) {
+	for _, s := range algorithms() {
+		s.Headers, s.Load, s.Path = ratelimit.DefaultHeaders, Greedy, Even
 		for _, s.Callers = range []int{1, 32} {
 			s.Quota, s.Window, s.Windows = 20, 10*time.Second, 30
 			all = append(all, s)
@@ -51,97 +89,162 @@ func Scenarios() (all []Scenario) {
 	return all
 }
 
+// Grid returns one limit with each algorithm, each load, and latencies from 0 to 4 windows.
+func Grid(quota int64, window time.Duration, path Path) (all []Scenario) {
+	for _, s := range algorithms() {
+		s.Quota, s.Window, s.Path, s.Headers, s.Windows = quota, window, path, ratelimit.DefaultHeaders, 60
+		for _, windows := range []float64{0, 0.1, 0.3, 0.6, 1, 2, 4} {
+			s.Latency = time.Duration(windows * float64(window))
+			s.Callers = int(float64(quota) * (2*windows + 1)) // twice as many as the quota keeps busy, and more
+			for _, s.Load = range []Load{Greedy, Steady, Bursty, Surging} {
+				s.Seed = uint64(len(all))
+				all = append(all, s)
+			}
+		}
+	}
+	return all
+}
+
 // Result is what a client achieved.
 type Result struct {
 	Requests, Failed int
-	// Refused is the share of the attempts, among those sent after the first response arrived.
+	// Refused is the share of the attempts, among those sent after the first request was served
+	// and answered. Before that, a client cannot know the limit.
 	Refused float64
 	// Used is the share of the quota that was served in the measured windows.
 	Used float64
+	// MeanWait and LongestWait are how long the client held a request back before its first attempt.
+	MeanWait, LongestWait time.Duration
 }
 
-// Run plays s with the client that wrap puts on a network that takes 1 to 10 ms each way.
+// Misses returns the targets that r misses in s. No request may fail, at most 1% of the attempts may
+// be refused, and greedy callers must use at least 85% of the quota.
+func (s Scenario) Misses(r Result) (misses []string) {
+	if r.Failed > 0 {
+		misses = append(misses, fmt.Sprintf("%d of %d requests failed", r.Failed, r.Requests))
+	}
+	if r.Refused > 0.01 {
+		misses = append(misses, fmt.Sprintf("%.1f%% of the attempts were refused", 100*r.Refused))
+	}
+	if s.Load == Greedy && r.Used < 0.85 {
+		misses = append(misses, fmt.Sprintf("%.0f%% of the quota was used", 100*r.Used))
+	}
+	return misses
+}
+
+// Run plays s with the client that wrap puts on the network.
 func (s Scenario) Run(t *testing.T, wrap func(http.RoundTripper) http.RoundTripper) (result Result) {
 	synctest.Test(t, func(t *testing.T) {
 		l, err := s.NewLimiter(s.Quota, s.Window)
 		if err != nil {
 			t.Fatal(err)
 		}
-		n := &network{random: rand.New(rand.NewPCG(s.Seed, 1))}
-		time.Sleep(time.Duration(n.random.Int64N(int64(s.Window)))) // to start anywhere in a window
-		n.from = time.Now().Add(s.Window)
+		n := &network{Scenario: s, random: rand.New(rand.NewPCG(s.Seed, 1))}
+		time.Sleep(time.Duration(n.random.Int64N(int64(s.Window)))) // It starts anywhere in a window.
+		n.from = time.Now().Add(s.warmUp())
 		n.until = n.from.Add(time.Duration(s.Windows) * s.Window)
 		n.server = ratelimit.Middleware(l, ratelimit.WithHeaders(s.Headers))(http.HandlerFunc(n.serve))
 
-		client := &http.Client{Transport: wrap(n)}
-		var callers sync.WaitGroup
-		for range s.Callers {
-			callers.Go(func() {
-				for time.Now().Before(n.until) {
-					resp, err := client.Get("http://api.test/")
-					ok := err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
-					n.locked(func() {
-						if result.Requests++; !ok {
-							result.Failed++
-						}
-					})
-				}
-			})
-		}
-		callers.Wait()
+		p := &player{network: n, client: wrap(n)}
+		p.play()
+		result = p.result
+		result.MeanWait = p.waited / time.Duration(result.Requests)
 		result.Refused = float64(n.refused) / float64(n.informed)
 		result.Used = float64(n.served) / float64(s.Quota*int64(s.Windows))
 	})
 	return result
 }
 
-// network carries requests to the server, and keeps the score.
-type network struct {
-	server      http.Handler
-	from, until time.Time
-
-	mu                        sync.Mutex
-	random                    *rand.Rand
-	answered                  bool
-	informed, refused, served int
+// player is the callers of a scenario. The network's lock guards its score.
+type player struct {
+	*network
+	client  http.RoundTripper
+	callers sync.WaitGroup
+	result  Result
+	waited  time.Duration
 }
 
-func (n *network) locked(f func()) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	f()
+func (p *player) play() {
+	if p.OthersShare > 0 {
+		p.callers.Go(p.playOtherClient)
+	}
+	switch p.Load {
+	case Greedy:
+		for range p.Callers {
+			p.callers.Go(func() {
+				for time.Now().Before(p.until) {
+					p.call()
+				}
+			})
+		}
+	case Steady:
+		p.startEvery(p.Window*10/time.Duration(8*p.Quota), 1)
+	case Bursty:
+		p.startEvery(p.Window*21/20, p.burst()) // A little late, so that two never share a window.
+	case Surging:
+		p.startEvery(6*p.Window, 3*p.Quota)
+	}
+	p.callers.Wait()
 }
 
-func (n *network) travel() {
-	var d time.Duration
-	n.locked(func() { d = time.Millisecond + time.Duration(n.random.Int64N(int64(9*time.Millisecond))) })
-	time.Sleep(d)
-}
-
-func (n *network) serve(http.ResponseWriter, *http.Request) {
-	if now := time.Now(); !now.Before(n.from) && now.Before(n.until) {
-		n.locked(func() { n.served++ })
+func (p *player) playOtherClient() {
+	interval := time.Duration(float64(p.Window) / (p.OthersShare * float64(p.Quota)))
+	for ; time.Now().Before(p.until); time.Sleep(interval) {
+		p.callers.Go(func() { p.arrive() })
 	}
 }
 
-func (n *network) RoundTrip(req *http.Request) (*http.Response, error) {
-	var informed bool
-	n.locked(func() { informed = n.answered })
-	n.travel()
-	w := httptest.NewRecorder()
-	arrived := req.WithContext(req.Context())
-	arrived.RemoteAddr = "192.0.2.1:1000"
-	n.server.ServeHTTP(w, arrived)
-	resp := w.Result()
-	resp.Request = req
-	resp.Header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
-	n.travel()
-	n.locked(func() {
-		if n.answered = true; informed {
-			if n.informed++; w.Code == http.StatusTooManyRequests {
-				n.refused++
-			}
+// burst returns how many requests a plain client can start together in each window.
+func (s Scenario) burst() int64 {
+	switch s.Algorithm {
+	case "sliding counter":
+		return s.Quota / 2 // The last burst still counts.
+	case "leaky bucket":
+		return max(min(s.Quota, s.Quota*int64(10*time.Second)/int64(s.Window))*8/10, 1) // Its queue holds 10 s.
+	}
+	return s.Quota * 8 / 10
+}
+
+func (p *player) startEvery(interval time.Duration, n int64) {
+	for ; time.Now().Before(p.until); time.Sleep(interval) {
+		for range n {
+			p.callers.Go(p.call)
+		}
+	}
+}
+
+// call makes one request.
+func (p *player) call() {
+	started, isSent := time.Now(), false
+	ctx := context.WithValue(context.Background(), onSendKey{}, func() {
+		if !isSent {
+			p.waited += time.Since(started)
+			p.result.LongestWait = max(p.result.LongestWait, time.Since(started))
+		}
+		isSent = true
+	})
+	method := http.MethodGet
+	if p.Load == Steady || p.Load == Bursty {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.deadline())
+		defer cancel()
+		method = http.MethodPost
+	}
+	req, _ := http.NewRequestWithContext(ctx, method, "http://api.test/", nil) // Its arguments are valid.
+	resp, err := p.client.RoundTrip(req)
+	isServed := err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK && ctx.Err() == nil
+	p.locked(func() {
+		p.result.Requests++
+		if !isServed {
+			p.result.Failed++
 		}
 	})
-	return resp, nil
+}
+
+// deadline is twice the latency and a second, and for a leaky bucket the time in its queue.
+func (s Scenario) deadline() time.Duration {
+	if s.Algorithm == "leaky bucket" {
+		return 2*s.Latency + time.Second + 2*min(s.Window, 10*time.Second)
+	}
+	return 2*s.Latency + time.Second
 }

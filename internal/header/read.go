@@ -2,6 +2,8 @@ package header
 
 import (
 	"net/http"
+	"regexp"
+	"strings"
 	"time"
 )
 
@@ -16,43 +18,140 @@ type Report struct {
 	Refused    bool
 }
 
-// Read reports on resp. Absolute times count from its Date, or without one from now.
+// Reading is a Report, and what else a client needs to pace itself.
+type Reading struct {
+	Report
+	// Limit is the size of the tightest limit, or 0 if that is not stated.
+	Limit int64
+	// CountsRequests is set if the tightest limit is on requests, and not on tokens or concurrency.
+	CountsRequests bool
+	// ResetAt is set if the reset was given as a time, and not as a delay. It is on the server's
+	// clock, which then showed Date.
+	ResetAt, Date time.Time
+	// Resource names the quota that the counts belong to, if the host keeps several.
+	Resource string
+	// IsPerRoute is set if the resource is one of Discord's buckets. Each channel has its own copy of one.
+	IsPerRoute bool
+	// PausesAll is set for a refusal that holds for all of the caller's resources.
+	PausesAll bool
+}
+
+// secondaryWait is what GitHub asks for after a refusal that leaves quota and names no time.
+const secondaryWait = time.Minute
+
+// Statuses that no standard defines.
+const (
+	statusEnhanceYourCalm = 420
+	statusOverloaded      = 529
+)
+
+// Read reports on resp, as [Reading.Read] does.
 func Read(resp *http.Response, now time.Time) Report {
+	var reading Reading
+	reading.Read(resp, now)
+	return reading.Report
+}
+
+// Read fills in the zero Reading from resp. Absolute times count from its Date, or without one from now.
+func (to *Reading) Read(resp *http.Response, now time.Time) {
 	r := reader{header: resp.Header, now: now}
 	r.readFamilies()
 	r.readStructured()
-	report := r.tightest
-	if report.Known && r.isCached() {
-		report = Report{}
+	if r.tightest.isKnown && !r.isCached() {
+		to.takeCounts(&r)
 	}
-	empty := report.Known && report.Remaining == 0
+	empty := to.Known && to.Remaining == 0
 	if resp.StatusCode < http.StatusBadRequest && !empty {
-		return report // a Retry-After here, as on a 202, is not about the limit
+		return // A Retry-After here, as on a 202, is not about the limit.
 	}
 	retryAfter, named := r.retryAfter()
-	switch resp.StatusCode {
-	case http.StatusTooManyRequests:
-		report.Refused = true
-	case http.StatusServiceUnavailable:
-		report.Refused = named
-	case http.StatusForbidden:
-		report.Refused = empty
-	}
 	switch {
+	case named && empty && isInMilliseconds(retryAfter, to.ResetAfter):
+		to.RetryAfter = max(retryAfter/1000, to.ResetAfter)
 	case named:
-		report.RetryAfter = retryAfter
+		to.RetryAfter = retryAfter
 	case empty:
-		report.RetryAfter = report.ResetAfter
-	case report.Refused && !report.Known:
-		report.RetryAfter = r.loneReset()
+		to.RetryAfter = to.ResetAfter
 	}
-	return report
+	if !isRefusal(resp.StatusCode, named, empty) {
+		return
+	}
+	if !named && !to.Known {
+		to.RetryAfter = r.loneReset()
+	}
+	to.Refuse(resp.Header)
 }
+
+func (to *Reading) takeCounts(r *reader) {
+	t := &r.tightest
+	to.Known, to.Remaining, to.ResetAfter = true, t.remaining, t.reset.after
+	to.Limit, to.CountsRequests = t.size, t.counts == requests
+	if t.family != nil {
+		to.Limit = r.sizeIn(t.family, t.position)
+	}
+	if !t.reset.at.IsZero() {
+		to.ResetAt, to.Date = t.reset.at, r.serverTime()
+	}
+	if to.Resource = first(r.header["X-Ratelimit-Resource"]); to.Resource == "" {
+		to.Resource = first(r.header["X-Ratelimit-Bucket"])
+		to.IsPerRoute = to.Resource != ""
+	}
+}
+
+// Refuse marks the reading of a response with these headers as that of a refusal.
+func (to *Reading) Refuse(h http.Header) {
+	isSecondary := to.Resource != "" && !to.IsPerRoute && to.Remaining > 0
+	isGlobal := first(h["X-Ratelimit-Scope"]) == "global" || strings.EqualFold(first(h["X-Ratelimit-Global"]), "true")
+	to.Refused, to.PausesAll = true, to.Resource == "" || isSecondary || isGlobal
+	if to.RetryAfter == 0 && to.Remaining > 0 && (isSecondary || len(h["X-Github-Request-Id"]) > 0) {
+		to.RetryAfter = secondaryWait
+	}
+}
+
+// isRefusal reports whether a response turns the request away for now. Most statuses also have other
+// causes, so they count only if the response names a wait, or shows an empty quota.
+func isRefusal(status int, namesWait, isEmpty bool) bool {
+	switch status {
+	case http.StatusTooManyRequests, statusEnhanceYourCalm:
+		return true
+	case http.StatusForbidden:
+		return namesWait || isEmpty
+	case http.StatusServiceUnavailable, statusOverloaded, http.StatusRequestEntityTooLarge, http.StatusTeapot:
+		return namesWait
+	case http.StatusBadRequest:
+		return namesWait && isEmpty
+	}
+	return false
+}
+
+// isInMilliseconds reports whether a Retry-After was meant as milliseconds. That shows when it is a
+// thousand times the reset, give or take the rounding of the reset.
+func isInMilliseconds(retryAfter, reset time.Duration) bool {
+	return reset > 0 && retryAfter/500 > reset && (retryAfter/1000-reset).Abs() <= time.Second
+}
+
+// refusalPhrases are how GitHub and Google tell a rate limit from a lack of rights, which has the same status.
+var refusalPhrases = regexp.MustCompile(`(?i)secondary rate limit|abuse detection|rate ?limit ?exceeded`)
+
+// TellsOfRefusal reports whether the start of a 403's body says that a rate limit is the cause.
+func TellsOfRefusal(body []byte) bool { return refusalPhrases.Match(body) }
 
 type reader struct {
 	header   http.Header
 	now      time.Time
-	tightest Report
+	tightest count
+}
+
+// count is the state of one limit.
+type count struct {
+	isKnown   bool
+	counts    unit
+	remaining int64
+	reset     moment
+	size      int64
+	// If family is set, the size has yet to be read from that position of its list.
+	family   *family
+	position int
 }
 
 // isCached reports whether the response comes from a cache, so that its counts are someone else's.
@@ -74,17 +173,18 @@ const (
 
 // matters reports whether a limit can be the tightest, and so whether its reset is worth parsing.
 func (r *reader) matters(counts unit, remaining int64) bool {
-	return (counts != volume || remaining == 0) && (!r.tightest.Known || remaining <= r.tightest.Remaining)
+	return (counts != volume || remaining == 0) && (!r.tightest.isKnown || remaining <= r.tightest.remaining)
 }
 
 // consider keeps the limit with the least remaining, and among those the one that resets last.
-func (r *reader) consider(counts unit, remaining int64, reset time.Duration) {
-	if counts == concurrency {
-		reset = 0
+func (r *reader) consider(c count) {
+	if c.counts == concurrency {
+		c.reset = moment{}
 	}
 	t := &r.tightest
-	if r.matters(counts, remaining) && (!t.Known || remaining < t.Remaining || reset > t.ResetAfter) {
-		t.Known, t.Remaining, t.ResetAfter = true, remaining, reset
+	if r.matters(c.counts, c.remaining) && (!t.isKnown || c.remaining < t.remaining || c.reset.after > t.reset.after) {
+		*t = c
+		t.isKnown = true
 	}
 }
 

@@ -5,32 +5,47 @@ import (
 	"time"
 )
 
-// family is a pair of headers, in canonical form. Each holds one value, or a list of them.
+// This file reads the dialects that have one header for each number.
+
+// family is the headers of one dialect, in canonical form. Each holds one value, or a list of them.
 type family struct {
-	remaining, reset string
-	exactReset       string // is read instead of reset, where it is sent
-	counts           unit
+	size, remaining, reset string
+	exactReset             string // is read instead of reset, where it is sent
+	windowMillis           string // stands in for reset, as the longest that one can take
+	counts                 unit
 }
 
 var families = [...]family{
-	{remaining: "Ratelimit-Remaining", reset: "Ratelimit-Reset"},
-	{remaining: "X-Ratelimit-Remaining", reset: "X-Ratelimit-Reset", exactReset: "X-Ratelimit-Reset-After"},
-	{remaining: "X-Rate-Limit-Remaining", reset: "X-Rate-Limit-Reset"},
+	prefixed("Ratelimit", requests),
+	{
+		size: "X-Ratelimit-Limit", remaining: "X-Ratelimit-Remaining", reset: "X-Ratelimit-Reset",
+		exactReset: "X-Ratelimit-Reset-After",
+	},
+	prefixed("X-Rate-Limit", requests),
+	prefixed("X-Sentry-Rate-Limit", requests),
+	prefixed("X-Ratelimit-Requests", requests),
 	openAI("Requests", requests),
 	openAI("Tokens", volume),
-	anthropic("Requests", requests),
-	anthropic("Tokens", volume),
-	anthropic("Input-Tokens", volume),
-	anthropic("Output-Tokens", volume),
+	prefixed("Anthropic-Ratelimit-Requests", requests),
+	prefixed("Anthropic-Ratelimit-Tokens", volume),
+	prefixed("Anthropic-Ratelimit-Input-Tokens", volume),
+	prefixed("Anthropic-Ratelimit-Output-Tokens", volume),
+	{
+		size: "X-Hubspot-Ratelimit-Max", remaining: "X-Hubspot-Ratelimit-Remaining",
+		windowMillis: "X-Hubspot-Ratelimit-Interval-Milliseconds",
+	},
+	{size: "X-Hubspot-Ratelimit-Daily", remaining: "X-Hubspot-Ratelimit-Daily-Remaining"},
+}
+
+func prefixed(prefix string, counts unit) family {
+	return family{size: prefix + "-Limit", remaining: prefix + "-Remaining", reset: prefix + "-Reset", counts: counts}
 }
 
 func openAI(resource string, counts unit) family {
-	return family{"X-Ratelimit-Remaining-" + resource, "X-Ratelimit-Reset-" + resource, "", counts}
-}
-
-func anthropic(resource string, counts unit) family {
-	prefix := "Anthropic-Ratelimit-" + resource
-	return family{prefix + "-Remaining", prefix + "-Reset", "", counts}
+	return family{
+		size: "X-Ratelimit-Limit-" + resource, remaining: "X-Ratelimit-Remaining-" + resource,
+		reset: "X-Ratelimit-Reset-" + resource, counts: counts,
+	}
 }
 
 func (r *reader) readFamilies() {
@@ -44,29 +59,51 @@ func (r *reader) readFamilies() {
 
 // readFamily pairs the lists by position. Where they differ in length, the longest reset holds.
 func (r *reader) readFamily(f *family, remainings string) {
+	c := count{counts: f.counts, family: f}
 	if n, isLone := parseNumber(remainings); isLone {
 		if r.matters(f.counts, n.whole) {
-			r.consider(f.counts, n.whole, r.longestReset(r.resetsOf(f)))
+			c.remaining, c.reset = n.whole, r.resetOf(f)
+			r.consider(c)
 		}
 		return
 	}
 	resets := r.resetsOf(f)
 	paired := strings.Count(remainings, ",") == strings.Count(resets, ",")
-	var reset time.Duration
 	if !paired {
-		reset = r.longestReset(resets)
+		c.reset = r.longestReset(resets)
 	}
-	for remainings != "" {
+	for ; remainings != ""; c.position++ {
 		var remainingText, resetText string
 		remainingText, remainings = cutItem(remainings)
 		resetText, resets = cutItem(resets)
 		if n, ok := parseNumber(remainingText); ok && r.matters(f.counts, n.whole) {
+			c.remaining = n.whole
 			if paired {
-				reset = r.parseReset(resetText)
+				c.reset, _ = r.parseMoment(resetText)
 			}
-			r.consider(f.counts, n.whole, reset)
+			r.consider(c)
 		}
 	}
+}
+
+// sizeIn returns the size of the limit at a position in the lists of f, or 0. An item with a window
+// does not count: it states a rate, and a bucket may hold more or less than that.
+func (r *reader) sizeIn(f *family, position int) int64 {
+	rest := joined(r.header[f.size])
+	for range position {
+		_, rest = cutItem(rest)
+	}
+	text, _, _ := strings.Cut(rest, ",")
+	size, _ := parseNumber(text)
+	return size.whole
+}
+
+func (r *reader) resetOf(f *family) moment {
+	if f.windowMillis == "" {
+		return r.longestReset(r.resetsOf(f))
+	}
+	window, _ := parseNumber(first(r.header[f.windowMillis]))
+	return moment{after: window.times(time.Millisecond)}
 }
 
 func (r *reader) resetsOf(f *family) string {
@@ -79,26 +116,16 @@ func (r *reader) resetsOf(f *family) string {
 	return joined(r.header[f.reset])
 }
 
-func (r *reader) longestReset(list string) (longest time.Duration) {
-	if n, isLone := parseNumber(list); isLone {
-		return r.untilReset(n)
-	}
-	if date, ok := r.parseDate(list); ok { // its comma does not make a list
-		return date
-	}
-	for list != "" {
-		var text string
-		text, list = cutItem(list)
-		longest = max(longest, r.parseReset(text))
-	}
+func (r *reader) longestReset(list string) moment {
+	longest, _ := r.latestMoment(list)
 	return longest
 }
 
 // loneReset returns the reset of a response that does not tell what remains.
 func (r *reader) loneReset() (longest time.Duration) {
 	for i := range families {
-		if f := &families[i]; f.counts == requests && !r.isCached() {
-			longest = max(longest, r.longestReset(r.resetsOf(f)))
+		if f := &families[i]; f.counts == requests && f.reset != "" && !r.isCached() {
+			longest = max(longest, r.resetOf(f).after)
 		}
 	}
 	return longest

@@ -2,10 +2,11 @@ package header
 
 import (
 	"strings"
-	"time"
 
 	"github.com/dunglas/httpsfv"
 )
+
+// This file reads the dialects that are structured fields.
 
 // readStructured reads the RateLimit field: a dictionary in draft 7, and a list since draft 8.
 func (r *reader) readStructured() {
@@ -22,7 +23,8 @@ func (r *reader) readStructured() {
 		// Draft 12 calls a and w what earlier ones call r and t.
 		for _, keys := range [...][2]string{{"r", "t"}, {"a", "w"}} {
 			if remaining, ok := natural(limit.Params.Get(keys[0])); ok {
-				r.consider(units[nameOf(limit)], remaining, r.structuredReset(limit.Params.Get(keys[1])))
+				reset := r.structuredReset(limit.Params.Get(keys[1]))
+				r.consider(count{counts: units[nameOf(limit)], remaining: remaining, reset: reset})
 			}
 		}
 	}
@@ -39,13 +41,14 @@ func (r *reader) readDictionary(field string) {
 		return item.Value, ok
 	}
 	if remaining, ok := natural(value("remaining")); ok {
-		r.consider(requests, remaining, r.structuredReset(value("reset")))
+		size, _ := natural(value("limit"))
+		r.consider(count{remaining: remaining, reset: r.structuredReset(value("reset")), size: size})
 	}
 }
 
-func (r *reader) structuredReset(value any, present bool) time.Duration {
+func (r *reader) structuredReset(value any, present bool) moment {
 	seconds, _ := natural(value, present)
-	return r.untilReset(number{whole: seconds})
+	return r.momentOf(number{whole: seconds})
 }
 
 // policyUnits returns the unit of each policy that does not count requests, by name.

@@ -28,9 +28,12 @@ func response(status int, headers string) *http.Response {
 	return resp
 }
 
-func read(status int, headers string) Report {
-	return Read(response(status, headers), now) //nolint:bodyclose // it has none
+func readAll(status int, headers string) (reading Reading) {
+	reading.Read(response(status, headers), now) //nolint:bodyclose // it has none
+	return reading
 }
+
+func read(status int, headers string) Report { return readAll(status, headers).Report }
 
 func httpDate(unix int64) string { return time.Unix(unix, 0).UTC().Format(http.TimeFormat) }
 
@@ -87,6 +90,12 @@ var (
 		{"Reddit", 200, "x-ratelimit-remaining: 599.0\nx-ratelimit-reset: 582", left(599, 582*s)},
 		{"Envoy", 200, "x-ratelimit-limit: 10, 10;w=1;name=\"per-ip\", 1000;w=3600\nx-ratelimit-remaining: 9\nx-ratelimit-reset: 1", left(9, s)},
 		{"Azure OpenAI", 200, "x-ratelimit-limit-requests: -1\nx-ratelimit-remaining-requests: -1", nothing},
+		{"Sentry", 200, "X-Sentry-Rate-Limit-Remaining: 39\nX-Sentry-Rate-Limit-Reset: 1800000001", left(39, s)},
+		{"HubSpot", 200, "X-HubSpot-RateLimit-Remaining: 0\nX-HubSpot-RateLimit-Interval-Milliseconds: 10000\nX-HubSpot-RateLimit-Daily-Remaining: 900", spent(10 * s)},
+		{"HubSpot, the day's end", 200, "X-HubSpot-RateLimit-Remaining: 90\nX-HubSpot-RateLimit-Interval-Milliseconds: 10000\nX-HubSpot-RateLimit-Daily-Remaining: 3", left(3, 0)},
+		{"Linear", 200, "X-RateLimit-Requests-Remaining: 7\nX-RateLimit-Requests-Reset: 1800000009000", left(7, 9*s)},
+		{"Unix microseconds", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1800000001500000", spent(1500 * ms)},
+		{"Unix nanoseconds", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1800000001500000000", spent(1500 * ms)},
 		{"Unix milliseconds", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1800000001500", spent(1500 * ms)},
 		{"a date for a reset", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: " + httpDate(1800000009), spent(9 * s)},
 
@@ -95,7 +104,27 @@ var (
 		{"429 with only a reset", 429, "X-RateLimit-Reset: 8", refused(nothing, 8*s)},
 		{"429 from another limit", 429, "RateLimit-Remaining: 5\nRateLimit-Reset: 900", refused(left(5, 900*s), 0)},
 		{"202", 202, "Retry-After: 30", nothing},
-		{"403 with a wait", 403, "Retry-After: 30", Report{RetryAfter: 30 * s}},
+		{"403 with a wait", 403, "Retry-After: 30", refused(nothing, 30*s)},
+		{"403 with a wait and quota left", 403, "Retry-After: 30\nX-RateLimit-Remaining: 9", refused(left(9, 0), 30*s)},
+		{"GitHub's secondary limit", 429, "X-RateLimit-Remaining: 9\nX-RateLimit-Resource: core", refused(left(9, 0), 60*s)},
+		{"420", 420, "", refused(nothing, 0)},
+		{"413 with a wait", 413, "Retry-After: 5", refused(nothing, 5*s)},
+		{"418 with a wait", 418, "Retry-After: 5", refused(nothing, 5*s)},
+		{"529 with a wait", 529, "Retry-After: 5", refused(nothing, 5*s)},
+		{"bare 413", 413, "", nothing},
+		{"400 with a wait and nothing left", 400, "Retry-After: 5\nX-RateLimit-Remaining: 0", refused(spent(0), 5*s)},
+		{"400 that took the last unit", 400, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 5", spent(5 * s)},
+		{"404 from a server that always names a wait", 404, "Retry-After: 2", Report{RetryAfter: 2 * s}},
+		{"Azure's milliseconds", 429, "x-ms-retry-after-ms: 250", refused(nothing, 250*ms)},
+		{"X-Retry-After", 429, "X-Retry-After: 4", refused(nothing, 4*s)},
+		{"X-RateLimit-Retry-After", 429, "X-RateLimit-Retry-After: 4", refused(nothing, 4*s)},
+		{"a Unix time for a wait", 429, "Retry-After: 1800000012", refused(nothing, 12*s)},
+		{"Unix milliseconds for a wait", 429, "Retry-After: 1800000012500", refused(nothing, 12500*ms)},
+		{"a Unix time just past", 429, "Retry-After: 1799999999", refused(nothing, 0)},
+		{"a wait of 31 years", 429, "Retry-After: 999999999", refused(nothing, 999999999*s)},
+		{"milliseconds for a wait", 429, "Retry-After: 6457\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 7", refused(spent(7*s), 7*s)},
+		{"a long wait and a short reset", 429, "Retry-After: 60\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1", refused(spent(s), 60*s)},
+		{"a wait with a unit", 429, "Retry-After: 1m30s", refused(nothing, 90*s)},
 		{"bare 503", 503, "", nothing},
 		{"503 with a wait", 503, "Retry-After: 0", refused(nothing, 0)},
 		{"403 with quota left", 403, "X-RateLimit-Remaining: 1", left(1, 0)},
@@ -134,9 +163,36 @@ func TestRead(t *testing.T) {
 	}
 }
 
+func TestReadDatesAsServersPrintThem(t *testing.T) {
+	for _, date := range []string{
+		"2027-01-15T08:00:09Z", "2027-01-15T08:00:09.000Z", "2027-01-15T09:00:09+01:00", "2027-01-15T09:00:09+0100",
+		"2027-01-15T08:00:09", "2027-01-15 08:00:09", "2027-01-15 08:00:09 UTC", "2027-01-15 03:00:09 -0500",
+		"2027-01-15 08:00:09+00:00", "Fri, 15 Jan 2027 08:00:09 UTC", "Fri, 15 Jan 2027 10:00:09 +0200",
+		"Fri Jan 15 2027 09:00:09 GMT+0100 (Central European Standard Time)",
+	} {
+		assert.Equal(t, 9*s, read(429, "Retry-After: "+date).RetryAfter, date)
+		assert.Equal(t, left(1, 9*s), read(200, "X-RateLimit-Remaining: 1\nX-RateLimit-Reset: "+date), date)
+	}
+	assert.Equal(t, 60*s, read(429, "Retry-After: 2027-01-15T08:01Z").RetryAfter)
+}
+
+func TestReadTheSizeOfTheTightestLimit(t *testing.T) {
+	for headers, size := range map[string]int64{
+		"RateLimit-Limit: 100\nRateLimit-Remaining: 5":                      100,
+		"RateLimit-Limit: 100, 900\nRateLimit-Remaining: 50, 5":             900,
+		"RateLimit-Limit: 100;w=60\nRateLimit-Remaining: 5":                 0,
+		"x-ratelimit-limit: 10, 10;w=1\nx-ratelimit-remaining: 9":           10,
+		"RateLimit: limit=100, remaining=50, reset=5":                       100,
+		"x-ratelimit-limit-requests: 60\nx-ratelimit-remaining-requests: 9": 60,
+		"RateLimit-Limit: 100\nRateLimit-Remaining: 5\nAge: 9":              0,
+	} {
+		assert.Equal(t, size, readAll(200, headers).Limit, headers)
+	}
+}
+
 func TestFamilyNamesAreCanonical(t *testing.T) {
 	for _, f := range families {
-		for _, name := range []string{f.remaining, f.reset, f.exactReset} {
+		for _, name := range []string{f.size, f.remaining, f.reset, f.exactReset, f.windowMillis} {
 			assert.Equal(t, http.CanonicalHeaderKey(name), name)
 		}
 	}
@@ -155,9 +211,11 @@ func FuzzRead(f *testing.F) {
 			require.Equal(t, Report{RetryAfter: r.RetryAfter, Refused: r.Refused}, r)
 		}
 		if r.Refused {
-			require.Contains(t, []int{403, 429, 503}, status)
+			require.Contains(t, []int{400, 403, 413, 418, 420, 429, 503, 529}, status)
 		}
-		require.Greater(t, read(429, headers+"\nRetry-After: 7").RetryAfter, 6*s)
+		if named := read(429, headers+"\nRetry-After: 7"); !named.Known { // A reset can show that it is in milliseconds.
+			require.Greater(t, named.RetryAfter, 6*s)
+		}
 	})
 }
 
@@ -167,7 +225,8 @@ func FuzzStructured(f *testing.F) {
 	f.Add(`limit=100, remaining=50, reset=5.5, other=(1 ?0)`, ``)
 	f.Fuzz(func(t *testing.T, state, policy string) {
 		header := http.Header{"Ratelimit": {state}, "Ratelimit-Policy": {policy}}
-		r := Read(&http.Response{Header: header}, now)
+		var r Reading
+		r.Read(&http.Response{Header: header}, now)
 		require.GreaterOrEqual(t, min(r.Remaining, int64(r.ResetAfter), int64(r.RetryAfter)), int64(0))
 	})
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
+// This file reads numbers, delays and dates.
+
 // number is a decimal that is not negative.
 type number struct{ whole, billionths int64 }
 
@@ -44,56 +46,85 @@ func (n number) times(unit time.Duration) time.Duration {
 	return time.Duration(wide.Add(wide.MulDiv(n.whole, int64(unit), 1), n.billionths*int64(unit)/1e9))
 }
 
-// A reset is told from a Unix time by its size: these are some ten years, or 1979.
-const (
-	minUnixSeconds = 300_000_000
-	minUnixMillis  = 1000 * minUnixSeconds
-)
+// moment is a time that a server names.
+type moment struct {
+	after time.Duration // is never negative
+	at    time.Time     // is on the server's clock, and zero if the server named a delay
+}
 
-func (r *reader) untilReset(n number) time.Duration {
+// minUnixSeconds tells a Unix time from a delay, by its size: it is some ten years, or 1979.
+const minUnixSeconds = 300_000_000
+
+// momentOf reads n as seconds from now, or as a Unix time in any unit from seconds to nanoseconds.
+func (r *reader) momentOf(n number) moment {
 	if n.whole < minUnixSeconds {
-		return n.times(time.Second)
+		return moment{after: n.times(time.Second)}
 	}
-	sinceEpoch := n.times(time.Second)
-	if n.whole >= minUnixMillis {
-		sinceEpoch = n.times(time.Millisecond)
+	unit := time.Second
+	for size := n.whole; size >= 1000*minUnixSeconds && unit > time.Nanosecond; size /= 1000 {
+		unit /= 1000
 	}
+	sinceEpoch := n.times(unit)
 	if sinceEpoch == math.MaxInt64 {
-		return sinceEpoch
+		return moment{after: sinceEpoch}
 	}
-	return r.until(time.Unix(0, int64(sinceEpoch)))
+	return r.momentAt(time.Unix(0, int64(sinceEpoch)))
 }
 
-// parseReset accepts seconds, a Unix time, an RFC 3339 time, or a duration such as "6m0s".
-func (r *reader) parseReset(text string) time.Duration {
+// momentAt measures on the server's clock, which need not agree with ours.
+func (r *reader) momentAt(at time.Time) moment {
+	return moment{max(at.Sub(r.serverTime()), 0), at}
+}
+
+// dateLayouts are the three of HTTP, and what servers send instead when they print a date in their
+// language's default way. One without a zone is in UTC.
+var dateLayouts = [...]string{
+	time.RFC3339, http.TimeFormat, time.RFC850, time.ANSIC,
+	"Mon, 2 Jan 2006 15:04:05 UTC", "Mon, 2 Jan 2006 15:04:05 -0700", "Mon Jan 2 2006 15:04:05 GMT-0700",
+	"2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05",
+	"2006-01-02 15:04:05 -0700", "2006-01-02 15:04:05 UTC", "2006-01-02 15:04:05Z07:00", time.DateTime,
+}
+
+// parseMoment accepts seconds, a Unix time, a date, or a duration such as "6m0s".
+func (r *reader) parseMoment(text string) (moment, bool) {
 	if n, ok := parseNumber(text); ok {
-		return r.untilReset(n)
+		return r.momentOf(n), true
 	}
-	if text = strings.TrimSpace(text); strings.Contains(text, ":") {
-		at, _ := time.Parse(time.RFC3339, text)
-		return r.until(at)
+	text = strings.TrimSpace(text)
+	if strings.HasSuffix(text, ")") { // JavaScript adds the name of the zone.
+		text, _, _ = strings.Cut(text, " (")
 	}
-	if text == "" {
-		return 0
+	if text == "" || len(text) > maxDateBytes {
+		return moment{}, false
 	}
-	d, _ := time.ParseDuration(text)
-	return max(d, 0)
+	if !strings.Contains(text, ":") {
+		d, err := time.ParseDuration(text)
+		return moment{after: max(d, 0)}, err == nil && isDigit(text[0])
+	}
+	for _, layout := range dateLayouts {
+		if isDigit(layout[0]) != isDigit(text[0]) {
+			continue // A failed attempt would allocate its error.
+		}
+		if at, err := time.Parse(layout, text); err == nil {
+			return r.momentAt(at), true
+		}
+	}
+	return moment{}, false
 }
 
-func (r *reader) parseDate(text string) (time.Duration, bool) {
-	if text = strings.TrimSpace(text); text == "" || isDigit(text[0]) { // a date starts with its weekday
-		return 0, false
+// latestMoment reads one moment or a list of them.
+func (r *reader) latestMoment(list string) (latest moment, ok bool) {
+	if lone, isLone := r.parseMoment(list); isLone { // The comma in a date does not make a list.
+		return lone, true
 	}
-	at, err := http.ParseTime(text)
-	return r.until(at), err == nil
-}
-
-// until measures on the server's clock, which need not agree with ours.
-func (r *reader) until(at time.Time) time.Duration {
-	if at.IsZero() {
-		return 0
+	for list != "" {
+		var text string
+		text, list = cutItem(list)
+		if m, isValid := r.parseMoment(text); isValid && m.after >= latest.after {
+			latest, ok = m, true
+		}
 	}
-	return max(at.Sub(r.serverTime()), 0)
+	return latest, ok
 }
 
 type parsedDate struct {
@@ -123,32 +154,44 @@ func (r *reader) serverTime() time.Time {
 	return at
 }
 
-// retryAfter returns the wait that the server names. Retry-After-Ms is the same wait more exactly,
-// so it does not count where Retry-After is longer by more than rounding explains.
+// retryAfter returns the wait that the server names. One in milliseconds is the same wait more
+// exactly, so it does not count where Retry-After is longer by more than rounding explains.
 func (r *reader) retryAfter() (time.Duration, bool) {
-	coarse, hasCoarse := r.longestWait("Retry-After", time.Second)
-	if exact, ok := r.longestWait("Retry-After-Ms", time.Millisecond); ok && exact > coarse-time.Second {
-		return exact, true
+	coarse, hasCoarse := r.longestWait("Retry-After", "X-Retry-After", "X-Ratelimit-Retry-After")
+	for _, name := range [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
+		millis, ok := parseNumber(first(r.header[name]))
+		if exact := millis.times(time.Millisecond); ok && exact > coarse-time.Second {
+			return exact, true
+		}
 	}
 	return coarse, hasCoarse
 }
 
-// longestWait reads a header that is a number of units or a date. It may have been sent twice,
-// and a proxy may have joined the numbers.
-func (r *reader) longestWait(name string, unit time.Duration) (longest time.Duration, ok bool) {
-	for _, line := range r.header[name] {
-		if len(line) > maxFieldBytes {
-			continue
-		}
-		if wait, isDate := r.parseDate(line); isDate {
-			longest, ok = max(longest, wait), true
-			continue
-		}
-		for item := range strings.SplitSeq(line, ",") {
-			if n, isNumber := parseNumber(item); isNumber {
-				longest, ok = max(longest, n.times(unit)), true
+// longestWait reads the first of these headers that names a wait. It may have been sent twice, and a
+// proxy may have joined the values.
+func (r *reader) longestWait(names ...string) (longest time.Duration, ok bool) {
+	for _, name := range names {
+		for _, line := range r.header[name] {
+			if len(line) > maxFieldBytes {
+				continue
 			}
+			if wait, isValid := r.parseWait(line); isValid {
+				longest, ok = max(longest, wait), true
+			}
+		}
+		if ok {
+			break
 		}
 	}
 	return longest, ok
+}
+
+// parseWait reads one line of Retry-After. Servers put a Unix time there by mistake, but a number
+// that would be one from long ago is a very long delay, such as 999999999.
+func (r *reader) parseWait(line string) (time.Duration, bool) {
+	m, ok := r.latestMoment(line)
+	if n, isNumber := parseNumber(line); isNumber && !m.at.IsZero() && r.serverTime().Sub(m.at) > 24*time.Hour {
+		return n.times(time.Second), true
+	}
+	return m.after, ok
 }

@@ -8,40 +8,60 @@ import (
 	"github.com/ratelimit/ratelimit/internal/header"
 )
 
+// This file decides when the next request to one limit may go.
+
 // Answer is what a response says, and what the client makes of it. It is zero if there was no response.
 type Answer struct {
-	header.Report
+	header.Reading
 	At time.Time
 	// Wait is RetryAfter, or the backoff after a refusal that names no time.
 	Wait time.Duration
 }
 
+// instant is a time on a table's own scale, on which 0 is long ago. It takes a third of the room of
+// a time.Time.
+type instant = time.Duration
+
+// farFuture caps each wait, so that adding it to an instant cannot overflow.
+const farFuture = 50 * 365 * 24 * time.Hour
+
 // pace is what is known of one limit on a server. It has no lock and never waits.
 type pace struct {
 	inFlight, finished int64
 	line               list.List // of *waiter, in order of arrival
+	busySince          instant   // when a request last went without waiting
 
 	// If counted is set, the server has room for at least the larger of these, less what is in
-	// flight. Responses arrive in any order, so the latest one alone would not do.
+	// flight. That holds in whatever order requests and responses arrive. It leaves out what has
+	// come back since, and which requests the server had counted already: the forecast adds those.
 	counted bool
 	lowest  int64 // the least that was reported, since a response that none overtook
 	assured int64 // the most that a report leaves, if all that overlapped with it came after it
-	resetAt time.Time
+	resetAt instant
+	unitAt  instant // when one unit is back, after an answer that left none
 
-	// With nothing left, only a response can tell what a reset brought back: for a bucket it may
+	// Without a forecast, only a response can tell what a reset brought back: for a bucket it may
 	// be one unit. So one scout goes ahead, and another only when the answer is overdue.
 	scouts   int
-	lastSent time.Time
-	latency  time.Duration // of the last request that was served
+	lastSent instant
 
-	pause pause
+	forecast *forecast // is nil only while the pace is idle
+	pause    pause
 }
 
 // pause is a time before which no one sends. Those who waited for it go within spread after it.
 type pause struct {
-	until   time.Time
+	until   instant
 	spread  time.Duration
 	refusal bool // and not just a spent quota
+}
+
+// extend makes the pause last until at least the end of other.
+func (p *pause) extend(other pause, now instant) {
+	p.refusal = other.refusal || p.refusal && p.until > now
+	if other.until > max(p.until, now) {
+		p.until, p.spread = other.until, other.spread
+	}
 }
 
 // SpreadAfter returns how long the return from a wait may take. It is all lost to a sliding log.
@@ -49,78 +69,139 @@ func SpreadAfter(wait time.Duration) time.Duration {
 	return min(max(wait/20, 50*time.Millisecond), time.Second)
 }
 
-func (p *pace) isSpokenFor() bool { return p.counted && p.inFlight >= max(p.lowest, p.assured, 1) }
+// arrivalSlack returns how much longer than another a request may take to reach the server, for
+// instance because it opens a connection. A short wait can afford to allow for less.
+func arrivalSlack(wait time.Duration) time.Duration {
+	return min(SpreadAfter(wait), 250*time.Millisecond)
+}
+
+// isSpokenFor reports whether the answers leave no room that is certain.
+func (p *pace) isSpokenFor(now instant) bool {
+	room := max(p.lowest, p.assured)
+	if room == 0 && now >= p.unitAt {
+		room = 1
+	}
+	return p.counted && p.inFlight >= room
+}
 
 // opensAt returns when the next request may go, unless a response changes that.
-func (p *pace) opensAt() time.Time {
-	if !p.isSpokenFor() {
+func (p *pace) opensAt(now instant) instant {
+	f := p.forecast
+	switch isSpokenFor := p.isSpokenFor(now); {
+	case !isSpokenFor && p.counted && f.window.isWeighted() && f.isEager(now) && f.isNeeded():
+		return max(p.pause.until, p.lastSent+f.interval()) // A burst would count for two windows.
+	case !isSpokenFor || f.givesBenefitOfDoubt(now, p.lastSent):
 		return p.pause.until
+	case f.isNeeded() && p.inFlight == 0:
+		return max(p.pause.until, min(p.unitAt, f.opensAt(now, p.lastSent)))
+	case f.isNeeded():
+		return max(p.pause.until, f.opensAt(now, p.lastSent))
+	case p.inFlight == 0:
+		return max(p.pause.until, p.unitAt)
 	}
-	overdue := min(max(2*p.latency, time.Second), 30*time.Second) << min(p.scouts, 10)
-	return later(p.pause.until, later(p.resetAt, p.lastSent.Add(overdue)))
+	patience := 2 * f.latency.slow
+	if f.latency.samples == 0 { // Only refusals have come, and their wait may be the time for one unit.
+		patience = f.namedWait
+	}
+	overdue := min(max(patience, time.Second), 30*time.Second) << min(p.scouts, 10)
+	return max(p.pause.until, p.resetAt, p.lastSent+overdue)
+}
+
+// join notes that one more request has to wait, which may show that the callers are eager.
+func (p *pace) join(now instant) {
+	f := p.forecast
+	if !f.window.isKnown() || p.pause.until-now > arrivalSlack(f.window.longest) ||
+		!f.couldAllow(int64(p.line.Len())+1, now) {
+		f.markEager(now)
+	}
 }
 
 // Flight is a request that a pace has let go.
 type Flight struct {
+	target         Target
 	id             uint64
 	pace           *pace
-	at             time.Time
+	at             instant
 	finishedBefore int64
-	pausedUntil    time.Time // as it was then
+	pausedUntil    instant // as it was then
+	isForecast     bool    // No answer had assured it of room.
 }
 
-func (p *pace) depart(id uint64, now time.Time) Flight {
-	if p.isSpokenFor() {
+func (p *pace) depart(target Target, id uint64, now instant) Flight {
+	isSpokenFor := p.isSpokenFor(now)
+	if isSpokenFor {
 		p.scouts++
 	}
 	p.inFlight++
 	p.lastSent = now
-	return Flight{id, p, now, p.finished, p.pause.until}
+	p.forecast.send(now)
+	return Flight{target, id, p, now, p.finished, p.pause.until, isSpokenFor && p.forecast.isNeeded()}
 }
 
-// learn takes in the answer to f, which is zero if there was no response.
-func (p *pace) learn(f Flight, told *Answer, maxWait time.Duration) {
-	overtakers := p.finished - f.finishedBefore
-	p.finished++
+// learn takes in the answer to f, which arrived now. So many other answers arrived while f was in flight.
+func (p *pace) learn(f *Flight, told *Answer, now instant, overtakers int64, maxWait time.Duration) {
 	p.scouts = 0
-	if told.Known && !told.Refused {
-		p.latency = told.At.Sub(f.at)
-	}
 	switch {
-	case told.Refused || told.Known && told.Remaining == 0:
-		p.exhaust(told, maxWait)
+	case told.Refused:
+		p.forecast.refused(f, told.RetryAfter, p.busySince, now)
+		p.exhaust(told, now, now, maxWait)
+	case told.Known && told.Remaining == 0:
+		p.exhaust(told, p.sight(f, told, now), now, maxWait)
 	case told.Known:
 		if !p.counted || overtakers == 0 {
 			p.counted, p.lowest = true, told.Remaining
 		}
 		p.lowest = min(p.lowest, told.Remaining)
 		p.assured = min(max(p.assured-1, told.Remaining-overtakers), told.Remaining)
-		p.resetAt = told.At.Add(told.ResetAfter)
-	case p.lowest > 0 || p.assured > 0: // it may have been counted all the same
+		p.resetAt = p.sight(f, told, now) + min(told.ResetAfter, farFuture)
+	case p.lowest > 0 || p.assured > 0: // It may have been counted all the same.
 		p.lowest, p.assured = max(p.lowest-1, 0), max(p.assured-1, 0)
-	case !told.At.IsZero() && !f.at.Before(p.pause.until):
-		p.counted = false // it was served with nothing left, so the limit no longer applies
+	case !told.At.IsZero() && f.at >= p.pause.until:
+		p.counted = false // It was served with nothing left, so the limit no longer applies.
 	}
 }
 
-func (p *pace) exhaust(told *Answer, maxWait time.Duration) {
+// sight gives the forecast the counts of a request that was served, and returns the time that the
+// answer's waits count from. A server works out a delay when the request arrives, however long it
+// then takes to answer.
+func (p *pace) sight(f *Flight, told *Answer, now instant) (waitsFrom instant) {
+	latency := max(now-f.at, 0)
+	p.forecast.latency.observe(latency)
+	s := sighting{f.at, told.Remaining, min(told.ResetAfter, farFuture), latency, !told.ResetAt.IsZero()}
+	if s.isDated {
+		sent := told.At.Add(-latency)
+		skew := p.forecast.skew.observe(told.Date, sent, told.At)
+		s.reset = min(max(told.ResetAt.Add(-skew).Sub(sent), 0), farFuture)
+	}
+	if told.CountsRequests {
+		p.forecast.served(s, told.Limit)
+	}
+	if p.forecast.isNeeded() {
+		p.forecast.relax(told.Remaining, now)
+	}
+	switch {
+	case s.isDated && p.forecast.isNeeded() && told.Wait == told.ResetAfter:
+		return min(f.at+s.reset-min(told.Wait, farFuture), now)
+	case !s.isDated && p.forecast.latency.isPredictable():
+		return f.at + min(latency, arrivalSlack(told.ResetAfter))
+	}
+	return now
+}
+
+// exhaust takes in an answer that leaves no room until its wait, which counts from a given time, is over.
+func (p *pace) exhaust(told *Answer, from, now instant, maxWait time.Duration) {
 	p.lowest, p.assured = 0, 0
-	if told.Wait > maxWait { // which holds no one
+	if told.Wait > maxWait { // Such a wait holds no one.
 		p.counted = false
 		return
 	}
-	p.counted, p.resetAt = p.counted || told.Known, told.At.Add(told.Wait)
-	p.pause.refusal = told.Refused || p.pause.refusal && p.pause.until.After(told.At)
-	if told.Wait > 0 && p.resetAt.After(p.pause.until) {
-		p.pause.until, p.pause.spread = p.resetAt, SpreadAfter(told.Wait)
+	p.counted, p.resetAt = p.counted || told.Known, from+told.Wait
+	p.unitAt = max(p.unitAt, p.resetAt)
+	until := p.resetAt
+	if !told.Refused && p.forecast.isFinerThan(told) {
+		until -= rounding
 	}
+	p.pause.extend(pause{until, SpreadAfter(told.Wait), told.Refused}, now)
 }
 
 func (p *pace) isIdle() bool { return p.inFlight == 0 && p.line.Len() == 0 }
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}

@@ -11,32 +11,59 @@ import (
 // maxIdlePaces bounds the table, apart from the paces that a request is using.
 const maxIdlePaces = 1 << 14
 
+// In a table of more than crowded paces, one that has seen a single request keeps no forecast.
+// That takes most of a pace's memory, and such a table is mostly of credentials that are used once.
+const crowded = maxIdlePaces / 8
+
 // Clock is ratelimit.Clock.
 type Clock interface {
 	Now() time.Time
 	SleepUntil(ctx context.Context, t time.Time) error
 }
 
-// Table holds a pace for each ID that its user makes up. Set the exported fields before its first use.
+// Table holds a pace for each group, and for each resource of a group. Set the exported fields before its first use.
 type Table struct {
 	Clock   Clock
 	MaxWait time.Duration
 	// Jitter returns a random duration between 0 and most.
 	Jitter func(most time.Duration) time.Duration
 
-	mu    sync.Mutex // also guards each pace
-	byID  map[uint64]*pace
-	spare *pace // saves an allocation for each request to a server that tells nothing
+	mu   sync.Mutex // also guards each pace
+	byID map[uint64]*pace
+	// These save allocations for each request to a server that tells nothing.
+	spare         *pace
+	spareForecast *forecast
+
+	routes router
+	start  time.Time // of the first request, which is at the instant farFuture
 }
 
-// get returns the pace for id, which may be new. The caller holds the lock.
-func (t *Table) get(id uint64, now time.Time) *pace {
-	if p := t.byID[id]; p != nil {
-		return p
-	}
+// instantOf puts a time on the table's scale. The caller holds the lock.
+func (t *Table) instantOf(at time.Time) instant {
 	if t.byID == nil {
-		t.byID = make(map[uint64]*pace)
+		t.byID, t.start = make(map[uint64]*pace), at
 	}
+	return farFuture + min(max(at.Sub(t.start), 1-farFuture), 2*farFuture)
+}
+
+func (t *Table) maxWait() time.Duration { return min(t.MaxWait, farFuture) }
+
+// get returns the pace for id, which may be new, with a forecast. The caller holds the lock.
+func (t *Table) get(id uint64, now instant) *pace {
+	p := t.byID[id]
+	if p == nil {
+		p = t.add(id, now)
+	}
+	if p.forecast == nil {
+		p.forecast, t.spareForecast = t.spareForecast, nil
+	}
+	if p.forecast == nil {
+		p.forecast = new(forecast)
+	}
+	return p
+}
+
+func (t *Table) add(id uint64, now instant) *pace {
 	if len(t.byID) >= maxIdlePaces {
 		t.evict(now)
 	}
@@ -49,15 +76,15 @@ func (t *Table) get(id uint64, now time.Time) *pace {
 }
 
 // evict drops an idle pace from a random sample: one without a pause, or else the first to resume.
-func (t *Table) evict(now time.Time) {
+func (t *Table) evict(now instant) {
 	var victim *pace
 	var victimID uint64
 	sample := 32
 	for id, p := range t.byID {
-		if p.isIdle() && (victim == nil || p.pause.until.Before(victim.pause.until)) {
+		if p.isIdle() && (victim == nil || p.pause.until < victim.pause.until) {
 			victim, victimID = p, id
 		}
-		if sample--; sample == 0 || victim != nil && !victim.pause.until.After(now) {
+		if sample--; sample == 0 || victim != nil && victim.pause.until <= now {
 			break
 		}
 	}
@@ -68,41 +95,105 @@ func (t *Table) evict(now time.Time) {
 
 func (t *Table) drop(id uint64, p *pace) {
 	delete(t.byID, id)
+	t.dropForecast(p)
 	*p, t.spare = pace{}, p
 }
 
+func (t *Table) dropForecast(p *pace) {
+	if f := p.forecast; f != nil {
+		*f = forecast{sent: history{marks: f.sent.marks[:0]}}
+		p.forecast, t.spareForecast = nil, f
+	}
+}
+
 // tidy drops p if no one uses it and it is not worth its place. The caller holds the lock.
-func (t *Table) tidy(id uint64, p *pace, now time.Time) {
-	knowsNothing := !p.counted && !p.pause.until.After(now)
-	if p.isIdle() && (knowsNothing || len(t.byID) > maxIdlePaces) {
+func (t *Table) tidy(id uint64, p *pace, now instant) {
+	knowsNothing := !p.counted && p.pause.until <= now
+	switch {
+	case !p.isIdle():
+	case knowsNothing || len(t.byID) > maxIdlePaces:
 		t.drop(id, p)
+	case len(t.byID) > crowded && p.finished <= 1:
+		t.dropForecast(p)
 	}
 }
 
 // Finish ends a flight that was sent.
-func (t *Table) Finish(f Flight, told *Answer) {
+func (t *Table) Finish(f *Flight, told *Answer) {
+	if told.Resource != "" {
+		f.target.prepareShape()
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f.pace.learn(f, told, t.MaxWait)
-	t.land(f, told.At)
+	now, id := f.at, f.id
+	if !told.At.IsZero() {
+		now = t.instantOf(told.At)
+	}
+	if told.Resource != "" {
+		id = t.routes.learn(&f.target, told)
+	}
+	overtakers := f.pace.finished - f.finishedBefore
+	f.pace.finished++
+	if told.Refused || id != f.id {
+		f.pace.forecast.sent.remove(f.at)
+	}
+	if id == f.id {
+		f.pace.learn(f, told, now, overtakers, t.maxWait())
+	} else {
+		t.update(id, now, func(p *pace) { p.learn(f, told, now, overtakers, t.maxWait()) })
+	}
+	if told.PausesAll && id != f.target.Group && told.Wait <= t.maxWait() {
+		t.update(f.target.Group, now, func(p *pace) {
+			p.pause.extend(pause{now + told.Wait, SpreadAfter(told.Wait), true}, now)
+		})
+	}
+	t.land(f, now)
+}
+
+// update changes a pace that the caller has no flight in. The caller holds the lock.
+func (t *Table) update(id uint64, now instant, change func(*pace)) {
+	p := t.get(id, now)
+	change(p)
+	p.rouseFirst()
+	t.tidy(id, p, now)
+}
+
+// shareGroupPause makes the pace of a resource observe a refusal that holds for its whole group.
+// The caller holds the lock.
+func (t *Table) shareGroupPause(target *Target, id uint64, p *pace, now instant) {
+	if id == target.Group {
+		return
+	}
+	if group := t.byID[target.Group]; group != nil && group.pause.refusal && group.pause.until > now {
+		p.pause.extend(group.pause, now)
+	}
 }
 
 // Abandon ends a flight that was not sent after all.
-func (t *Table) Abandon(f Flight) {
+func (t *Table) Abandon(f *Flight) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.land(f, time.Time{})
+	f.pace.forecast.sent.remove(f.at)
+	t.land(f, f.at)
 }
 
-func (t *Table) land(f Flight, now time.Time) {
+func (t *Table) land(f *Flight, now instant) {
 	f.pace.inFlight--
 	f.pace.rouseFirst()
 	t.tidy(f.id, f.pace, now)
 }
 
-// PausedSince reports whether a pause that began after f was let go is running.
-func (t *Table) PausedSince(f Flight, now time.Time) bool {
+// Postpone notes that f, which something else has held up, can leave only now. It reports whether a
+// pause has begun in the meantime and is still running.
+func (t *Table) Postpone(f *Flight, at time.Time) (isPaused bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return f.pace.pause.until.After(later(f.pausedUntil, now))
+	now, p := t.instantOf(at), f.pace
+	if now-f.at > time.Millisecond { // Less makes no difference, and is not worth a search.
+		p.forecast.sent.remove(f.at)
+		p.forecast.send(now)
+		f.at, p.lastSent = now, now
+	}
+	t.shareGroupPause(&f.target, f.id, p, now)
+	return p.pause.until > max(f.pausedUntil, now)
 }

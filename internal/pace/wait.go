@@ -27,14 +27,21 @@ func TimeLeft(ctx context.Context) time.Duration {
 // Await waits until the server's limit, as far as it is known, has room for a request. It calls
 // announce when a wait starts or is prolonged, with its known length and whether a refusal caused it.
 // The error is a PauseError or that of ctx.
-func (t *Table) Await(ctx context.Context, id uint64, now time.Time, announce func(d time.Duration, refusal bool)) (Flight, error) {
-	t.mu.Lock()
-	p := t.get(id, now)
-	if p.line.Len() == 0 && !p.opensAt().After(now) {
-		defer t.mu.Unlock()
-		return p.depart(id, now), nil
+func (t *Table) Await(ctx context.Context, target *Target, at time.Time, announce func(d time.Duration, refusal bool)) (Flight, error) {
+	if t.routes.isInUse.Load() {
+		target.prepareShape()
 	}
-	w := &waiter{table: t, id: id, pace: p, arrived: now, giveUp: now.Add(t.MaxWait)}
+	t.mu.Lock()
+	now, id := t.instantOf(at), t.routes.guess(target)
+	p := t.get(id, now)
+	t.shareGroupPause(target, id, p, now)
+	if p.line.Len() == 0 && p.opensAt(now) <= now {
+		defer t.mu.Unlock()
+		p.busySince = now
+		return p.depart(*target, id, now), nil
+	}
+	p.join(now)
+	w := &waiter{table: t, target: *target, id: id, pace: p, arrived: now, giveUp: now + t.maxWait()}
 	w.place = p.line.PushBack(w)
 	t.mu.Unlock()
 	defer w.leave()
@@ -45,28 +52,32 @@ func (t *Table) Await(ctx context.Context, id uint64, now time.Time, announce fu
 // served from taking every unit that comes back.
 type waiter struct {
 	table           *Table
+	target          Target
 	id              uint64
 	pace            *pace
 	place           *list.Element
 	rouse           context.CancelFunc // guarded by the table's lock
-	arrived, giveUp time.Time
+	arrived, giveUp instant
 
 	announced   bool
-	knownPause  time.Time // the end of the last pause that was announced
-	spreadPause time.Time // the end of the pause that resumeAt follows
-	resumeAt    time.Time
+	knownPause  instant // the end of the last pause that was announced
+	spreadPause instant // the end of the pause that resumeAt follows
+	resumeAt    instant
 }
 
 func (w *waiter) wait(ctx context.Context, announce func(time.Duration, bool)) (Flight, error) {
 	t := w.table
 	for ctx.Err() == nil {
-		now := t.Clock.Now()
+		clockNow := t.Clock.Now()
 		t.mu.Lock()
+		now := t.instantOf(clockNow)
+		t.shareGroupPause(&w.target, w.id, w.pace, now)
 		pause, first := w.pace.pause, w.pace.line.Front() == w.place
-		at, err := w.nextLook(now, first, TimeLeft(ctx))
-		if err == nil && !at.After(now) {
+		at, err := w.nextLook(now, first, min(TimeLeft(ctx), 2*farFuture))
+		if err == nil && at <= now {
 			defer t.mu.Unlock()
-			return w.pace.depart(w.id, now), nil
+			w.pace.forecast.heldAt = now
+			return w.pace.depart(w.target, w.id, now), nil
 		}
 		// Listening starts under the lock of the look, so that a response just after it is not missed.
 		roused, rouse := context.WithCancel(ctx)
@@ -77,8 +88,8 @@ func (w *waiter) wait(ctx context.Context, announce func(time.Duration, bool)) (
 			return Flight{}, err
 		}
 		w.report(pause, now, announce)
-		if first {
-			_ = t.Clock.SleepUntil(roused, at) // Whatever ends the sleep, the next look decides.
+		if first || at < w.giveUp {
+			_ = t.Clock.SleepUntil(roused, clockNow.Add(at-now)) // Whatever ends the sleep, the next look decides.
 		} else {
 			<-roused.Done() // Those ahead give up no later than it does.
 		}
@@ -94,38 +105,44 @@ func (p *pace) rouseFirst() {
 	}
 }
 
+// minAnswerTime is the least that a wait leaves a request before its deadline.
+const minAnswerTime = 50 * time.Millisecond
+
 // nextLook returns when the request can go if nothing changes. The caller holds the lock.
-func (w *waiter) nextLook(now time.Time, first bool, timeLeft time.Duration) (time.Time, error) {
-	pause := w.pace.pause
-	left := pause.until.Sub(now)
+func (w *waiter) nextLook(now instant, first bool, timeLeft time.Duration) (instant, error) {
+	pause, latency := w.pace.pause, w.pace.forecast.latency.slow
+	left := pause.until - now
+	// A request that waited any longer would miss its deadline even if it were served.
+	lastChance := min(now+timeLeft-max(latency+latency/2, minAnswerTime), w.giveUp)
 	switch {
-	case pause.until.After(w.giveUp):
+	case pause.until > w.giveUp:
 		return now, nil
 	case left > 0 && left >= timeLeft && pause.refusal:
 		return now, PauseError{left}
-	case left > 0 && left >= timeLeft:
-		return now, nil // no one was refused yet, and some of the quota may be back before its reset
+	case left > 0 && pause.refusal:
+		lastChance = max(lastChance, pause.until)
+	case left > 0 && pause.until > lastChance:
+		return now, nil // No one was refused yet, and some of the quota may be back before its reset.
+	}
+	switch {
 	case !first:
-		return w.giveUp, nil
+		return lastChance, nil
 	case left > 0:
-		return pause.until, nil // only then is it known how many share the spread
+		return pause.until, nil // Only then is it known how many share the spread.
 	}
-	if pause.until.After(w.arrived) && !pause.until.Equal(w.spreadPause) {
+	if pause.until > w.arrived && pause.until != w.spreadPause {
 		// Each takes a random part of its share of the time that is left for spreading.
-		span := min(pause.until.Add(pause.spread).Sub(now), timeLeft/2)
+		span := min(pause.until+pause.spread-now, timeLeft/2)
 		w.spreadPause = pause.until
-		w.resumeAt = now.Add(w.table.Jitter(max(span, 0) / time.Duration(w.pace.line.Len())))
+		w.resumeAt = now + w.table.Jitter(max(span, 0)/time.Duration(w.pace.line.Len()))
 	}
-	if at := later(w.resumeAt, w.pace.opensAt()); at.Before(w.giveUp) {
-		return at, nil
-	}
-	return w.giveUp, nil
+	return min(max(w.resumeAt, w.pace.opensAt(now)), lastChance), nil
 }
 
 // report tells the hook of the start of the wait, and of each later pause that prolongs it.
-func (w *waiter) report(pause pause, now time.Time, announce func(time.Duration, bool)) {
-	if pause.until.After(later(now, w.knownPause)) {
-		announce(pause.until.Sub(now), pause.refusal)
+func (w *waiter) report(pause pause, now instant, announce func(time.Duration, bool)) {
+	if pause.until > max(now, w.knownPause) {
+		announce(pause.until-now, pause.refusal)
 	} else if !w.announced {
 		announce(0, false)
 	}

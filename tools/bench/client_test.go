@@ -1,9 +1,12 @@
 package main
 
 import (
+	"flag"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -37,6 +40,47 @@ func TestClientBesideRetryablehttp(t *testing.T) {
 		assert.Zero(t, ours.Failed, s.String())
 		assert.LessOrEqual(t, ours.Refused, min(peer.Refused, 0.01), s.String())
 		assert.GreaterOrEqual(t, ours.Used, 0.85, s.String())
+	}
+}
+
+var gridSeed = flag.Uint64("grid", 0, "run the client's whole grid of latencies, which takes a minute, with this `seed`")
+
+// With -v it prints the worst cells that docs/client.md names.
+func TestClientGrid(t *testing.T) {
+	if *gridSeed == 0 {
+		t.Skip("needs -grid")
+	}
+	var cells []clientsim.Scenario
+	for _, path := range []clientsim.Path{clientsim.Even, clientsim.Jittered, clientsim.Streamed, clientsim.Distant} {
+		cells = slices.Concat(cells, clientsim.Grid(10, time.Second, path), clientsim.Grid(30, 2*time.Second, path),
+			clientsim.Grid(20, 10*time.Second, path), clientsim.Grid(60, time.Minute, path))
+	}
+	worst, worstCell := map[string]float64{}, map[string]string{}
+	note := func(measure string, value float64, s clientsim.Scenario) {
+		if old, ok := worst[measure]; !ok || value > old {
+			worst[measure], worstCell[measure] = value, s.String()
+		}
+	}
+	for _, s := range cells {
+		s.Seed += 1000 * *gridSeed
+		// Some callers stand in line for several windows, which can be longer than the default allows.
+		r := s.Run(t, func(base http.RoundTripper) http.RoundTripper {
+			return &ratelimit.Transport{Base: base, MaxWait: 30 * s.Window}
+		})
+		assert.Empty(t, s.Misses(r), "%v, seed %d", s, s.Seed)
+		note("requests failed", float64(r.Failed), s)
+		note("attempts refused, %", 100*r.Refused, s)
+		switch s.Load {
+		case clientsim.Greedy:
+			note("quota unused, %", 100-100*r.Used, s)
+		case clientsim.Steady, clientsim.Bursty:
+			assert.Zero(t, s.Run(t, func(base http.RoundTripper) http.RoundTripper { return base }).Failed, "plain client, %v", s)
+			note("mean wait under the limit, % of the window", 100*float64(r.MeanWait)/float64(s.Window), s)
+		}
+	}
+	t.Logf("%d cells", len(cells))
+	for _, measure := range slices.Sorted(maps.Keys(worst)) {
+		t.Logf("%s: %.2f (%s)", measure, worst[measure], worstCell[measure])
 	}
 }
 

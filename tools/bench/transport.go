@@ -122,6 +122,8 @@ func transportTable() {
 		{"IETF, 100 policies", ietf(100)},
 		{"Discord", answering("X-RateLimit-Remaining", "43", "X-RateLimit-Reset", "1800000064.570",
 			"X-RateLimit-Reset-After", "64.57")},
+		{"GitHub", answering("X-RateLimit-Limit", "5000", "X-RateLimit-Remaining", "4321",
+			"X-RateLimit-Reset", "1800000060", "X-RateLimit-Resource", "core")},
 		{"OpenAI", answering("X-RateLimit-Remaining-Requests", "59", "X-RateLimit-Reset-Requests", "1s",
 			"X-RateLimit-Remaining-Tokens", "149984", "X-RateLimit-Reset-Tokens", "6m0s")},
 		{"Anthropic", answering(

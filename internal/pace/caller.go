@@ -1,0 +1,138 @@
+package pace
+
+import (
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// This file tells from a request who is calling, so that callers never wait for each other's limits.
+//
+// No list knows every vendor's header, so one of two errors is certain. If two callers are taken for
+// one, the second waits for a limit that is not its own, and may miss its deadline. If one caller is
+// taken for many, it goes unpaced, as with a plain client. The first is worse. So a header counts
+// unless its name shows that it is no credential. In a query most names are not credentials, so
+// there a name counts only if it looks like one.
+
+var (
+	// credentialName matches the ends of names such as api_key, PRIVATE-TOKEN and X-Amz-Credential.
+	credentialName = regexp.MustCompile(`(?i)(key|token|secret|credentials?|password|auth|authorization|cookie|(app|client|key).?id)$`)
+	// perRequestName matches what looks like a credential, but changes with each request or page.
+	perRequestName = regexp.MustCompile(`(?i)idempoten|[cx]srf|page|next|continuation|cursor|sync|sort|partition|dedup`)
+
+	// ordinaryHeader matches the names of headers that say nothing about the caller.
+	ordinaryHeader = regexp.MustCompile(`(?i)` + strings.Join([]string{
+		// These belong to HTTP itself.
+		`^(accept|content|if|sec|access-control|x-forwarded|x-envoy|x-stainless|grpc|ce)-`,
+		`^(accept|cache-control|connection|dnt|dpop|expect|forwarded|host|keep-alive|last-event-id|origin|pragma|prefer)$`,
+		`^(priority|referer|te|trailer|transfer-encoding|upgrade|via|x-real-ip|x-requested-with|x-http-method-override)$`,
+		// These trace or identify a request.
+		`trac(e|ing)|span|baggage|correlat|request|invocation|transaction|newrelic|datadog|instana|opentel`,
+		`(^|[-_])(b3|ot|sw8|uberctx|dd|ray|cv|req|rid|txn?|guid|uuid)([-_]|$)`,
+		`(message|msg|event|call|operation|flow|activity|interaction|parent|delivery|debug|run|job|log|req).?id$`,
+		// These sign it, or describe the attempt.
+		`signature|nonce|digest|checksum|hmac|sha\d|md5|timestamp|timeout|deadline|retry|attempt|version`,
+		`(^|[-_])(sign|sig|ts|date|time|expires|range|agent|beta|target|meta|action|soapaction)([-_]|$)`,
+	}, "|"))
+
+	// signerName matches the parameters that name the caller in Digest, Hawk and similar schemes.
+	signerName = regexp.MustCompile(`(?i)^(id|username)$`)
+)
+
+var (
+	identifyingHeaders = nameTest{test: func(name string) bool {
+		return !perRequestName.MatchString(name) && (credentialName.MatchString(name) || !ordinaryHeader.MatchString(name))
+	}}
+	identifyingQueries = nameTest{test: func(name string) bool {
+		return !perRequestName.MatchString(name) && credentialName.MatchString(name)
+	}}
+	identifyingParameters = nameTest{test: func(name string) bool {
+		return credentialName.MatchString(name) || signerName.MatchString(name)
+	}}
+)
+
+// These bound what a nameTest remembers and examines.
+const maxNames, maxNameBytes = 4096, 128
+
+// nameTest remembers the results of a test, which takes many times longer than a whole round trip may.
+type nameTest struct {
+	test    func(name string) bool
+	results sync.Map // from string to bool
+	size    atomic.Int32
+}
+
+func (n *nameTest) passes(name string) bool {
+	name = name[max(len(name)-maxNameBytes, 0):]
+	if result, ok := n.results.Load(name); ok {
+		return result.(bool)
+	}
+	result := n.test(name)
+	if n.size.Add(1) > maxNames { // The names in use come back, and those that were seen once do not.
+		n.results.Clear()
+		n.size.Store(0)
+	}
+	n.results.Store(strings.Clone(name), result)
+	return result
+}
+
+// Caller returns a hash of the credentials in req. Their order does not count.
+func Caller(req *http.Request) (sum uint64) {
+	for name, values := range req.Header {
+		switch name {
+		case "Accept", "Accept-Encoding", "Content-Type", "User-Agent": // These are too common to look up.
+		case "Authorization":
+			for _, value := range values {
+				sum += hashOfAuthorization(value)
+			}
+		default:
+			if identifyingHeaders.passes(name) {
+				sum += hashOfValues(name, values...)
+			}
+		}
+	}
+	if req.URL.User != nil {
+		password, _ := req.URL.User.Password()
+		sum += hashOfValues("@", req.URL.User.Username(), password)
+	}
+	return sum + hashOfPairs(req.URL.RawQuery, "&", &identifyingQueries)
+}
+
+func hashOfValues(name string, values ...string) uint64 {
+	hash := Hash(0, name)
+	for _, value := range values {
+		hash = Hash(hash, value)
+	}
+	return hash
+}
+
+// hashOfAuthorization leaves out the parts of a signed request that differ each time.
+func hashOfAuthorization(value string) uint64 {
+	scheme, rest, _ := strings.Cut(value, " ")
+	switch scheme {
+	case "Bearer", "Basic":
+	case "SharedKey", "SharedKeyLite", "AWS": // These are followed by account:signature.
+		value, _, _ = strings.Cut(value, ":")
+	default:
+		if !strings.Contains(rest, ",") {
+			break
+		}
+		if hash := hashOfPairs(rest, ",", &identifyingParameters); hash != 0 {
+			return hash
+		}
+	}
+	return Hash(0, value)
+}
+
+// hashOfPairs sums the hashes of those name=value pairs in a list whose names pass a test.
+func hashOfPairs(list, separator string, names *nameTest) (sum uint64) {
+	for list != "" {
+		var pair string
+		pair, list, _ = strings.Cut(list, separator)
+		if name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); names.passes(name) {
+			sum += hashOfValues(name, value)
+		}
+	}
+	return sum
+}

@@ -1,0 +1,172 @@
+package pace
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
+
+// This file works out the window of a server's limit, which few servers state.
+//
+// While some quota is left, the reset tells when all of it is back. For a window W, that is:
+//
+//	a sliding log       always W
+//	a fixed window      anything up to W
+//	a bucket            W times the share that is in use
+//	a sliding counter   between W and 2W, as it weighs in the previous window
+
+// maxWindow is the longest window that is worth a forecast. It keeps the arithmetic from overflowing.
+const maxWindow = 400 * 24 * time.Hour
+
+// rounding is by how much a reset may have been rounded up.
+const rounding = time.Second
+
+// window is what the answers have shown of a limit's size and window.
+type window struct {
+	limit             int64
+	length            time.Duration // is the best estimate of the window
+	shortest, longest time.Duration // of the resets
+	// If the limit is a bucket, one unit takes longer than unitAbove to come back, and less than
+	// unitBelow. All of them take about fill, to judge by the answer that showed the most in use.
+	unitAbove, unitBelow, fill time.Duration
+	mostUsed                   int64
+	queue                      queue
+
+	isStated     bool // The limit comes from a header, and not from the most that ever remained.
+	isDated      bool // The resets are given as times.
+	returnsEarly bool // A unit came back well before a new one would, so this is no sliding log.
+	spansWindows bool // Units with different resets counted together, so this is no fixed window.
+}
+
+func (w *window) isKnown() bool { return w.longest > 0 }
+
+// observe takes in a sighting, with the limit that the server stated or else 0.
+func (w *window) observe(s sighting, limit int64, sent *history) {
+	isStated := limit > s.remaining
+	if !isStated {
+		limit = wide.Add(s.remaining, 1)
+	}
+	// Another stated size means another limit. A size that is only inferred can but grow.
+	if isStated != w.isStated || isStated && limit != w.limit {
+		*w = window{isStated: isStated}
+	}
+	if limit > w.limit {
+		w.limit, w.unitAbove, w.unitBelow, w.mostUsed = limit, 0, farFuture, 0
+	}
+	w.queue.observe(s.latency, w.limit-s.remaining-1)
+	// With nothing left, a reset may tell only when one unit is back.
+	tellsOfAll := s.remaining > 0 || isStated && limit == 1
+	if s.reset <= 0 || s.reset > maxWindow || !tellsOfAll {
+		w.length = max(w.length, w.drainTime())
+		return
+	}
+	if !w.isKnown() {
+		w.shortest = s.reset
+	}
+	w.shortest, w.longest = min(w.shortest, s.reset), max(w.longest, s.reset)
+	w.isDated = s.isDated
+	used := w.limit - s.remaining
+	w.observeAsBucket(used, s.reset)
+	if w.shortest > w.longest/2 && w.longest > rounding && !w.isWeighted() {
+		w.observeAges(used, s, sent)
+	}
+	w.length = max(w.lengthByResets(), w.drainTime())
+}
+
+func (w *window) observeAsBucket(used int64, reset time.Duration) {
+	if w.unitAbove > w.unitBelow {
+		return // It is no bucket.
+	}
+	w.unitAbove = max(w.unitAbove, (reset-rounding)/time.Duration(used))
+	w.unitBelow = min(w.unitBelow, reset/time.Duration(max(used-1, 1)))
+	if used < w.mostUsed {
+		return
+	}
+	fill := max(wide.MulDiv(int64(reset), w.limit, used), int64(w.timeOfAll(w.unitAbove)))
+	w.fill, w.mostUsed = min(time.Duration(fill), maxWindow).Truncate(rounding), used
+}
+
+// observeAges works out which of our requests the server still counted, if it forgets the oldest first.
+func (w *window) observeAges(used int64, s sighting, sent *history) {
+	arrived := s.sentAt + arrivalSlack(s.reset)
+	// The end of a fixed window is a whole second, so as a time it needs no rounding.
+	doubt := rounding
+	if s.isDated {
+		doubt = arrivalSlack(s.reset)
+	}
+	if oldest, ok := sent.nthLast(used, arrived); ok && s.sentAt-oldest+s.reset-doubt >= w.longest {
+		w.spansWindows = true
+	}
+	// Requests that were sent at about the same time may have arrived later, so they are left aside.
+	beside := sent.between(s.sentAt-arrivalSlack(s.reset), arrived)
+	if newestGone, ok := sent.nthLast(used+beside, arrived); ok && s.sentAt-newestGone < s.reset*7/8 {
+		w.returnsEarly = true
+	}
+}
+
+// isWeighted reports whether the limit is a sliding counter.
+func (w *window) isWeighted() bool {
+	return w.returnsEarly && w.spansWindows && w.shortest > w.longest/2
+}
+
+func (w *window) lengthByResets() time.Duration {
+	isBucket := w.unitAbove <= w.unitBelow
+	switch {
+	case w.isWeighted() && w.isDated:
+		return w.shortest
+	case w.isWeighted():
+		return max(w.shortest-rounding, w.longest/2)
+	case isBucket && w.isDated && w.longest > rounding && w.mostUsed > 1:
+		// Each such reset is rounded up by another amount, and the least of those hardly counts.
+		return max(w.longest-rounding, w.timeOfAll(w.unitBelow))
+	case isBucket && w.queue.unit() == 0:
+		return max(w.longest, w.fill, rounding)
+	}
+	return w.longest
+}
+
+// timeOfAll returns how long the whole limit takes to come back, at unit for each.
+func (w *window) timeOfAll(unit time.Duration) time.Duration {
+	return time.Duration(min(wide.MulDiv(int64(unit), w.limit, 1), int64(maxWindow)))
+}
+
+// drainTime returns how long the server's queue, if it has one, takes to drain.
+func (w *window) drainTime() time.Duration {
+	if w.queue.unit() == 0 {
+		return 0
+	}
+	return w.timeOfAll(w.queue.unit())
+}
+
+// leastLength returns the shortest window that the resets leave possible.
+func (w *window) leastLength() time.Duration {
+	least := w.longest
+	switch {
+	case w.longest <= rounding:
+	case w.shortest > w.longest/2:
+		least /= 2
+	case w.isDated:
+		least = max(least-rounding, least/2)
+	}
+	return max(least, w.drainTime())
+}
+
+// clockSkew is how far a server's clock is ahead of ours, as far as its Date headers tell.
+type clockSkew struct {
+	least, most time.Duration
+	isKnown     bool
+}
+
+// observe takes in a Date, which was written between the two times and rounded down, and returns
+// the likeliest skew. That is none, for as long as it is possible.
+func (c *clockSkew) observe(date, sent, answered time.Time) time.Duration {
+	least, most := date.Sub(answered), date.Add(time.Second).Sub(sent)
+	if !c.isKnown || least > c.most || most < c.least { // One of the clocks has been set.
+		*c = clockSkew{least, most, true}
+	}
+	c.least, c.most = max(c.least, least), min(c.most, most)
+	if c.least <= 0 && c.most > 0 {
+		return 0
+	}
+	return c.least
+}

@@ -1,0 +1,245 @@
+package ratelimit
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/header"
+)
+
+// This file lets the Transport look into the bodies of responses, and see when they end.
+
+// Reading a refusal saves a connection or shows its cause, which is worth only so much.
+const (
+	maxRefusalBytes = 64 << 10
+	maxCauseBytes   = 2 << 10
+	maxRefusalTime  = 100 * time.Millisecond // It is the network's time, so not on Transport.Clock.
+)
+
+// bodyStart is the first bytes of a body, which are read in the background. As a reader it yields
+// them, and then the error that ended them, or io.EOF.
+type bodyStart struct {
+	done  chan struct{} // guards the other fields
+	bytes bytes.Buffer
+	err   error // It is nil if the body goes on.
+}
+
+// readStart reads up to limit bytes of body, and reports whether they have come in time.
+func readStart(ctx context.Context, body io.Reader, limit int64) (start *bodyStart, isInTime bool) {
+	start = &bodyStart{done: make(chan struct{})}
+	go func() {
+		defer close(start.done)
+		_, start.err = io.CopyN(&start.bytes, body, limit)
+	}()
+	ctx, cancel := context.WithTimeout(ctx, maxRefusalTime)
+	defer cancel()
+	select {
+	case <-start.done:
+		return start, true
+	case <-ctx.Done():
+		return start, false
+	}
+}
+
+func (s *bodyStart) Read(p []byte) (int, error) {
+	<-s.done
+	if s.bytes.Len() == 0 && s.err != nil {
+		return 0, s.err
+	}
+	return s.bytes.Read(p)
+}
+
+// bodyTellsOfRefusal looks for a rate limit in the start of the body, which the caller still gets whole.
+func bodyTellsOfRefusal(ctx context.Context, resp *http.Response) bool {
+	if !hasBody(resp) {
+		return false
+	}
+	start, isInTime := readStart(ctx, resp.Body, maxCauseBytes)
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(start, resp.Body), resp.Body}
+	return isInTime && header.TellsOfRefusal(start.bytes.Bytes())
+}
+
+// detach closes body and returns a copy in memory, in case no retry can be sent after all. The
+// copy of a body that is too long or too slow ends in [io.ErrUnexpectedEOF].
+func detach(ctx context.Context, body io.ReadCloser) io.ReadCloser {
+	if body == nil {
+		return http.NoBody
+	}
+	defer body.Close() // That also ends a read that has stalled.
+	start, isInTime := readStart(ctx, body, maxRefusalBytes)
+	if !isInTime {
+		return io.NopCloser(cutShort{})
+	}
+	if !errors.Is(start.err, io.EOF) {
+		start.err = io.ErrUnexpectedEOF
+	}
+	return io.NopCloser(start)
+}
+
+type cutShort struct{}
+
+func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
+
+func hasBody(resp *http.Response) bool {
+	return resp != nil && resp.Body != nil && resp.Body != http.NoBody
+}
+
+func closeBody(body io.Closer) {
+	if body != nil {
+		_ = body.Close() // Nothing was written to it.
+	}
+}
+
+// watchedBody shows each read to a function, and calls another at the body's end, perhaps more than once.
+type watchedBody struct {
+	io.ReadCloser
+	onRead      func([]byte)
+	onEnd       func(error)
+	stopWatcher func() bool
+}
+
+// watch wraps the body of resp. Its end is an error from Read, a call of Close, or the end of ctx.
+func watch(ctx context.Context, resp *http.Response, onRead func([]byte), onEnd func(error)) *watchedBody {
+	stop := context.AfterFunc(ctx, func() { onEnd(ctx.Err()) })
+	return &watchedBody{resp.Body, onRead, onEnd, stop}
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if n > 0 {
+		b.onRead(p[:n])
+	}
+	if err != nil {
+		b.stopWatcher()
+		b.onEnd(err)
+	}
+	return n, err
+}
+
+func (b *watchedBody) Close() error {
+	defer b.onEnd(io.ErrUnexpectedEOF)
+	b.stopWatcher()
+	return b.ReadCloser.Close()
+}
+
+// releaseAfter calls release once resp, which may be nil, has been consumed.
+func releaseAfter(ctx context.Context, resp *http.Response, release func()) {
+	if !hasBody(resp) {
+		release()
+		return
+	}
+	resp.Body = withMethodsOf(resp.Body, watch(ctx, resp, func([]byte) {}, func(error) { release() }))
+}
+
+type closeWriter interface{ CloseWrite() error }
+
+// watchedConn is a connection that is read and closed through a watchedBody.
+type watchedConn struct {
+	net.Conn
+	body *watchedBody
+}
+
+func (c watchedConn) Read(p []byte) (int, error) { return c.body.Read(p) }
+func (c watchedConn) Close() error               { return c.body.Close() }
+
+// withMethodsOf gives watched the other methods of body, which after a 101 is the connection.
+func withMethodsOf(body io.ReadCloser, watched *watchedBody) io.ReadCloser {
+	conn, isConn := body.(net.Conn)
+	writer, isWriter := body.(io.Writer)
+	closer, closesWrite := body.(closeWriter)
+	switch {
+	case isConn && closesWrite:
+		return struct {
+			watchedConn
+			closeWriter
+		}{watchedConn{conn, watched}, closer}
+	case isConn:
+		return watchedConn{conn, watched}
+	case isWriter && closesWrite:
+		return struct {
+			*watchedBody
+			io.Writer
+			closeWriter
+		}{watched, writer, closer}
+	case isWriter:
+		return struct {
+			*watchedBody
+			io.Writer
+		}{watched, writer}
+	}
+	return watched
+}
+
+// readAlong calls read with a copy of resp, whose body yields the bytes as the caller reads them from
+// resp. An upgraded connection is left alone, and its copy has no body.
+func readAlong(ctx context.Context, resp *http.Response, read func(*http.Response)) {
+	copied := *resp
+	if !hasBody(resp) || resp.StatusCode == http.StatusSwitchingProtocols {
+		copied.Body = http.NoBody
+		read(&copied)
+		return
+	}
+	f := &follower{wakes: make(chan struct{}), yields: make(chan struct{})}
+	copied.Header, copied.Body = resp.Header.Clone(), io.NopCloser(f)
+	go func() {
+		defer close(f.yields)
+		defer func() { f.panicked = recover() }()
+		read(&copied)
+	}()
+	f.awaitYield()
+	if !f.isDone {
+		resp.Body = watch(ctx, resp, func(p []byte) { f.feed(p, nil) }, func(err error) { f.feed(nil, err) })
+	}
+}
+
+// follower is a reader that is fed what someone else has read. Its goroutine and the feeder take
+// turns, so nothing is buffered, and what it does with the bytes is done when feed returns.
+type follower struct {
+	wakes, yields chan struct{}
+	unread        []byte
+	err           error
+	panicked      any
+
+	feeding sync.Mutex
+	isDone  bool
+}
+
+func (f *follower) Read(p []byte) (int, error) {
+	if len(f.unread) == 0 && f.err == nil {
+		f.yields <- struct{}{}
+		<-f.wakes
+	}
+	n := copy(p, f.unread)
+	f.unread = f.unread[n:]
+	return n, f.err
+}
+
+// feed hands over either bytes or the error that ends them.
+func (f *follower) feed(p []byte, err error) {
+	f.feeding.Lock()
+	defer f.feeding.Unlock()
+	if f.isDone {
+		return
+	}
+	f.unread, f.err = p, err
+	f.wakes <- struct{}{}
+	f.awaitYield()
+}
+
+// awaitYield waits until the goroutine needs more or has ended. Its panic becomes the feeder's.
+func (f *follower) awaitYield() {
+	_, needsMore := <-f.yields
+	f.isDone = !needsMore
+	if f.isDone && f.panicked != nil {
+		panic(f.panicked)
+	}
+}
