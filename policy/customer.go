@@ -72,18 +72,18 @@ func (t *table) addCustomer(ctx context.Context, caller string, terms *terms) er
 }
 
 // chooseForCustomer returns the rules of r, whose terms have yet to get the customer's part.
-func (t *table) chooseForCustomer(r *http.Request, terms terms) []ratelimit.Rule {
-	usual := t.choiceFor(r, &terms)
+func (t *table) chooseForCustomer(r *http.Request, terms *terms) []ratelimit.Rule {
+	usual := t.choiceFor(r, terms.exception, terms.plan)
 	caller, err := t.config.Caller(r)
 	switch {
 	case !slices.ContainsFunc(usual.charges, terms.mayApply):
 		return nil
 	case err != nil: // Without the caller there is no telling which quotas apply.
-		return failWith(err, usual.charges, &terms)
+		return failWith(err, usual.charges, terms)
 	case caller == "":
 		return usual.rules
 	}
-	rules, err := t.customerRules(r, caller, usual.charges, &terms)
+	rules, err := t.customerRules(r, caller, usual.charges, terms)
 	if err == nil {
 		return rules
 	}
@@ -92,7 +92,7 @@ func (t *table) chooseForCustomer(r *http.Request, terms terms) []ratelimit.Rule
 			store.Logger(t.config.Logger).ErrorContext(ctx, "ratelimit: could not find a customer's limits", "error", err.Error())
 		})
 	}
-	return failWith(err, usual.charges, &terms)
+	return failWith(err, usual.charges, terms)
 }
 
 func (t *table) customerRules(r *http.Request, caller string, charges []charge, terms *terms) ([]ratelimit.Rule, error) {
@@ -100,7 +100,7 @@ func (t *table) customerRules(r *http.Request, caller string, charges []charge, 
 		return nil, err
 	}
 	if len(terms.quotas) == 0 && terms.anchor.IsZero() {
-		return t.choiceFor(r, terms).rules, nil
+		return t.choiceFor(r, terms.exception, terms.plan).rules, nil
 	}
 	return rulesOf(charges, terms)
 }

@@ -19,7 +19,7 @@ func (t *table) wrap(next http.Handler) http.Handler {
 		return limited
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if denialAmong(t.exceptionOfCaller(r), t.exceptionOfAddress(r)) == nil {
+		if !t.isDenied(r) {
 			limited.ServeHTTP(w, r)
 			return
 		}
@@ -30,6 +30,14 @@ func (t *table) wrap(next http.Handler) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		http.Error(w, http.StatusText(http.StatusForbidden), http.StatusForbidden)
 	})
+}
+
+func (t *table) isDenied(r *http.Request) bool {
+	var ofCaller *exception
+	if len(t.byCaller) > 0 {
+		ofCaller = t.callerException(t.callerOf(r))
+	}
+	return denialAmong(ofCaller, t.exceptionOfAddress(r)) != nil
 }
 
 // denialAmong returns the one of the exceptions that denies for longest, or nil. Any of them may be nil.

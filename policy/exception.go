@@ -77,23 +77,18 @@ func grant[K comparable](granted map[K]*exception, to K, e *exception, item valu
 
 // exceptionFor returns that of r's caller, or else that of its address, or nil.
 func (t *table) exceptionFor(r *http.Request) *exception {
-	if e := t.exceptionOfCaller(r); e != nil {
-		return e
+	if len(t.byCaller) > 0 {
+		if e := t.callerException(t.callerOf(r)); e != nil {
+			return e
+		}
+	}
+	if len(t.byAddress.sorted) == 0 {
+		return nil
 	}
 	return t.exceptionOfAddress(r)
 }
 
-func (t *table) exceptionOfCaller(r *http.Request) *exception {
-	if len(t.byCaller) == 0 {
-		return nil
-	}
-	return t.callerException(t.callerOf(r))
-}
-
 func (t *table) exceptionOfAddress(r *http.Request) *exception {
-	if len(t.byAddress.sorted) == 0 {
-		return nil
-	}
 	client, _ := t.trust.Client(r)
 	if e := t.byAddress.narrowest(client, t.isInForce); e == nil || !t.trust.IsProxy(client, r) {
 		return e
@@ -111,12 +106,11 @@ func (t *table) callerException(caller string) *exception {
 }
 
 // isInForce reports whether e has yet to end.
-func (t *table) isInForce(e *exception) bool {
-	switch {
-	case e.until.IsZero():
-		return true
-	case t.config.Clock == nil:
-		return time.Now().Before(e.until)
+func (t *table) isInForce(e *exception) bool { return e.until.IsZero() || t.now().Before(e.until) }
+
+func (t *table) now() time.Time {
+	if t.config.Clock == nil {
+		return time.Now()
 	}
-	return t.config.Clock.Now().Before(e.until)
+	return t.config.Clock.Now()
 }

@@ -22,7 +22,7 @@ type memo struct {
 
 type remembered struct {
 	situation situation
-	choice    choice
+	choice    *choice
 }
 
 // newMemo returns a memo in which so many situations seldom displace one another.
@@ -34,17 +34,18 @@ func (m *memo) slotsOf(s *situation) *[4]atomic.Pointer[remembered] {
 	return &m.slots[maphash.Comparable(m.seed, *s)&uint64(len(m.slots)-1)]
 }
 
-func (m *memo) get(s *situation) (choice, bool) {
+// get returns nil for a situation that is not remembered.
+func (m *memo) get(s *situation) *choice {
 	slots := m.slotsOf(s)
 	for i := range slots {
 		if r := slots[i].Load(); r != nil && r.situation == *s {
-			return r.choice, true
+			return r.choice
 		}
 	}
-	return choice{}, false
+	return nil
 }
 
-func (m *memo) put(s situation, c choice) {
+func (m *memo) put(s situation, c *choice) {
 	slots, r := m.slotsOf(&s), &remembered{s, c}
 	for i := range slots {
 		if slots[i].CompareAndSwap(nil, r) {

@@ -42,31 +42,32 @@ type choice struct {
 }
 
 func (t *table) choose(r *http.Request) []ratelimit.Rule {
-	terms := terms{exception: t.exceptionFor(r)}
-	if terms.isExempt() {
+	var plan *tier
+	e := t.exceptionFor(r)
+	if e != nil && e.exempt {
 		return nil
 	}
-	if _, granted := terms.tiers(); granted == nil && t.config.Plan != nil && len(t.plans) > 0 {
-		terms.plan = t.planNamed(t.config.Plan(r))
+	if (e == nil || e.plan == nil) && t.config.Plan != nil && len(t.plans) > 0 {
+		plan = t.planNamed(t.config.Plan(r))
 	}
 	if t.config.Customer != nil {
-		return t.chooseForCustomer(r, terms)
+		return t.chooseForCustomer(r, &terms{exception: e, plan: plan})
 	}
-	return t.choiceFor(r, &terms).rules
+	return t.choiceFor(r, e, plan).rules
 }
 
-// choiceFor reads only the exception and the plan of its terms. Those are the file's, and so are few enough to remember.
-func (t *table) choiceFor(r *http.Request, of *terms) choice {
+// choiceFor takes only the terms that are the file's, as those are few enough to remember.
+func (t *table) choiceFor(r *http.Request, e *exception, plan *tier) *choice {
 	var s situation
-	s.exception, s.plan = of.tiers()
+	s.exception, s.plan = e.tiers(plan)
 	shaped := t.router.shapeOf(r, &s.shape)
 	if shaped {
-		if c, ok := t.memo.get(&s); ok {
+		if c := t.memo.get(&s); c != nil {
 			return c
 		}
 	}
-	c := choice{charges: chargesOf(t.router.matchAll(r))}
-	c.rules, _ = rulesOf(c.charges, &terms{exception: of.exception, plan: of.plan}) // Only a customer's part can fail.
+	c := &choice{charges: chargesOf(t.router.matchAll(r))}
+	c.rules, _ = rulesOf(c.charges, &terms{exception: e, plan: plan}) // Only a customer's part can fail.
 	if shaped {
 		s.shape.host = strings.Clone(s.shape.host) // it can be part of a long request line
 		t.memo.put(s, c)

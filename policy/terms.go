@@ -3,7 +3,6 @@ package policy
 // This file decides which size of a limit a client gets.
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -32,29 +31,30 @@ func (t *terms) quotaOf(defined *limit) (int64, bool) {
 	return 0, false
 }
 
-func (t *terms) isExempt() bool { return t.exception != nil && t.exception.exempt }
-
-// tiers returns the exception's own limits, and the plan that is in force.
-func (t *terms) tiers() (excepted, plan *tier) {
-	if t.exception == nil {
-		return nil, t.plan
+// tiers returns the limits of e, which may be nil, and the plan that is in force for a client with its own.
+func (e *exception) tiers(own *tier) (excepted, plan *tier) {
+	switch {
+	case e == nil:
+		return nil, own
+	case e.plan == nil:
+		return e.limits, own
 	}
-	return t.exception.limits, cmp.Or(t.exception.plan, t.plan)
+	return e.limits, e.plan
 }
 
 // mayApply reports whether any plan or quota could make c count.
 func (t *terms) mayApply(c charge) bool {
-	excepted, _ := t.tiers()
+	excepted, _ := t.exception.tiers(t.plan)
 	return resize(c.limit, excepted) != nil
 }
 
 // size returns the limit that the client has in place of the defined one, or nil for none. An exception's
 // limits come first, then the customer's own quotas, then the plan. Nothing is kept of a size that it makes.
 func (t *terms) size(defined *limit) (*limit, error) {
-	if t.isExempt() {
+	if t.exception != nil && t.exception.exempt {
 		return nil, nil
 	}
-	excepted, plan := t.tiers()
+	excepted, plan := t.exception.tiers(t.plan)
 	l := resize(defined, excepted, plan)
 	quota, isOwn := t.quotaOf(defined)
 	isOwn = isOwn && !excepted.mentions(defined)

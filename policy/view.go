@@ -83,7 +83,7 @@ func (p *Policy) Lookup(ctx context.Context, client Client) (*View, error) {
 	}
 
 	v := &View{Plan: defaultPlan, table: t}
-	if _, plan := terms.tiers(); plan != nil {
+	if _, plan := terms.exception.tiers(terms.plan); plan != nil {
 		v.Plan = plan.name
 	}
 	if e := cmp.Or(denialAmong(ofCaller, ofAddress), terms.exception); e != nil {
