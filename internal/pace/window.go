@@ -67,7 +67,9 @@ func (w *window) observe(s sighting, limit int64, sent *history) {
 	w.isDated = s.isDated
 	used := w.limit - s.remaining
 	w.observeAsBucket(used, s.reset)
-	if w.shortest > w.longest/2 && w.longest > rounding && !w.isWeighted() {
+	// A quick answer about a long window needs no forecast, so it is spared the searches.
+	mayNeedForecast := s.latency > w.longest/200 || w.longest < 2*shortWindow
+	if mayNeedForecast && w.shortest > w.longest/2 && w.longest > rounding && !w.isWeighted() {
 		w.observeAges(used, s, sent)
 	}
 	w.length = max(w.lengthByResets(), w.drainTime())
