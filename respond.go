@@ -121,7 +121,7 @@ func (x *exchange) hintAtProxy(op *engine.Op) {
 	if x.proxyHinted.Load() || !x.client.hidesProxy(x.r) || !strings.HasSuffix(op.Key, x.address()) || x.proxyHinted.Swap(true) {
 		return
 	}
-	store.Logger(x.logger).WarnContext(x.r.Context(), "ratelimit: refused a private peer that sends a forwarding header. "+
+	store.Logger(x.logger).WarnContext(x.r.Context(), "ratelimit: refused a peer that looks like a proxy and sends a forwarding header. "+
 		"If it is your proxy, all its clients share one limit: trust it with "+
 		"ratelimit.WithClientIP(ratelimit.ClientIP{TrustedProxies: ...}), or TrustUnixSocket.")
 }

@@ -1,8 +1,10 @@
-// Command saas is a small paid API whose limits are all in one file.
+// Command saas is a small paid API whose limits are all in one file. It keeps its customers and their
+// usage in a SQLite file.
 //
 //	go run -C examples ./saas
 //	curl -i localhost:8080/api/items
 //	curl -i -H 'X-API-Key: free-key' -d 'five words cost five tokens' localhost:8080/api/complete
+//	curl -H 'X-API-Key: free-key' localhost:8080/api/usage
 //	curl -i -X POST -u demo:wrong localhost:8080/login
 //	curl localhost:8080/limits.md localhost:8080/limits.json localhost:8080/metrics
 //
@@ -23,11 +25,8 @@ import (
 	"time"
 	_ "time/tzdata" // a policy may name any time zone, also on a system that has none
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/policy"
-	"github.com/ratelimit/ratelimit/redisstore"
 )
 
 //go:embed policy.yaml
@@ -36,40 +35,51 @@ var sample embed.FS
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on")
 	path := flag.String("policy", "", "the policy `file` (default: the built-in sample)")
-	redisAddr := flag.String("redis", "", "the `host:port` of a Redis to share the counts through")
+	dbPath := flag.String("db", "saas.db", "the SQLite `file`, which is created if need be")
+	redisAddr := flag.String("redis", "", "the `host:port` of a Redis to keep the counts in instead")
 	flag.Parse()
-	if err := run(*addr, *path, *redisAddr); err != nil {
+	if err := run(*addr, *path, *dbPath, *redisAddr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func run(addr, path, redisAddr string) error {
+func run(addr, path, dbPath, redisAddr string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	observe, metrics, err := newMetrics()
+	db, err := openDatabase(dbPath)
 	if err != nil {
 		return err
 	}
+	defer db.Close()
+	customers, err := newCustomers(ctx, db)
+	if err != nil {
+		return fmt.Errorf("opening %s: %w", dbPath, err)
+	}
+	store, err := openStore(ctx, db, redisAddr)
+	if err != nil {
+		return err
+	}
+	defer flush(store)
+	record, metrics, err := newMetrics()
+	if err != nil {
+		return err
+	}
+	observe := func(r *http.Request, e ratelimit.Event) {
+		record(r, e)
+		noticeAt80(r, e)
+	}
+
 	config := policy.Config{
-		Caller:  func(r *http.Request) (string, error) { return customerOf(r).id, nil },
-		Plan:    func(r *http.Request) string { return customerOf(r).plan },
-		Keys:    map[string]ratelimit.KeyFunc{"account": accountOf},
-		Options: []ratelimit.MiddlewareOption{ratelimit.WithObserver(observe)},
+		Caller:   func(r *http.Request) (string, error) { return callerOf(r), nil },
+		Customer: customers.lookUp,
+		Keys:     map[string]ratelimit.KeyFunc{"account": accountOf},
+		Store:    store,
+		Options:  []ratelimit.MiddlewareOption{ratelimit.WithObserver(observe)},
 	}
 	if path == "" {
 		path, config.FS = "policy.yaml", sample
-	}
-	if redisAddr != "" {
-		rdb := redis.NewClient(&redis.Options{Addr: redisAddr})
-		defer rdb.Close()
-		store := redisstore.New(rdb)
-		if err := store.Check(ctx); err != nil {
-			return err
-		}
-		defer flush(store)
-		config.Store = store
 	}
 	limits, err := policy.Load(path, config)
 	if err != nil {
@@ -78,16 +88,7 @@ func run(addr, path, redisAddr string) error {
 	go limits.Follow(ctx, nil)
 	reloadOnHangup(limits)
 
-	return serve(ctx, addr, limits.Middleware(newRoutes(limits, metrics)))
-}
-
-// flush gives Redis what this server still owes it.
-func flush(store *redisstore.Store) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	if err := store.Flush(ctx); err != nil {
-		slog.Error("some usage has not reached Redis", "error", err)
-	}
+	return serve(ctx, addr, customers.authenticate(limits.Middleware(newRoutes(limits, metrics))))
 }
 
 func reloadOnHangup(limits *policy.Policy) {

@@ -17,7 +17,7 @@ default: [api, site]
 routes:
   GET /api/items: [api, site]
   GET /api/reports: [{limit: api, cost: 10}, {limit: site, headroom: 20%}]
-  POST /api/complete: [api, site, completions, {limit: tokens, cost: 500, estimate: true}]
+  POST /api/complete: [api, site, completions, {limit: tokens, estimate: true}]
   POST /login: [api, login-account, login-address]
   GET /metrics: exempt
 

@@ -26,6 +26,7 @@ func TestTheBuiltProgram(t *testing.T) {
 	program := build(t)
 	for name, test := range map[string]func(*testing.T, string){
 		"the sample":     testSample,
+		"billing":        testBilling,
 		"a bad policy":   testBadPolicy,
 		"reloads, alone": func(t *testing.T, program string) { testReloads(t, program, 1) },
 		"reloads, on Redis": func(t *testing.T, program string) {
@@ -43,17 +44,6 @@ func testSample(t *testing.T, program string) {
 	const apiKey = "X-API-Key"
 	for key, want := range map[string]string{"free-key": "600", "paid-key": "6000", "partner-key": "20000"} {
 		assert.Contains(t, saas.get("/api/items", apiKey, key).header.Get("RateLimit-Policy"), `"api";q=`+want+";")
-	}
-
-	// The free plan's 10,000 tokens go by the words, and not by the estimate of 500.
-	complete := func(prompt string) int {
-		return saas.send(http.MethodPost, "/api/complete", prompt, apiKey, "free-key").status
-	}
-	for range 30 {
-		require.Equal(t, http.StatusOK, complete("one"))
-	}
-	for _, want := range []int{200, 200, 429} {
-		assert.Equal(t, want, complete(strings.Repeat("a ", 4800)))
 	}
 
 	login := func(credentials string) int {
@@ -90,10 +80,49 @@ func testSample(t *testing.T, program string) {
 	assert.NotRegexp(t, `customer|-key|demo|127\.0\.0\.1|/api/`, metrics.body)
 }
 
+func testBilling(t *testing.T, program string) {
+	db := filepath.Join(t.TempDir(), "saas.db")
+	saas := startSaaS(t, program, "-db", db)
+	complete := func(words int) response {
+		return saas.send(http.MethodPost, "/api/complete", strings.Repeat("a ", words), "X-API-Key", "free-key")
+	}
+	type period struct {
+		Quota, Used int
+		End         time.Time
+	}
+	usage := func(key string) period {
+		var billed struct{ Tokens period }
+		require.NoError(t, json.Unmarshal([]byte(saas.get("/api/usage", "X-API-Key", key).body), &billed))
+		return billed.Tokens
+	}
+	const notice = "80% of the tokens are used customer=customer-1"
+
+	assert.Equal(t, 7999, strings.Count(complete(7999).body, "data: a\n"))
+	assert.NotContains(t, read(t, saas.log), notice)
+	complete(1)
+	assert.Contains(t, read(t, saas.log), notice)
+
+	require.NoError(t, saas.Kill())
+	saas = startSaaS(t, program, "-db", db)
+	assert.Equal(t, 8000, usage("free-key").Used)
+	cutOff := complete(3000).body
+	assert.Equal(t, 2000, strings.Count(cutOff, "data: a\n"))
+	assert.True(t, strings.HasSuffix(cutOff, "data: the quota is used up\n\n"))
+	assert.Equal(t, http.StatusTooManyRequests, complete(1).status)
+	assert.NotContains(t, read(t, saas.log), notice)
+
+	free, partner := usage("free-key"), usage("partner-key")
+	assert.Equal(t, period{10_000, 10_000, free.End}, free)
+	assert.Equal(t, "01 10:00", free.End.AddDate(0, 0, 1).Format("02 15:04"), "the last day of a month")
+	assert.Equal(t, period{5_000_000, 0, partner.End}, partner)
+	assert.Equal(t, "03 17:45", partner.End.Format("02 15:04"))
+	assert.Equal(t, http.StatusUnauthorized, saas.get("/api/usage").status)
+}
+
 func testBadPolicy(t *testing.T, program string) {
 	path := filepath.Join(t.TempDir(), "bad.yaml")
 	replace(t, path, "version: 1\nlimits: {api: 10/M}\n")
-	cmd := exec.CommandContext(t.Context(), program, "-addr", "127.0.0.1:0", "-policy", path)
+	cmd := exec.CommandContext(t.Context(), program, "-addr", "127.0.0.1:0", "-policy", path, "-db", path+".db")
 	output, err := cmd.CombinedOutput()
 	require.Error(t, err)
 	assert.Contains(t, string(output), "bad.yaml:2: expected a rate")
