@@ -71,7 +71,7 @@ func TestResizeAndItsDecisionAllocateOnce(t *testing.T) {
 			return ratelimit.Resize(monthly, quota, ratelimit.WithAnchor(anchor))
 		},
 	} {
-		assert.EqualValues(t, 1, testing.AllocsPerRun(100, func() { must(must(resize()).Take(ctx, "k", 1)) }), name)
+		assert.Equal(t, 1, int(testing.AllocsPerRun(100, func() { must(must(resize()).Take(ctx, "k", 1)) })), name)
 	}
 }
 

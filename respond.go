@@ -122,6 +122,6 @@ func (x *exchange) hintAtProxy(op *engine.Op) {
 		return
 	}
 	store.Logger(x.logger).WarnContext(x.r.Context(), "ratelimit: refused a peer that looks like a proxy and sends a forwarding header. "+
-		"If it is your proxy, all its clients share one limit: trust it with "+
-		"ratelimit.WithClientIP(ratelimit.ClientIP{TrustedProxies: ...}), or TrustUnixSocket.")
+		"If it is your proxy, all its clients share one limit: name it in ratelimit.WithClientIP, with TrustedProxies, "+
+		"TrustedHops or TrustUnixSocket. A range such as 0.0.0.0/0 does not name it.")
 }

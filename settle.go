@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
@@ -14,7 +15,7 @@ import (
 // [Reservation.Settle] does. That replaces what it has spent with [Spend]. If it fails it can be called
 // again, and then settles the rules that are left.
 //
-// If limits are named, it settles only the rules of those. It does nothing for a limit that the request
+// If limits are named, in any letter case, it settles only the rules of those. It does nothing for a limit that the request
 // has no such rule for, as with an exempt request. A name that no limiter in the program has is an error.
 func Settle(ctx context.Context, cost int64, limits ...string) error {
 	tabs, err := estimatesOf(ctx, cost, limits, make([]*engine.Tab, 0, stackOps))
@@ -66,10 +67,15 @@ func estimatesOf(ctx context.Context, cost int64, limits []string, tabs []*engin
 	}
 	for a := admissionOf(ctx); a != nil; a = a.outer {
 		for i := len(a.charges) - 1; i >= 0; i-- {
-			if c := &a.charges[i]; c.estimate && (len(limits) == 0 || slices.Contains(limits, c.Name())) {
+			if c := &a.charges[i]; c.estimate && (len(limits) == 0 || isAmong(c.Name(), limits)) {
 				tabs = append(tabs, &c.Tab)
 			}
 		}
 	}
 	return tabs, checkCost(cost)
+}
+
+// isAmong ignores case, as a policy file does.
+func isAmong(name string, names []string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(name, other) })
 }

@@ -52,7 +52,8 @@ func TestSpendTellsAMisspeltNameFromALimitThatTheRequestIsFreeOf(t *testing.T) {
 	l, rule := tokens(100, "output")
 	tokens(100, "input")
 	limittest.Handle(func(ctx context.Context) {
-		assert.True(t, must(ratelimit.Spend(ctx, 1000, "input")).Allowed)
+		assert.True(t, must(ratelimit.Spend(ctx, 1000, "INPUT")).Allowed)
+		assert.False(t, must(ratelimit.Spend(ctx, 1000, "Output")).Allowed)
 		// The names are kept as hashes, so a single one could pass for a known name.
 		_, err := ratelimit.Spend(ctx, 1, "outptu", "uotput", "otuput")
 		assert.ErrorContains(t, err, "no limit is named")
@@ -60,7 +61,7 @@ func TestSpendTellsAMisspeltNameFromALimitThatTheRequestIsFreeOf(t *testing.T) {
 		_, err = ratelimit.Spend(ctx, -1)
 		assert.ErrorContains(t, err, "negative")
 	}, rule)
-	assert.EqualValues(t, 10, usedOf(l), "the estimate stands")
+	assert.Zero(t, usedOf(l))
 	assert.True(t, must(ratelimit.Spend(t.Context(), 5)).Allowed, "an exempt request")
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"hash/maphash"
+	"strings"
 	"sync/atomic"
 )
 
@@ -14,7 +15,7 @@ const nameBits = 1 << 16
 var names [nameBits / 32]atomic.Uint32
 
 func bitOfName(name string) (word *atomic.Uint32, bit uint32) {
-	hash := maphash.String(hashSeed, name) % nameBits
+	hash := maphash.String(hashSeed, strings.ToLower(name)) % nameBits
 	return &names[hash/32], 1 << (hash % 32)
 }
 
