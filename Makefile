@@ -29,7 +29,7 @@ cross:
 bench:
 	PATH="$$PATH:$(TOOLS)" go run -C tools ./bench $(BENCH)
 
-# Times this tree against a commit, as in: make compare BASE=4365e28 BENCH='-run Take'
+# Times this tree against a commit, as in: make compare BASE=main BENCH='-run Take'
 compare:
 	PATH="$$PATH:$(TOOLS)" tools/compare.sh $(BASE) $(BENCH)
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the benchmarks against a commit and against this tree, lets the two take turns, and has
+# Builds the benchmarks of a commit and of this tree, lets the two take turns, and has
 # benchstat compare them. Arguments after the commit go to the benchmarks.
 set -eu
 base=$1
@@ -10,9 +10,7 @@ trap 'rm -rf "$work"' EXIT
 
 mkdir "$work/library"
 git -C .. archive "$base" | tar -x -C "$work/library"
-cp go.mod go.sum "$work"
-go mod edit -replace "$(go -C .. list -m)=$work/library" "$work/go.mod"
-go build -mod=mod -modfile "$work/go.mod" -o "$work/before" ./bench
+go build -C "$work/library/tools" -o "$work/before" ./bench
 go build -o "$work/after" ./bench
 
 for _ in $(seq "${TURNS:-4}"); do

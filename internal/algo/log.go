@@ -55,7 +55,10 @@ func (g *Log) Holds(stamp, units int64) bool {
 
 // Entries yields the stamp and the units of each entry, oldest first.
 func (g *Log) Entries(yield func(stamp, units int64) bool) {
-	for i := 0; i < int(g.size) && yield(g.entry(i).stamp, g.entry(i).total-g.totalBefore(i)); i++ {
+	for i := range int(g.size) {
+		if !yield(g.entry(i).stamp, g.entry(i).total-g.totalBefore(i)) {
+			return
+		}
 	}
 }
 
