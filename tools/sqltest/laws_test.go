@@ -57,9 +57,12 @@ func TestTwoProcessesKeepToTheModel(t *testing.T) {
 	})
 }
 
-// through returns the same PostgreSQL database, as it is reached through a link that can lose the replies to commits.
-func (d *database) through(t *testing.T) (*database, *redistest.Link) {
-	link := redistest.NewLink(t, d.server.Addr, "commit\x00")
+const commits = "commit\x00"
+
+// through returns the same PostgreSQL database, as it is reached through a link. That can lose the replies
+// to the statements with the marker.
+func (d *database) through(t *testing.T, marker string) (*database, *redistest.Link) {
+	link := redistest.NewLink(t, d.server.Addr, marker)
 	return &database{t, d.driver, pgtest.URL("postgres", link.Addr), d.server}, link
 }
 
@@ -75,7 +78,7 @@ func TestAProcessKeepsToTheModelThroughOutages(t *testing.T) {
 	direct := newPostgres(t)
 	witness := direct.strict()
 	modeltest.RunWithFaults(t, seeds, func(t *testing.T) modeltest.Link {
-		d, link := direct.through(t)
+		d, link := direct.through(t, commits)
 		store := d.store(sqlstore.WithTimeout(200 * time.Millisecond))
 		return modeltest.Link{Store: store, Witness: witness, Recover: func() { d.recover(link, store) }, Faults: map[string]func(){
 			"a cut":                    link.Cut,

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"os/exec"
@@ -116,26 +117,28 @@ func TestRulesInAnyOrderNeverDeadlock(t *testing.T) {
 	onEach(t, func(d *database) {
 		var passed atomic.Int64
 		var wg sync.WaitGroup
-		for process := range 4 {
-			l := yearly(d.strict(sqlstore.WithoutHotKeys()), "api", 300)
-			for caller := range 30 {
-				wg.Go(func() {
-					for round := range 3 {
-						var rules []ratelimit.Rule
-						for i := range 5 {
-							rules = append(rules, limittest.Rule(l, strconv.Itoa((caller+round+i*(1+process))%5), 1))
-						}
-						if w, _ := limittest.Serve(d.Context(), rules...); w.Code == http.StatusOK {
-							passed.Add(1)
-						} else {
-							assert.Equal(d, http.StatusTooManyRequests, w.Code)
-						}
+		var processes [6]ratelimit.Limiter
+		for i := range processes {
+			processes[i] = yearly(d.strict(sqlstore.WithoutHotKeys()), "api", 50)
+		}
+		for i, l := range processes {
+			wg.Go(func() {
+				random := rand.New(rand.NewPCG(uint64(i), 1))
+				for range 10 {
+					var rules []ratelimit.Rule
+					for _, key := range random.Perm(30) {
+						rules = append(rules, limittest.Rule(l, strconv.Itoa(key), 1))
 					}
-				})
-			}
+					if w, _ := limittest.Serve(d.Context(), rules...); w.Code == http.StatusOK {
+						passed.Add(1)
+					} else {
+						assert.Equal(d, http.StatusTooManyRequests, w.Code)
+					}
+				}
+			})
 		}
 		wg.Wait()
-		assert.EqualValues(d, 300, passed.Load())
+		assert.EqualValues(d, 50, passed.Load())
 		if d.server != nil { // The store would try again after one, so only the server can tell.
 			assert.NotContains(d, d.server.Log(), "deadlock")
 		}

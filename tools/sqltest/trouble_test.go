@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -54,7 +55,7 @@ func TestPostgresComesAndGoes(t *testing.T) {
 	witness := yearly(direct.strict(), "api", 100)
 
 	t.Run("an outage goes on from the last state and is written back", func(t *testing.T) {
-		d, link := direct.through(t)
+		d, link := direct.through(t, commits)
 		store := d.store(sqlstore.WithTimeout(200 * time.Millisecond))
 		l := yearly(store, "api", 100)
 		must(l.Take(t.Context(), "k", 97))
@@ -75,15 +76,19 @@ func TestPostgresComesAndGoes(t *testing.T) {
 		assert.EqualValues(t, 40, left(witness, "reserved"))
 	})
 	t.Run("a process that is cut off in a transaction keeps no one waiting", func(t *testing.T) {
-		d, link := direct.through(t)
-		store := d.store(sqlstore.WithTimeout(600 * time.Millisecond))
-		link.Delay(200 * time.Millisecond)
-		time.AfterFunc(250*time.Millisecond, link.BlackHole)
-		must(yearly(store, "api", 100).Take(t.Context(), "locked", 1))
-		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-		defer cancel()
-		_, err := witness.Take(ctx, "locked", 1)
-		require.NoError(t, err)
+		d, link := direct.through(t, "pg_advisory_xact_lock")
+		store, hasLocked := d.store(sqlstore.WithTimeout(4*time.Second)), make(chan struct{})
+		link.LoseReplies(sync.OnceValue(func() bool {
+			link.BlackHole()
+			close(hasLocked)
+			return false
+		}))
+		var cutOff sync.WaitGroup
+		cutOff.Go(func() { must(yearly(store, "api", 100).Take(t.Context(), "locked", 1)) })
+		<-hasLocked
+		must(witness.Take(t.Context(), "locked", 1))
+		assert.False(t, store.Stats().Outage, "the lock is free before its holder gives up")
+		cutOff.Wait()
 		d.recover(link, store)
 		assert.EqualValues(t, 98, left(witness, "locked"))
 	})
