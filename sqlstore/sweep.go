@@ -16,6 +16,8 @@ const (
 	rowsInSweep = 256
 	// sweptForEachAdded rows are looked at for each new one, so the table cannot outgrow the sweep.
 	sweptForEachAdded = 4
+	// A flood of new rows must not slow the calls for long after it.
+	mostOwed = 4 * rowsInSweep
 	// A store that is in use also takes a step this often.
 	sweepEvery = time.Second
 )
@@ -38,7 +40,7 @@ func newSweeper() *sweeper {
 func (s *sweeper) note(added int, now int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.owed, s.now = s.owed+sweptForEachAdded*added, now
+	s.owed, s.now = min(s.owed+sweptForEachAdded*added, mostOwed), now
 }
 
 // next takes a step if one is due, and returns the rows that seem to have expired. The transaction that
