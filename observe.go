@@ -101,19 +101,9 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 			e.Outcome, e.Err = StoreFailed, cause
 			x.observe(x.r, e)
 		}
-		switch {
-		case err != nil || op.Err != nil:
+		e.Outcome = x.outcomeOf(op)
+		if err != nil || e.Outcome == "" {
 			continue
-		case op.Blocks():
-			e.Outcome = Refused
-		case !op.Allowed && op.RetryAfter > 0:
-			e.Outcome = WouldRefuse
-		case !op.Charged:
-			continue
-		case x.waited > 0 && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0):
-			e.Outcome = Delayed
-		default:
-			e.Outcome = Admitted
 		}
 		e.Decision, e.Err = Decision(op.Decision), nil
 		if op.Charged {
@@ -124,6 +114,23 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 	}
 	reported = true
 	return err
+}
+
+// outcomeOf returns what op, which has been decided, did with the request. That may be nothing.
+func (x *exchange) outcomeOf(op *engine.Op) Outcome {
+	switch {
+	case op.Err != nil:
+		return ""
+	case op.Blocks():
+		return Refused
+	case !op.Allowed && op.RetryAfter > 0:
+		return WouldRefuse
+	case !op.Charged:
+		return ""
+	case x.waited > 0 && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0):
+		return Delayed
+	}
+	return Admitted
 }
 
 // isCallersEnd reports whether err only says that r was cancelled or ran out of time.

@@ -67,7 +67,7 @@ func (p *Policy) compile(text string) (*table, error) {
 	settings := inspect.Options(options)
 	t.trust, t.clients = settings.Trust, settings.ClientIP.(ratelimit.ClientIP)
 	t.observe = inspect.Observer(options).(func(*http.Request, ratelimit.Event))
-	t.enforce = ratelimit.Enforce(t.choose, options...)
+	t.options, t.enforce = options, ratelimit.Enforce(t.choose, options...)
 	t.memo = newMemo(256 + 2*len(t.routes) + 16*len(t.plans) + (len(t.byCaller)+len(t.byAddress.sorted))/4)
 	t.markdown = sync.OnceValue(func() string { return t.writeMarkdown(t.planColumns()) })
 	t.json = sync.OnceValue(func() string { return t.writeJSON(t.planColumns()) })

@@ -45,6 +45,7 @@ func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, partNames []string
 	case !v.present():
 		return nil, []string{addressKey}
 	}
+	c.policy.learnKeys(v)
 	names := slices.Concat(builtInKeys, slices.Sorted(maps.Keys(c.config.Keys)))
 	items := v.items()
 	parts := make([]ratelimit.KeyFunc, len(items))

@@ -45,8 +45,9 @@ type spec struct {
 type limit struct {
 	*definition
 	spec
-	anchor  time.Time // a customer's, or zero
-	limiter ratelimit.Limiter
+	anchor   time.Time // a customer's, or zero
+	limiter  ratelimit.Limiter
+	sizeLine int // where the file gives this size
 }
 
 // definition is what a limit has at every size.
@@ -123,7 +124,7 @@ func (c *compiler) resizeLimit(l *limit, v value) *limit {
 
 // size completes l with the size in f, the fields of v, and with its limiter.
 func (c *compiler) size(l limit, v value, f fields) *limit {
-	l.algorithm, l.zoneName = l.chosenAlgorithm, ""
+	l.algorithm, l.zoneName, l.sizeLine = l.chosenAlgorithm, "", v.line
 	if l.algorithm == inFlight {
 		l.rate.quota = f.require(v, inFlight).number(0, maxCount)
 	} else {

@@ -60,13 +60,17 @@ type Policy struct {
 	inCode  inspect.Settings             // what config.Options set
 	memory  ratelimit.Store
 	inForce atomic.Pointer[table]
+	// keyNamed is set only for the command, which has no application. It supplies whatever key the file names.
+	keyNamed func(name string) ratelimit.KeyFunc
 
 	mu    sync.Mutex // for loading
 	tried snapshot   // the last that was loaded or rejected
 }
 
 // Load reads the policy at path. An error in the file names the line and what was expected there.
-func Load(path string, config Config) (*Policy, error) {
+func Load(path string, config Config) (*Policy, error) { return load(path, config, nil) }
+
+func load(path string, config Config, keyNamed func(string) ratelimit.KeyFunc) (*Policy, error) {
 	if config.Customer != nil && config.Caller == nil {
 		return nil, errors.New("policy: Config.Customer needs Config.Caller, to know whom to look up")
 	}
@@ -79,7 +83,7 @@ func Load(path string, config Config) (*Policy, error) {
 		return nil, err
 	}
 	config.Store, config.Options = cmp.Or(config.Store, memory), slices.Clone(config.Options)
-	p := &Policy{path: path, config: config, keys: keys, inCode: inspect.Options(config.Options), memory: memory}
+	p := &Policy{path: path, config: config, keys: keys, keyNamed: keyNamed, inCode: inspect.Options(config.Options), memory: memory}
 	if err := p.Reload(); err != nil {
 		return nil, err
 	}

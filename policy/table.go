@@ -28,6 +28,7 @@ type table struct {
 	byAddress ranges
 	denies    bool // Some exception does.
 
+	options        []ratelimit.MiddlewareOption
 	enforce        func(http.Handler) http.Handler
 	observe        func(*http.Request, ratelimit.Event) // may be nil
 	failureLog     timerate.Sometimes

@@ -32,6 +32,8 @@ type Request struct {
 	RefundWait *Queue
 	// KeepsDelay leaves a leaky bucket's delay to the caller, unless its op has a queue.
 	KeepsDelay bool
+	// IsSimulated says that handlers, too, run on the limits' injected clock, so real time bounds no wait.
+	IsSimulated bool
 	// Waited is how long the request has been held back.
 	Waited time.Duration
 

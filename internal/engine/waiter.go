@@ -193,7 +193,7 @@ func (w *Waiter) patience(ctx context.Context, queue *Queue) time.Duration {
 func (w *Waiter) realTimeLeft(ctx context.Context, queue *Queue) time.Duration {
 	left := w.request.timeLeft(ctx)
 	// Handlers run in real time, so a stopped clock must not make a wait for them last for ever.
-	if w.clock != nil && queue == w.request.RefundWait {
+	if w.clock != nil && queue == w.request.RefundWait && !w.request.IsSimulated {
 		left = min(left, queue.MaxWait-time.Since(w.realStart))
 	}
 	return left
