@@ -1,0 +1,162 @@
+package suggest
+
+// This file chooses the limits, and their quotas.
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	failureWindow = 15 * time.Minute
+	// leastFailures leaves room for a person who mistypes a password.
+	leastFailures = 5
+)
+
+// The indexes of the limits of the default route.
+var generalLimits = []int{0, 1}
+
+type limit struct {
+	name         string
+	window       time.Duration
+	failuresOnly bool
+
+	peaks   []int64 // sorted, of the sampled clients that it counted
+	highest int64
+	quota   int64
+}
+
+// ownRoute is a route with a limit of its own.
+type ownRoute struct {
+	http.Handler // never called: it lets a ServeMux hold the route
+	finding
+	limits []int
+}
+
+type proposal struct {
+	Config
+	limits    []limit
+	routes    []*ownRoute
+	mux       http.ServeMux
+	isSampled bool
+}
+
+func newProposal(config Config, findings []finding) *proposal {
+	p := &proposal{Config: config, limits: []limit{{name: "burst", window: config.Short}, {name: "sustained", window: config.Long}}}
+	for _, f := range findings {
+		own := limit{name: p.nameFor(f.pattern), window: config.Long}
+		rt := &ownRoute{finding: f, limits: slices.Concat(generalLimits, []int{len(p.limits)})}
+		switch f.need {
+		case guessed:
+			own.window, own.failuresOnly = failureWindow, true
+		case busy:
+			rt.limits = rt.limits[len(generalLimits):]
+		}
+		if p.tryRoute(rt) {
+			p.limits, p.routes = append(p.limits, own), append(p.routes, rt)
+		}
+	}
+	p.mux.Handle("/", &ownRoute{limits: generalLimits})
+	return p
+}
+
+// tryRoute reports false if the route conflicts with an earlier one, of which ServeMux tells only by a panic.
+func (p *proposal) tryRoute(rt *ownRoute) (isAdded bool) {
+	defer func() { isAdded = recover() == nil }()
+	p.mux.Handle(rt.pattern, rt)
+	return true
+}
+
+// nameFor returns a new name for a route's limit, such as get-reports.
+func (p *proposal) nameFor(pattern string) string {
+	method, urlPath, _ := strings.Cut(strings.ToLower(pattern), " ")
+	word := "root"
+	for segment := range strings.SplitSeq(urlPath, "/") {
+		if segment != "" && segment[0] != '{' {
+			word = segment
+		}
+	}
+	name := method + "-" + word
+	for n := 2; slices.ContainsFunc(p.limits, func(l limit) bool { return l.name == name }); n++ {
+		name = fmt.Sprintf("%s-%s-%d", method, word, n)
+	}
+	return name
+}
+
+// limitsOf returns the indexes of the limits that r is charged.
+func (p *proposal) limitsOf(r *http.Request) []int {
+	if len(p.routes) > 0 {
+		handler, _ := p.mux.Handler(r)
+		if rt, ok := handler.(*ownRoute); ok {
+			return rt.limits
+		}
+	}
+	return generalLimits
+}
+
+// allBut returns the least peak that all but the given number of clients stay within.
+func (l *limit) allBut(clients int) int64 {
+	if clients >= len(l.peaks) {
+		return 0
+	}
+	return l.peaks[len(l.peaks)-1-clients]
+}
+
+// within returns the least peak that all but a share of the limit's clients stay within.
+func (l *limit) within(share float64) int64 { return l.allBut(partOf(len(l.peaks), share)) }
+
+// partOf rounds down, but not because of the error in a float such as 0.01.
+func partOf(clients int, share float64) int { return int(math.Floor(float64(clients)*share + 1e-9)) }
+
+// chooseQuotas finds quotas that together touch no more than the share of the clients. Each limit
+// touches others, so each may have to touch less than that share.
+func (p *proposal) chooseQuotas(m *meter) {
+	clients := slices.Collect(m.peaks.Values())
+	p.isSampled = !m.peaks.IsExact()
+	for i := range p.limits {
+		l := &p.limits[i]
+		for _, peaks := range clients {
+			if peaks[i] > 0 {
+				l.peaks = append(l.peaks, peaks[i])
+			}
+		}
+		slices.Sort(l.peaks)
+		l.highest = m.highest[i]
+	}
+	for share := p.Share; ; share *= 0.9 {
+		for i := range p.limits {
+			l := &p.limits[i]
+			l.quota = roundUp(max(l.within(share), 1))
+			if l.failuresOnly { // Most who fail often may be guessing, so the share is one of all clients.
+				l.quota = roundUp(max(l.allBut(partOf(len(clients), share)), leastFailures))
+			}
+		}
+		if p.countTouched(clients) <= partOf(len(clients), p.Share) {
+			return
+		}
+	}
+}
+
+func (p *proposal) countTouched(clients [][]int64) (touched int) {
+	for _, peaks := range clients {
+		for i, peak := range peaks {
+			if peak > p.limits[i].quota {
+				touched++
+				break
+			}
+		}
+	}
+	return touched
+}
+
+// roundUp keeps two significant digits.
+func roundUp(n int64) int64 {
+	if n <= 100 {
+		return n
+	}
+	return 10 * roundUp((n+9)/10)
+}

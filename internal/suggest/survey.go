@@ -1,0 +1,182 @@
+package suggest
+
+// This file groups requests into routes, and finds those that need a limit of their own.
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/ratelimit/ratelimit/internal/replay"
+	"github.com/ratelimit/ratelimit/internal/report"
+	"github.com/ratelimit/ratelimit/internal/tally"
+)
+
+const (
+	maxRoutes, maxFindings = 2000, 6
+	maxDepth, maxWordBytes = 6, 24
+	// A route is named only if it is used enough, and by so many clients that its path is no secret.
+	leastRequests, leastClients = 20, 3
+	// A route stands out if it takes, or is called, so many times as much as the rest.
+	standsOut = 10
+	leastSlow = 250 * time.Millisecond
+)
+
+var (
+	methods    = []string{"GET", "POST", "PUT", "PATCH", "DELETE"}
+	loginWords = []string{"login", "log-in", "log_in", "signin", "sign-in", "sign_in", "session", "sessions", "token", "wp-login.php"}
+)
+
+// route is the requests whose paths differ only in their ids.
+type route struct {
+	pattern                   string
+	requests, denied, unknown int64 // The last two had 401 or 403, and 404 or 405.
+	timed                     int64
+	seconds                   float64 // the sum of the durations of those that are timed
+	clients                   tally.Distinct
+}
+
+type survey struct {
+	routes *tally.Top[route]
+	all    route
+	buffer []byte
+}
+
+func newSurvey() *survey {
+	busiestFirst := func(a, b *route) int {
+		return cmp.Or(cmp.Compare(b.requests, a.requests), cmp.Compare(a.pattern, b.pattern))
+	}
+	return &survey{routes: tally.NewTop(maxRoutes, busiestFirst), all: route{clients: tally.NewDistinct(10_000)}}
+}
+
+func (s *survey) add(r *replay.Request) {
+	s.all.add(r)
+	if !slices.Contains(methods, r.Entry.Method) || !strings.HasPrefix(r.Entry.Path, "/") {
+		return
+	}
+	s.buffer = appendPattern(s.buffer[:0], r.Entry.Method, r.Entry.Path)
+	record, isNew := s.routes.Record(xxhash.Sum64(s.buffer))
+	if isNew {
+		record.pattern, record.clients = string(s.buffer), tally.NewDistinct(500)
+	}
+	record.add(r)
+}
+
+func (rt *route) add(r *replay.Request) {
+	rt.requests++
+	rt.clients.Add(r.Client)
+	switch r.Entry.Status {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		rt.denied++
+	case http.StatusNotFound, http.StatusMethodNotAllowed:
+		rt.unknown++
+	}
+	if r.Entry.HasDuration && r.Entry.Status != http.StatusSwitchingProtocols {
+		rt.timed++
+		rt.seconds += r.Entry.Duration.Seconds()
+	}
+}
+
+// appendPattern appends the ServeMux pattern of a request. Each segment but a plain word becomes a wildcard,
+// so a pattern holds no id, no token, and nothing that YAML or a terminal would act on.
+func appendPattern(pattern []byte, method, urlPath string) []byte {
+	pattern = append(append(pattern, method...), ' ')
+	depth, wildcards := 0, 0
+	for segment := range strings.FieldsFuncSeq(path.Clean(urlPath), func(c rune) bool { return c == '/' }) {
+		pattern = append(pattern, '/')
+		depth++
+		switch {
+		case depth > maxDepth:
+			return pattern
+		case isWord(segment):
+			pattern = append(pattern, segment...)
+		case wildcards == 0:
+			pattern = append(pattern, "{id}"...)
+			wildcards++
+		default:
+			wildcards++
+			pattern = append(strconv.AppendInt(append(pattern, "{id"...), int64(wildcards), 10), '}')
+		}
+	}
+	if depth == 0 {
+		return append(pattern, "/{$}"...)
+	}
+	if strings.HasSuffix(urlPath, "/") {
+		return append(pattern, "/{$}"...)
+	}
+	return pattern
+}
+
+// isWord reports whether a segment looks like part of a route's name, as items, v2 and resetPassword do.
+func isWord(segment string) bool {
+	digits, capitals := 0, 0
+	for i, c := range []byte(segment) {
+		switch {
+		case 'a' <= c && c <= 'z', i > 0 && (c == '-' || c == '_' || c == '.'):
+		case 'A' <= c && c <= 'Z':
+			capitals++
+		case i > 0 && '0' <= c && c <= '9':
+			digits++
+		default:
+			return false
+		}
+	}
+	return len(segment) <= maxWordBytes && digits <= 1 && capitals <= 2
+}
+
+// need is why a route should have a limit of its own.
+type need int
+
+const (
+	guessed need = iota // Its failures should be counted.
+	slow                // It should have a limit as well as the general ones.
+	busy                // It should have a limit instead of them, or they would be too loose for the rest.
+)
+
+type finding struct {
+	pattern string
+	need    need
+	reason  string
+}
+
+// findings returns the busiest routes that need a limit of their own.
+func (s *survey) findings() (found []finding) {
+	for _, rt := range s.routes.Sorted() {
+		if f, ok := s.judge(rt); ok && len(found) < maxFindings {
+			found = append(found, f)
+		}
+	}
+	return found
+}
+
+func (s *survey) judge(rt *route) (f finding, ok bool) {
+	method, urlPath, _ := strings.Cut(strings.TrimSuffix(rt.pattern, "/{$}"), " ")
+	isPost, clients := method == http.MethodPost, rt.clients.Count()
+	isLogin := isPost && slices.Contains(loginWords, strings.ToLower(path.Base(urlPath)))
+	mayBeSecret := clients < leastClients && (!isLogin || strings.Count(urlPath, "/") > 1)
+	if rt.requests < leastRequests || mayBeSecret || rt.unknown > rt.requests/2 {
+		return f, false
+	}
+	// Without other requests these are NaN, and no route stands out.
+	perClient, othersPerClient := float64(rt.requests)/float64(clients), float64(s.all.requests-rt.requests)/float64(s.all.clients.Count())
+	mean, othersMean := rt.seconds/float64(rt.timed), (s.all.seconds-rt.seconds)/float64(s.all.timed-rt.timed)
+	switch {
+	case isLogin || isPost && rt.denied >= rt.requests/5:
+		return finding{rt.pattern, guessed, fmt.Sprintf("looks like a login: %s of its %s requests got 401 or 403",
+			report.Share(rt.denied, rt.requests), report.Count(rt.requests))}, true
+	case rt.requests >= s.all.requests/10 && rt.requests < s.all.requests && perClient >= standsOut*max(othersPerClient, 1):
+		return finding{rt.pattern, busy, fmt.Sprintf("is called far more than the rest: %.0f times by each of its clients, "+
+			"against %.0f for all other routes together", perClient, othersPerClient)}, true
+	case mean >= leastSlow.Seconds() && mean >= standsOut*othersMean:
+		return finding{rt.pattern, slow, fmt.Sprintf("is slow: it takes %s on average, against %s for the rest",
+			report.Seconds(mean), report.Seconds(othersMean))}, true
+	}
+	return f, false
+}
