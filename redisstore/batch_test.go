@@ -148,7 +148,8 @@ func TestTheShortcutAgreesWithTheGeneralScript(t *testing.T) {
 				}
 				b.Calls = append(b.Calls, &remote.Call{Verb: verb, Ops: []remote.Op{op}})
 			}
-			require.Equal(t, action > 1 && !isGeneral, isPlain(b.Calls[0]))
+			d.hasLongLog.Store(false)
+			require.Equal(t, action > 1 && !isGeneral, d.hasShortcut(b.Calls[0]))
 			var o outcome
 			for i, reply := range send(t, d, b) {
 				key := strings.TrimSuffix(d.ledgerKey(&b.Calls[i].Ops[0]), ledgerSuffix)
@@ -160,7 +161,7 @@ func TestTheShortcutAgreesWithTheGeneralScript(t *testing.T) {
 		}
 		return all
 	}
-	for _, kind := range []algo.Kind{algo.TokenBucket, algo.LeakyBucket, algo.FixedWindow, algo.SlidingCounter} {
+	for kind := algo.TokenBucket; kind <= algo.SlidingCounter; kind++ {
 		want, got := run(kind, uint64(kind), true), run(kind, uint64(kind), false)
 		for i := range want {
 			require.Equal(t, want[i], got[i], "kind %d, batch %d", kind, i)

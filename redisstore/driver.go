@@ -26,7 +26,7 @@ type driver struct {
 	invalid error // what is wrong with the options
 
 	// These are found out on the way, and stay set.
-	isSharded, hasNoTime, hasNoStruct atomic.Bool
+	isSharded, hasNoTime, hasNoStruct, hasLongLog atomic.Bool
 	topology
 
 	brief atomic.Pointer[brief]
@@ -164,6 +164,7 @@ func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run, p
 			if err := decode(b, r.calls, reply); err != nil {
 				return nil, err
 			}
+			d.noteLongLogs(b, r.calls)
 			continue
 		case ctx.Err() != nil:
 			return nil, err

@@ -67,10 +67,14 @@ func needsOf(call *remote.Call) (n needs) {
 	return n
 }
 
-// isPlain reports whether plain.lua can decide a batch whose calls all ask the same as this one.
-func isPlain(call *remote.Call) bool {
-	op := &call.Ops[0]
-	return call.Verb == remote.Take && needsOf(call) == needsCounts && op.Cost > 0 && flagsOf(call, op)&^flagClock == 0
+// shortLog is how many entries a log may have for the shortcut.
+const shortLog = 64
+
+// hasShortcut reports whether plain.lua can decide a batch whose calls all ask the same as this one.
+func (d *driver) hasShortcut(call *remote.Call) bool {
+	op, n := &call.Ops[0], needsOf(call)
+	return call.Verb == remote.Take && (n == needsCounts || n == needsLog && !d.hasLongLog.Load()) &&
+		op.Cost > 0 && flagsOf(call, op)&^flagClock == 0
 }
 
 // luaConstants are written into a script in place of their names. As variables they would cost each run
@@ -98,8 +102,9 @@ var luaConstants = map[string]any{
 	// What is stored, as docs/redis.md describes it.
 	"VERSION": 1, "STATE": "'<BBdddd'", "STATE_BYTES": stateBytes, "LEASE_TIME": remote.Lease.Microseconds(),
 	"LOG_HEADER": "'<BBdddddd'", "LOG_HEADER_BYTES": 50, "ENTRY": "'<dd'", "ENTRY_BYTES": 16,
-	"OWN_CLOCK_TTL":   time.Hour.Microseconds(), // The server cannot tell when usage ends by another clock.
-	"OPEN_COUNT_BYTE": 27,                       // This byte of a ledger counts its open charges.
+	"OWN_CLOCK_TTL":   time.Hour.Microseconds(),            // The server cannot tell when usage ends by another clock.
+	"OPEN_COUNT_BYTE": 27,                                  // This byte of a ledger counts its open charges.
+	"SHORT_LOG_END":   fmt.Sprintf("'%d'", 50+shortLog*16), // This is one byte past a short log, so a longer one shows.
 	"MAX_LOG_ENTRIES": 1 << 20,
 	"PAGE_BYTES":      256,        // So much of a log is read at once.
 	"WRAP":            "(2 ^ 52)", // A log's running totals start from 0 again here.
@@ -129,7 +134,11 @@ func joinScript(n needs) script {
 		}
 	}
 	if n&needsPlain != 0 {
-		joined = "local function runGeneral()\n" + joined + "end\n" + readLua("common", "begin", "plain", "commit")
+		shortcut := "plain_counts"
+		if n&needsLog != 0 {
+			shortcut = "plain_log"
+		}
+		joined = "local function runGeneral()\n" + joined + "end\n" + readLua("common", "begin", "plain", shortcut, "commit")
 	}
 	if n&needsStruct != 0 {
 		joined = readLua("struct") + joined
@@ -158,4 +167,13 @@ func readLua(names ...string) (source string) {
 // is that of a miniredis that does not protect its globals.
 func lacksStruct(err error) bool {
 	return strings.Contains(err.Error(), "global variable 'struct'") || strings.Contains(err.Error(), "(nil) with key 'pack'")
+}
+
+// noteLongLogs stops the attempts at the shortcut for logs once one may have outgrown it.
+func (d *driver) noteLongLogs(b *remote.Batch, places []int) {
+	for _, i := range places {
+		if results := b.Replies[i].Results; len(results) > 0 && results[0].State.Used > shortLog && b.Calls[i].Ops[0].Limit.Kind == algo.SlidingLog {
+			d.hasLongLog.Store(true)
+		}
+	}
 }

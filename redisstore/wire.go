@@ -79,7 +79,7 @@ func (d *driver) encode(b *remote.Batch, r *run) []any {
 	if hasNoTime {
 		args = append(args, d.taggedKey(r.tag, "clock", ""))
 	}
-	if len(repeatable) == 1 && needed&^needsStruct == needsCounts && isPlain(b.Calls[r.calls[0]]) {
+	if len(repeatable) == 1 && needed&needsChange == 0 && d.hasShortcut(b.Calls[r.calls[0]]) {
 		needed |= needsPlain
 	}
 	if script := scripts[needed](); r.sendsSource {

@@ -1,56 +1,15 @@
--- A shortcut for the usual batch: takes that all ask the same of one bucket or window, with no ban, no
--- calendar and no open charge. It is decideCounts for a state with no debt, no other rate and no step
--- of the clock. It makes no functions and few tables, which saves Redis a third of its work.
+-- A shortcut for the usual batch: takes that all ask the same of one limit, with no ban, no calendar and no
+-- open charge. It makes hardly any functions or tables, which saves Redis a third of its work. This file
+-- reads what they ask, and plain_counts.lua or plain_log.lua decides.
 --
--- For anything else it hands the whole batch to the general script, before it has written anything.
+-- For anything unusual those hand the whole batch to the general script, before anything is written.
 
 local _, kind, flags, quota, window, _, capacity, need, cost, after = unpack('<BBIdddddd', input, pos)
 local now, minTTL, r = serverNow, 1, 2
 if flags == CLOCK then
   minTTL, now = OWN_CLOCK_TTL, unpack('<d', input, after)
 end
-local start, mostUsed = now - now % window, capacity > quota and capacity or quota
 
-for place = 2, #keys - 1, 2 do
-  local key = keys[place]
-  local value, used, part, units = states[key] or pcallRedis('GET', key), 0, 0, 0
-  if value then
-    if #value ~= STATE_BYTES then return runGeneral() end
-    local version, storedKind, before, rate
-    version, storedKind, before, used, part, rate = unpack(STATE, value)
-    if not (version == VERSION and storedKind == kind and rate == quota and before % 1 + used % 1 + part % 1 == 0
-        and before >= 0 and before <= now and used >= 0 and used <= mostUsed
-        and part >= 0 and part < (kind == SLIDING_COUNTER and quota + 1 or window)) then
-      return runGeneral()
-    end
-    if kind <= LEAKY_BUCKET then
-      local whole, fraction = muladddiv(now - before, quota, 0, window)
-      used, part = used - whole, part - fraction
-      if part < 0 then used, part = used - 1, part + window end
-      if used < 0 then used, part = 0, 0 end
-      units = part > 0 and used + 1 or used
-    elseif kind == FIXED_WINDOW then
-      if before < start then used = 0 end
-      units = used
-    else
-      if before < start then
-        part = before < start - window and 0 or used
-        used = 0
-      end
-      units = part > 0 and used + muladddiv(part, start + window - now, window - 1, window) or used
-    end
-  end
-
-  reply[r] = value or ABSENT
-  if need <= capacity - units then
-    used = used + cost
-    local ttl = kind <= LEAKY_BUCKET and (used * window + part) / quota or start + (kind == FIXED_WINDOW and 1 or 2) * window - now
-    states[key], ttls[key] = pack(STATE, VERSION, kind, now, used, part, quota), ttl > minTTL and ttl or minTTL
-    reply[r + 1] = YES
-  else
-    local book = pcallRedis('GET', keys[place + 1])
-    if type(book) == 'string' and string.byte(book, OPEN_COUNT_BYTE) ~= 0 then return runGeneral() end
-    reply[r + 1] = NO
-  end
-  r = r + 2
+local function hasOpenCharges(book)
+  return type(book) == 'string' and string.byte(book, OPEN_COUNT_BYTE) ~= 0
 end
