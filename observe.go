@@ -108,7 +108,7 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 		e.Decision, e.Err = Decision(op.Decision), nil
 		if op.Charged {
 			reading := op.Measured()
-			e.Cost, e.before, e.after = op.Cost, reading.Before, reading.After
+			e.Cost, e.before, e.after = op.CallersCost(), reading.Before, reading.After
 		}
 		x.observe(x.r, e)
 	}

@@ -109,9 +109,24 @@ func TestAStreamAtABucketsRateIsChargedWhole(t *testing.T) {
 			clock.Advance(time.Second)
 		}
 	}, limittest.Estimating(limittest.Rule(l, "k", 1)))
-	var cost int64
-	for _, e := range events {
-		cost += e.Cost
-	}
-	assert.EqualValues(t, 2000, cost)
+	assert.EqualValues(t, 2000, limittest.CostOf(events))
+}
+
+// doubling charges the limiter in it twice what it is asked.
+type doubling struct{ ratelimit.Limiter }
+
+func (l doubling) Take(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+	return l.Limiter.Take(ctx, key, 2*cost)
+}
+
+func (l doubling) Adjust(ctx context.Context, key string, receipt, delta int64) error {
+	return l.Limiter.Adjust(ctx, key, receipt, 2*delta)
+}
+
+func TestCostsAreInTheUnitsOfTheRule(t *testing.T) {
+	l, rule := tokens(1000, "tokens")
+	rule.Limiter = doubling{l}
+	events := limittest.Handle(func(ctx context.Context) { must(ratelimit.Spend(ctx, 70)) }, rule)
+	assert.EqualValues(t, 70, limittest.CostOf(events))
+	assert.EqualValues(t, 140, usedOf(l))
 }

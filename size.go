@@ -34,7 +34,7 @@ func (o burstOption) setIn(s *sizing) error {
 // WithAnchor starts a calendar window's periods at the anchor's day of the month and time of day,
 // to the second, in the window's zone. A month without that day uses its last. A key has a count of
 // its own for each such day and time, so a customer whose anchor changes starts with a whole quota.
-// The zero time is no anchor.
+// The zero time changes nothing.
 func WithAnchor(anchor time.Time) Option { return anchorOption{anchor.Unix(), !anchor.IsZero()} }
 
 type anchorOption struct {

@@ -121,8 +121,3 @@ func TestABareReceiptFromAnOutageRefundsOnlyItsOwnCharge(t *testing.T) {
 		assert.Equal(t, 2, lines.count("Redis is"), "the chosen logger hears of the outage")
 	}
 }
-
-func TestOneOfThreeServersSeesACrossing(t *testing.T) {
-	server := redistest.Start(t)
-	limittest.ThreeServersCross(t, func() ratelimit.Store { return strict(server.Client()) })
-}

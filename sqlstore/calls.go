@@ -132,7 +132,7 @@ func (s *step) charge(op *store.Op) {
 		s.editLease(r, func(own *lease) { own.units += op.Cost })
 	}
 	if op.Open != store.Final && op.Cost > 0 {
-		r.book.AddOpen(algo.Receipt{Stamp: algo.CeilMicro(op.Receipt), Order: op.Order, At: s.at}, op.Open.Units(op.Cost))
+		op.Limit.AddOpen(&r.book, algo.Receipt{Stamp: algo.CeilMicro(op.Receipt), Order: op.Order, At: s.at}, op.Open.Units(op.Cost))
 	}
 	s.noteChange()
 }

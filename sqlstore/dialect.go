@@ -46,21 +46,34 @@ type dialect interface {
 }
 
 // transact runs work in a transaction that has the rows with these ids to itself.
-func (d *driver) transact(ctx context.Context, conn *sql.Conn, ids []id, work func() error) (err error) {
+func (d *driver) transact(ctx context.Context, conn *sql.Conn, ids []id, work func() error) error {
+	mayBeOpen := true
 	defer func() {
-		// A transaction must not go back into the pool. Closing its connection ends it too.
-		if err != nil && exec(ctx, conn, "ROLLBACK") != nil && !d.isLocked(err) {
-			_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
+		if mayBeOpen {
+			rollBack(ctx, conn)
 		}
 	}()
 	if err := d.begin(ctx, conn, ids); err != nil {
+		mayBeOpen = !d.isLocked(err)
 		return err
 	}
 	if err := work(); err != nil {
 		return err
 	}
 	// While SQLite's commit waits for readers it lets no new one in, so it is not started over.
-	return retry(ctx, d.isLocked, func() error { return exec(ctx, conn, "COMMIT") })
+	err := retry(ctx, d.isLocked, func() error { return exec(ctx, conn, "COMMIT") })
+	mayBeOpen = err != nil
+	return err
+}
+
+// rollBack ends any transaction on conn, even if ctx has ended. If it cannot, it closes the connection:
+// back in the pool, the transaction would take in the application's own statements.
+func rollBack(ctx context.Context, conn *sql.Conn) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if exec(ctx, conn, "ROLLBACK") != nil {
+		_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
+	}
 }
 
 // retry calls try until that succeeds, or fails in a way that is not worth another try, or ctx ends.

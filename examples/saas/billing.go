@@ -21,6 +21,7 @@ const maxPromptBytes = 64 << 10
 func complete(w http.ResponseWriter, r *http.Request) {
 	prompt, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxPromptBytes))
 	if err != nil {
+		_ = ratelimit.Settle(r.Context(), 0) // If that fails, the estimate of one token stands.
 		http.Error(w, "the prompt is too long, or incomplete", http.StatusBadRequest)
 		return
 	}

@@ -1,6 +1,10 @@
 package algo
 
-import "github.com/ratelimit/ratelimit/internal/wide"
+import (
+	"slices"
+
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
 
 // This file changes a charge after it was made.
 
@@ -48,6 +52,16 @@ func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
 		return
 	}
 	book.NoteReset(order, now, l.RestoredAt(*s, now))
+}
+
+// AddOpen notes in book a charge that has just been made, and may come back. A window first drops those of
+// earlier ones, which would count again if they were joined with it.
+func (l *Limit) AddOpen(book *Ledger, charge Receipt, units OpenUnits) {
+	if l.Kind == FixedWindow && len(book.Open) > 0 {
+		start, _ := l.WindowOf(charge.Stamp)
+		book.Open = slices.DeleteFunc(book.Open, func(open OpenCharges) bool { return open.Newest.Stamp < start })
+	}
+	book.AddOpen(charge, units)
 }
 
 // refund takes up to units off s, which is up to date.

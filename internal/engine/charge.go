@@ -89,6 +89,9 @@ func (c *Charge) askAgain(op *Op, cost int64) {
 	op.MayReturn, op.IsLenient, op.Measures = max(c.open, store.Provisional), true, c.reading != nil
 }
 
+// reopen lets c, which has been settled at cost, be settled again. It stays final in its store.
+func (c *Charge) reopen(cost int64) { c.cost, c.isSettled, c.isInStore = cost, false, true }
+
 // takeReading returns the reading of the last change, once.
 func (c *Charge) takeReading() (reading store.Reading) {
 	if c.reading != nil {

@@ -63,6 +63,14 @@ const CustomName = "custom"
 // HasAlgorithm reports whether op.Limit describes what decides op.
 func (op *Op) HasAlgorithm() bool { return op.Count != nil && op.Limit.Kind != 0 }
 
+// CallersCost returns op's cost as its caller knows it. A user's limiter may pass on another.
+func (op *Op) CallersCost() int64 {
+	if op.via != nil && !op.OnlyLooks {
+		return op.via.cost
+	}
+	return op.Cost
+}
+
 // Measured returns the store's reading of op, which has been decided. If the store has taken none, the
 // key has no open charges, and the decision tells the same.
 func (op *Op) Measured() store.Reading {

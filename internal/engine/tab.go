@@ -1,34 +1,22 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"sync"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
-	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file keeps what a running request owes one limit, while it spends bit by bit.
-//
-// Spending draws on the units that the request holds. When those run out it tops them up with another
-// open charge, which is larger than it needs, so that most calls stay in the process.
+// This file keeps what a running request owes one limit, and settles that.
 
-const (
-	// A top-up doubles what is held, or is good for so many calls if that is more.
-	callsInTopUp = 16
-	// But it leaves to others all except this share of what remains.
-	shareOfRemaining = 4
-	// Past maxTopUps the oldest becomes final, and can no longer be refunded.
-	maxTopUps = 128
-)
-
-// Tab is a request's charges to one limit. It is safe for concurrent use, and must not be copied.
+// Tab is a request's charges to one limit: the one that admitted it, and those that [Spend] has added.
+// It is safe for concurrent use, and must not be copied.
 type Tab struct {
 	mu     sync.Mutex
-	first  Charge
-	topUps []*Charge // oldest first; none is settled
+	first  part
+	topUps []*part // oldest first; none is settled
 	// held is the sum of the charges that are not settled, and paid of those that are.
 	held, paid, spent int64
 	hasSpent, isEnded bool
@@ -38,17 +26,27 @@ type Tab struct {
 	// last is the store's latest admission.
 	last   algo.Decision
 	lastAt int64
+	// useBy is when the unspent units of the newest top-up lapse. It is 0 if they never do.
+	useBy int64
 
-	// Report, if set, is told by how much each settled or closed charge has changed what the request
-	// was admitted for. The tab is locked meanwhile.
+	// Report, if set, is told by how much each charge that becomes final has changed the request's cost.
+	// The tab is locked meanwhile.
 	Report func(delta int64, reading store.Reading)
+}
+
+// part is one of a tab's charges.
+type part struct {
+	Charge
+	// told is how much of it the request is known to cost. isTold is set once it has been reported.
+	told   int64
+	isTold bool
 }
 
 // Hold makes the zero Tab t that of op, which has been admitted.
 func (t *Tab) Hold(op *Op) {
 	t.first.Hold(op)
-	t.held, t.isDryRun, t.headroom = t.first.cost, op.Optional, op.Headroom
-	t.last, t.lastAt = op.Decision, op.At
+	t.held, t.first.told = t.first.cost, t.first.cost
+	t.isDryRun, t.headroom, t.last, t.lastAt = op.Optional, op.Headroom, op.Decision, op.At
 }
 
 // IsHeld reports whether the units stay in use until they are given back.
@@ -72,46 +70,51 @@ func (t *Tab) Name() string {
 func (t *Tab) Settle(ctx context.Context, cost int64) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.spent = cost // If this fails for a request that has spent, End tries it again.
 	return t.settle(ctx, cost)
 }
 
 // settle goes from the newest charge to the oldest, so that an overrun or a refund is the newest's.
-func (t *Tab) settle(ctx context.Context, cost int64) error {
+// A change that its store will make later is an error, but does not stop the others.
+func (t *Tab) settle(ctx context.Context, cost int64) (pending error) {
 	for n := len(t.topUps); n > 0; n-- {
 		newest := t.topUps[n-1]
-		if err := t.settleTopUp(ctx, newest, max(cost-t.paid-(t.held-newest.cost), 0)); err != nil {
+		share := max(cost-t.paid-(t.held-newest.cost), 0)
+		isMade, err := t.settlePart(ctx, newest, share)
+		if !isMade {
 			return err
 		}
-		t.topUps = t.topUps[:n-1]
+		t.topUps, t.held, t.paid = t.topUps[:n-1], t.held-newest.cost, t.paid+share
+		pending = cmp.Or(pending, err)
 	}
-	share := max(cost-t.paid, 0)
-	err := t.first.Settle(ctx, share)
-	if err == nil {
-		t.isEnded = true
-		t.report(&t.first, share-t.first.cost, share)
-	}
-	return err
+	isMade, err := t.settlePart(ctx, &t.first, max(cost-t.paid, 0))
+	t.isEnded = t.isEnded || isMade
+	return cmp.Or(err, pending)
 }
 
-func (t *Tab) settleTopUp(ctx context.Context, c *Charge, cost int64) error {
-	if cost == c.cost {
-		c.close(ctx, c.reading == nil)
-	} else if err := c.Settle(ctx, cost); err != nil {
-		return err
+// settlePart settles p, and reports whether the store has made the change or will.
+func (t *Tab) settlePart(ctx context.Context, p *part, cost int64) (isMade bool, err error) {
+	wasPending := store.IsPending(p.failed)
+	if cost == p.cost && p != &t.first && p.reading == nil {
+		p.close(ctx, true) // It need not wait for that.
 	}
-	t.held, t.paid = t.held-c.cost, t.paid+cost
-	t.report(c, cost, cost)
-	return nil
+	err = p.Settle(ctx, cost)
+	isMade = err == nil || store.IsPending(p.failed)
+	if isMade && !wasPending {
+		t.report(p, cost)
+	}
+	return isMade, err
 }
 
-// report tells of c, which has become final at cost.
-func (t *Tab) report(c *Charge, delta, cost int64) {
-	if t.Report == nil {
+// report tells that p is final at cost, unless that is known.
+func (t *Tab) report(p *part, cost int64) {
+	if t.Report == nil || p.isTold && p.told == cost {
 		return
 	}
-	reading := c.takeReading()
-	if !reading.IsTaken {
-		reading.After = t.last.Limit - t.last.Remaining + delta
+	delta, reading := cost-p.told, p.takeReading()
+	p.told, p.isTold = cost, true
+	if !reading.IsTaken { // The last decision is the best that is known.
+		reading.After = t.last.Limit - t.last.Remaining + cost - p.cost
 		reading.Before = reading.After - cost
 	}
 	t.Report(delta, reading)
@@ -122,117 +125,22 @@ func (t *Tab) report(c *Charge, delta, cost int64) {
 func (t *Tab) End(ctx context.Context) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.isEnded {
-		return nil
-	}
-	t.isEnded = true
-	if t.hasSpent {
+	if t.hasSpent && !t.isEnded {
 		err = t.settle(ctx, t.spent)
 	}
-	if !t.hasSpent || err != nil {
-		for _, c := range t.topUps {
-			c.Close(ctx)
-		}
-		t.first.Close(ctx)
+	if t.isEnded {
+		return err
 	}
-	if !t.hasSpent {
-		t.report(&t.first, 0, t.first.cost)
+	t.isEnded = true
+	for _, p := range t.topUps {
+		t.leave(ctx, p)
 	}
+	t.leave(ctx, &t.first)
 	return err
 }
 
-// Spend spends cost on all the tabs or on none, and never waits. It returns the tightest decision.
-// Callers that share tabs must give them in the same order.
-func Spend(ctx context.Context, tabs []*Tab, cost int64) (algo.Decision, error) {
-	for _, t := range tabs {
-		t.mu.Lock()
-	}
-	defer func() {
-		for _, t := range tabs {
-			t.mu.Unlock()
-		}
-	}()
-	var short []*Tab
-	for _, t := range tabs {
-		if t.isEnded && !t.isDryRun {
-			return algo.Decision{}, ErrSettled
-		}
-		t.hasSpent = true
-		if !t.isDryRun && cost > t.unspent() {
-			short = append(short, t)
-		}
-	}
-	if len(short) > 0 {
-		if d, err := topUp(ctx, short, cost); err != nil || !d.Allowed {
-			return d, err
-		}
-	}
-	tightest, isFirst := algo.Decision{Allowed: true}, true
-	for _, t := range tabs {
-		t.spent = wide.Add(t.spent, cost)
-		if d := t.decision(); !t.isDryRun && (isFirst || d.Tighter(&tightest)) {
-			tightest, isFirst = d, false
-		}
-	}
-	return tightest, nil
-}
-
-func (t *Tab) unspent() int64 { return t.held + t.paid - t.spent }
-
-// decision is the store's latest, as if only what has been spent were charged.
-func (t *Tab) decision() algo.Decision {
-	d := algo.Decision{Allowed: true, Limit: t.last.Limit, Remaining: t.last.Remaining + t.unspent(), ResetAfter: t.last.ResetAfter}
-	if count := t.first.count; count != nil {
-		d.ResetAfter = max(d.ResetAfter-time.Duration(store.Now(count.Clock)-t.lastAt), 0)
-	}
-	return d
-}
-
-// extra returns how many units beyond its need the tab asks for.
-func (t *Tab) extra(cost, need int64) int64 {
-	wish := max(t.held+t.paid, wide.MulDiv(cost, callsInTopUp, 1))
-	return max(min(wish, t.last.Remaining/shareOfRemaining)-need, 0)
-}
-
-// topUp gets the tabs enough units for cost. It asks for more first, and if that is refused for just enough.
-func topUp(ctx context.Context, tabs []*Tab, cost int64) (algo.Decision, error) {
-	r := singles.Get().(*Request)
-	defer singles.Put(r)
-	defer r.End()
-	for isGenerous := true; ; isGenerous = false {
-		r.End()
-		ops, hasExtra := r.Start(len(tabs)), false
-		for i, t := range tabs {
-			need, extra := cost-t.unspent(), int64(0)
-			if isGenerous {
-				extra = t.extra(cost, need)
-			}
-			t.first.askAgain(&ops[i], need+extra)
-			ops[i].Headroom, hasExtra = t.headroom, hasExtra || extra > 0
-		}
-		r.KeepsDelay = true
-		if _, err := r.Decide(ctx); err != nil {
-			return algo.Decision{}, err
-		}
-		d := ops.Tightest().Decision
-		if d.Allowed {
-			for i, t := range tabs {
-				t.add(ctx, &ops[i])
-			}
-		}
-		if d.Allowed || !hasExtra {
-			return d, nil
-		}
-	}
-}
-
-// add takes in the top-up that op has been charged.
-func (t *Tab) add(ctx context.Context, op *Op) {
-	if len(t.topUps) == maxTopUps {
-		_ = t.settleTopUp(ctx, t.topUps[0], t.topUps[0].cost) // A close does not fail.
-		t.topUps = t.topUps[1:]
-	}
-	c := new(Charge)
-	c.Hold(op)
-	t.topUps, t.held, t.last, t.lastAt = append(t.topUps, c), t.held+c.cost, op.Decision, op.At
+// leave makes p final as it stands.
+func (t *Tab) leave(ctx context.Context, p *part) {
+	p.Close(ctx)
+	t.report(p, p.cost)
 }

@@ -63,14 +63,22 @@ func (f *fixture) spends(ctx context.Context, n int, cost int64, limits ...strin
 	return n
 }
 
-func sumUp(events []ratelimit.Event, share float64) (cost int64, crossings int) {
+// CostOf adds up the costs of events.
+func CostOf(events []ratelimit.Event) (cost int64) {
 	for _, e := range events {
 		cost += e.Cost
+	}
+	return cost
+}
+
+// Crossings counts the events that have crossed share.
+func Crossings(events []ratelimit.Event, share float64) (n int) {
+	for _, e := range events {
 		if e.Crossed(share) {
-			crossings++
+			n++
 		}
 	}
-	return cost, crossings
+	return n
 }
 
 var quotaCases = map[string]func(*fixture){
@@ -126,6 +134,42 @@ var quotaCases = map[string]func(*fixture){
 		assert.EqualValues(f, 73, f.usage(input).Used)
 		assert.EqualValues(f, 7, f.usage(output).Used)
 	},
+	"a stream that has spent the quota itself is told the real wait": func(f *fixture) {
+		l := f.monthly(1000)
+		Handle(func(ctx context.Context) {
+			other := Begin(Estimating(Rule(l, "k", 100)))
+			assert.Equal(f, 30, f.spends(ctx, 99, 30))
+			d, _ := ratelimit.Spend(ctx, 30)
+			assert.Equal(f, time.Second, d.RetryAfter, "another request holds the rest")
+			other.End(http.StatusOK)
+			d, _ = ratelimit.Spend(ctx, 30)
+			assert.Equal(f, f.usage(l).End.Sub(Start), d.RetryAfter)
+		}, Estimating(Rule(l, "k", 100)))
+	},
+	"a Spend that comes too late for one limit leaves the others' estimates": func(f *fixture) {
+		a, b, c := f.monthly(100), f.monthly(100, ratelimit.WithName(f.name+"b")), f.monthly(100, ratelimit.WithName(f.name+"c"))
+		Handle(func(ctx context.Context) {
+			assert.NoError(f, ratelimit.Settle(ctx, 1, f.name+"b"))
+			_, err := ratelimit.Spend(ctx, 1)
+			assert.ErrorIs(f, err, ratelimit.ErrSettled)
+		}, Estimating(Rule(a, "k", 5)), Estimating(Rule(b, "k", 5)), Estimating(Rule(c, "k", 5)))
+		assert.EqualValues(f, 10, f.usage(a).Used+f.usage(c).Used)
+	},
+	"open charges of the last period are not pending in this one": func(f *fixture) {
+		l := f.monthly(1000)
+		var running []*Running
+		for i := range 80 {
+			if i == 40 {
+				f.goTo(f.usage(l).End)
+				f.take(l, 500)
+			}
+			running = append(running, Begin(Estimating(Rule(l, "k", 1))))
+		}
+		assert.Equal(f, ratelimit.Usage{Limit: 1000, Used: 500, Pending: 40}, withoutPeriod(f.usage(l)))
+		for _, r := range running {
+			r.End(http.StatusOK)
+		}
+	},
 	"streams on one key spend the quota and no more": func(f *fixture) {
 		l := f.monthly(2000)
 		var streams sync.WaitGroup
@@ -133,7 +177,7 @@ var quotaCases = map[string]func(*fixture){
 		for i := range spent {
 			streams.Go(func() {
 				events := Handle(func(ctx context.Context) { spent[i] = f.spends(ctx, 3000, 1) }, Estimating(Rule(l, "k", 10)))
-				_, crossings[i] = sumUp(events, 0.8)
+				crossings[i] = Crossings(events, 0.8)
 			})
 		}
 		streams.Wait()
@@ -145,7 +189,7 @@ var quotaCases = map[string]func(*fixture){
 		l := f.monthly(10)
 		other := struct{ ratelimit.Limiter }{Memory.fixture(f.T).limiter(token, 100, hour)}
 		for i := range 10 {
-			_, crossings := sumUp(Handle(func(context.Context) {}, Rule(l, "k", 1), Rule(other, "k", 1)), 0.7)
+			crossings := Crossings(Handle(func(context.Context) {}, Rule(l, "k", 1), Rule(other, "k", 1)), 0.7)
 			assert.Equal(f, i == 6, crossings == 1, i)
 		}
 	},
@@ -178,7 +222,7 @@ var quotaCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 				assert.True(f, u.Used == 0 && u.Pending >= 990, u)
 			}, Estimating(Rule(l, "k", 100)))
 			assert.Equal(f, ratelimit.Usage{Limit: 1000, Used: 990}, withoutPeriod(f.usage(l)))
-			cost, crossings := sumUp(events, 0.8)
+			cost, crossings := CostOf(events), Crossings(events, 0.8)
 			assert.EqualValues(f, 990, cost)
 			assert.Equal(f, 1, crossings)
 			require.NoError(f, l.Reset(f.Context(), "k"))
@@ -196,6 +240,27 @@ var quotaCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 		}
 		Handle(func(ctx context.Context) { f.spends(ctx, 200, 1) }, FailuresOnly(Estimating(Rule(l, "k", 5))))
 		assert.Equal(f, ratelimit.Usage{Limit: 1000}, withoutPeriod(f.usage(l)))
+	},
+	"a stream that pauses saves nothing up": func(f *fixture, construct Constructor) {
+		l := f.limiter(construct, 1000, time.Minute)
+		events := Handle(func(ctx context.Context) {
+			assert.Equal(f, 130, f.spends(ctx, 130, 1))
+			f.clock.Advance(2 * time.Minute)
+			assert.Equal(f, 1000, f.spends(ctx, 2000, 1))
+		}, Estimating(Rule(l, "k", 1)))
+		cost := CostOf(events)
+		assert.EqualValues(f, 1130, cost)
+	},
+	"what a slow stream has spent can be taken back": func(f *fixture, construct Constructor) {
+		l := f.limiter(construct, 1000, day, ratelimit.WithName(f.name+"slow"))
+		events := Handle(func(ctx context.Context) {
+			f.spends(ctx, 130, 1)
+			f.clock.Advance(20 * time.Minute)
+			f.spends(ctx, 130, 1)
+		}, FailuresOnly(Estimating(Rule(struct{ ratelimit.Limiter }{l}, "k", 1))))
+		cost := CostOf(events)
+		assert.Zero(f, cost)
+		assert.LessOrEqual(f, f.usage(l).Used, int64(1), "a bucket can keep a part of a unit")
 	},
 	"spending keeps to headroom, and a dry run refuses nothing": func(f *fixture, construct Constructor) {
 		l, tried := f.limiter(construct, 100, day), f.limiter(construct, 10, day, ratelimit.WithName(f.name+"tried"))
@@ -219,7 +284,7 @@ var quotaCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 	"an estimate crosses nothing until it is settled": func(f *fixture, construct Constructor) {
 		l := f.limiter(construct, 100, day)
 		crosses := func(estimate, cost int64) bool {
-			_, crossings := sumUp(Handle(func(ctx context.Context) {
+			crossings := Crossings(Handle(func(ctx context.Context) {
 				assert.NoError(f, ratelimit.Settle(ctx, cost))
 			}, Estimating(Rule(l, "k", estimate))), 0.8)
 			return crossings > 0
@@ -271,7 +336,7 @@ func ThreeServersCross(t *testing.T, newServer func() ratelimit.Store) {
 				case 2:
 					rule, handler = Estimating(Rule(servers[i%3], key, 1)), func(ctx context.Context) { (&fixture{T: t}).spends(ctx, 2, 1) }
 				}
-				_, crossed := sumUp(Handle(handler, rule), 0.8)
+				crossed := Crossings(Handle(handler, rule), 0.8)
 				crossings.Add(int64(crossed))
 			})
 		}

@@ -158,7 +158,7 @@ func (t *target) noteCharge(op *store.Op) {
 	op.Order = g.nextOrder()
 	if op.Charged && op.Open != store.Final && op.Cost > 0 {
 		book, isMapped := g.openLedger(t.hash, t.plan.owner)
-		book.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
+		op.Limit.AddOpen(&book.Ledger, op.FullReceipt().Receipt, op.Open.Units(op.Cost))
 		g.closeLedger(book, isMapped)
 	}
 	if op.Measures {

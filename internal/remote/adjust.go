@@ -10,15 +10,10 @@ import (
 
 // This file changes charges, whether or not the store can be reached.
 
-// errPending is the error of a change that the store has not confirmed, and that it will get once.
-type errPending struct{ error }
-
-func (e errPending) Unwrap() error { return e.error }
-
 // Adjust implements store.Counter.
 func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	s, receipt := c.store, change.Receipt
-	if _, isRepeated := errors.AsType[errPending](change.Failed); isRepeated || receipt.InOutage && s.Mode == FailOpen {
+	if store.IsPending(change.Failed) || receipt.InOutage && s.Mode == FailOpen {
 		return nil
 	}
 	if change.Delta < 0 && receipt.Stamp == 0 && c.spec.Kind == algo.InFlight {
@@ -53,7 +48,7 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	case !errors.Is(err, s.Unavailable):
 		return err
 	case s.Mode == FailClosed:
-		return errPending{err}
+		return store.PendingError{Cause: err}
 	case change.Delta > 0:
 		c.adjustKnown(ctx, &op, store.Change{Limit: change.Limit, Delta: change.Delta})
 	}

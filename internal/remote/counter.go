@@ -154,7 +154,7 @@ func (s *Store) ask(ctx context.Context, ops []*store.Op, questions []question, 
 	for i, op := range ops {
 		if !questions[i].isLocal {
 			asked := counterOf(op).op(s.Digest(op.Key, op.Limit), op.Limit)
-			asked.Cost, asked.Need, asked.Headroom = op.Cost, op.Need, op.Headroom
+			asked.Cost, asked.Need, asked.Holds, asked.Headroom = op.Cost, op.Need, op.Holds, op.Headroom
 			asked.Optional, asked.IsLenient, asked.Open = op.Optional, op.IsLenient, op.Open
 			// Without open charges, the decision tells the usage.
 			asked.Measures = op.Measures && (op.Cost == 0 || op.Limit.Calendar != nil || counterOf(op).mayGiveBack.Load())

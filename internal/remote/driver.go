@@ -79,11 +79,11 @@ type Op struct {
 	Now int64
 
 	// These are for Look and Take, as in a store.Op. For Adjust, Cost is the change.
-	Cost, Need int64
-	Headroom   int
-	Optional   bool
-	IsLenient  bool
-	Open       store.Openness
+	Cost, Need, Holds int64
+	Headroom          int
+	Optional          bool
+	IsLenient         bool
+	Open              store.Openness
 	// Measures asks for a Reading, also of an Adjust.
 	Measures bool
 
@@ -101,7 +101,7 @@ type Op struct {
 // Asked returns what op asks, for a Look or a Take.
 func (op *Op) Asked() store.Op {
 	return store.Op{
-		Limit: op.Limit, Cost: op.Cost, Need: op.Need, Headroom: op.Headroom,
+		Limit: op.Limit, Cost: op.Cost, Need: op.Need, Holds: op.Holds, Headroom: op.Headroom,
 		Optional: op.Optional, IsLenient: op.IsLenient, Open: op.Open, Measures: op.Measures,
 	}
 }

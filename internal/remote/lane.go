@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // This file carries calls to one server. Calls that arrive while its senders are busy travel together.
@@ -107,12 +109,17 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 	return &f.Replies[call.index], nil
 }
 
-// abandon deals with a call whose caller leaves. It reports false if the flight has ended meanwhile.
+// abandon deals with a call whose caller leaves. It reports false if the caller is to have the
+// reply after all: the flight has ended meanwhile, or the reply may be the only one to show a crossing.
 func (l *lane) abandon(f *flight, call *Call) bool {
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
-	call.isAbandoned = !f.hasEnded
-	if call.isAbandoned && f.Replies == nil { // It has not been sent.
+	mayCross := func(op Op) bool {
+		return op.Measures && op.Limit.Calendar != nil && op.Open == store.Final && op.Cost > 0
+	}
+	isSent := f.Replies != nil
+	call.isAbandoned = !f.hasEnded && (!isSent || !slices.ContainsFunc(call.Ops, mayCross))
+	if call.isAbandoned && !isSent {
 		f.Calls, f.ops = slices.DeleteFunc(f.Calls, func(other *Call) bool { return other == call }), f.ops-len(call.Ops)
 		if len(f.Calls) == 0 {
 			l.waiting = slices.DeleteFunc(l.waiting, func(other *flight) bool { return other == f })

@@ -40,7 +40,9 @@ type Op struct {
 	Cost    int64
 	// Need is what has to fit. That is Cost, and whatever must be left for others first, such as
 	// the request's earlier ops on the same count.
-	Need     int64
+	Need int64
+	// Holds is how many of the key's open units are the caller's own. They will not come back for its sake.
+	Holds    int64
 	Headroom int  // the percentage of the limit that must be left
 	Optional bool // Its refusal or error does not stop the others.
 	Open     Openness
@@ -113,6 +115,8 @@ func (op *Op) Judge(s *algo.State, book *algo.Ledger, now int64, charge, hasBan 
 // Excuse takes the open charges out of the wait of op, which s has refused. They would give back
 // so many units.
 func (op *Op) Excuse(s *algo.State, now int64, back algo.OpenUnits) {
+	back.All = max(back.All-op.Holds, 0)
+	back.Refundable = min(back.Refundable, back.All)
 	if back.All == 0 || op.RetryAfter == algo.Never {
 		return
 	}

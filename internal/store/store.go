@@ -99,3 +99,15 @@ type Change struct {
 	// whether that attempt took effect after all.
 	Failed error
 }
+
+// PendingError is the error of a change that a store has not confirmed, and that it will make once.
+type PendingError struct{ Cause error }
+
+func (e PendingError) Error() string { return e.Cause.Error() }
+func (e PendingError) Unwrap() error { return e.Cause }
+
+// IsPending reports whether err is a PendingError.
+func IsPending(err error) bool {
+	_, isPending := errors.AsType[PendingError](err)
+	return isPending
+}

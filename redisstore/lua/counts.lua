@@ -122,5 +122,6 @@ function decideCounts(op, need, cost)
     save(op, s)
   end
   if not op.isOpen or cost == 0 then return value end
-  return value, nil, s.at + (limit.kind <= LEAKY_BUCKET and muladddiv(s.used, limit.window, s.part + s.rate - 1, s.rate) or 0)
+  return value, nil, s.at + (limit.kind <= LEAKY_BUCKET and muladddiv(s.used, limit.window, s.part + s.rate - 1, s.rate) or 0),
+    limit.kind == FIXED_WINDOW and s.start
 end

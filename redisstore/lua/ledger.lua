@@ -63,8 +63,11 @@ local function newLedger()
     return serverNow + (op.place - op.place % 2) / 2
   end
 
-  function ledger.addOpen(op, stamp)
+  function ledger.addOpen(op, stamp, since)
     local open, order = edit(op).open, ledger.orderOf(op)
+    for i = since and #open or 0, 1, -1 do
+      if open[i].stamp < since then table.remove(open, i) end
+    end
     open[#open + 1] = {
       firstOrder = order, order = order, stamp = stamp, at = op.now,
       all = op.cost, refundable = op.isRefundable and op.cost or 0, finalAt = serverNow + OPEN_FOR,

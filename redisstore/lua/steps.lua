@@ -2,7 +2,7 @@
 --
 --   decide(op, need, cost)  charges cost, which may be 0, if need fits. It returns the record of the
 --                           state before that. Then comes a refusal, or else nil and the stamp of an
---                           open charge's receipt.
+--                           open charge's receipt, and for a fixed window its start.
 --   adjust(op)              changes a charge. It returns the record of the state after that, and
 --                           whether the key could be read.
 --

@@ -38,6 +38,28 @@ func TestABusySQLiteFileIsWaitedFor(t *testing.T) {
 	}
 }
 
+func TestACommitThatTimesOutLeavesNoTransactionInThePool(t *testing.T) {
+	t.Parallel()
+	d := newSQLite(t).withDefaults()
+	d.exec("CREATE TABLE orders (id INTEGER)")
+	db := d.open()
+	db.SetMaxOpenConns(1)
+	store := must(sqlstore.SQLite(t.Context(), db, sqlstore.WithTimeout(200*time.Millisecond)))
+	reader := must(d.open().Conn(t.Context()))
+	must(reader.ExecContext(t.Context(), "BEGIN; SELECT count(*) FROM ratelimit"))
+	must(yearly(store, "api", 5).Take(t.Context(), "k", 1))
+	require.True(t, store.Stats().Outage)
+	application := must(db.Conn(t.Context()))
+	must(reader.ExecContext(t.Context(), "COMMIT"))
+	must(application.ExecContext(t.Context(), "INSERT INTO orders VALUES (1)"))
+	require.NoError(t, application.Close())
+	d.flush(store)
+	var orders int
+	require.NoError(t, reader.QueryRowContext(t.Context(), "SELECT count(*) FROM orders").Scan(&orders))
+	assert.Equal(t, 1, orders)
+	assert.EqualValues(t, 4, left(yearly(d.strict(), "api", 5), "k"))
+}
+
 func TestWaitingForTheApplicationsPoolIsNoOutage(t *testing.T) {
 	onEach(t, func(d *database) {
 		db := d.open()
