@@ -158,14 +158,14 @@ var quotaCases = map[string]func(*fixture){
 	"open charges of the last period are not pending in this one": func(f *fixture) {
 		l := f.monthly(1000)
 		var running []*Running
-		for i := range 80 {
-			if i == 40 {
+		for i := range 201 { // A store has to join them.
+			if i == 1 {
 				f.goTo(f.usage(l).End)
 				f.take(l, 500)
 			}
 			running = append(running, Begin(Estimating(Rule(l, "k", 1))))
 		}
-		assert.Equal(f, ratelimit.Usage{Limit: 1000, Used: 500, Pending: 40}, withoutPeriod(f.usage(l)))
+		assert.Equal(f, ratelimit.Usage{Limit: 1000, Used: 500, Pending: 200}, withoutPeriod(f.usage(l)))
 		for _, r := range running {
 			r.End(http.StatusOK)
 		}
