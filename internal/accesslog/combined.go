@@ -153,6 +153,9 @@ func unquote(field string) string {
 }
 
 func (p *parser) parseCombined(line string, e *Entry) (err error) {
+	if strings.IndexByte(line, '\r') >= 0 { // Servers escape it, so this is several lines, of which only the first would count.
+		return errReturn
+	}
 	c, f := &p.columns, p.format
 	if e.Host, err = c.start(line); err != nil {
 		return err

@@ -71,6 +71,7 @@ var (
 	errFormat   = errors.New("it is not in the common or combined format, or JSON")
 	errJSON     = errors.New("it is not valid JSON")
 	errTooLong  = errors.New("it is longer than 256 KiB")
+	errReturn   = errors.New("it holds a carriage return, but lines must end with a line feed")
 	errTime     = errors.New("its time is missing, unreadable, or not between 1973 and 2200")
 	errAddress  = errors.New("its client is missing, or is not an address or a host name")
 	errRequest  = errors.New("it holds no HTTP request")
@@ -142,7 +143,7 @@ func (e *Entry) setStatus(text string) error {
 	if text == "" || text == "-" {
 		return nil
 	}
-	status, err := strconv.Atoi(text)
+	status, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
 	if err != nil || status < 0 || status > 999 {
 		return errStatus
 	}

@@ -94,7 +94,7 @@ var goodLines = map[string]struct {
 		},
 	},
 	"names of one's own": {
-		line:   `{"t":1772452800005,"net.peer":"192.0.2.1","http":{"verb":"GET","to":"/a","code":200},"took":"5ms","who":12345678901234567890}`,
+		line:   `{"t":1772452800005,"net.peer":"192.0.2.1","http":{"verb":"GET","to":"/a","code":200.0},"took":"5ms","who":12345678901234567890}`,
 		format: Format{Time: "t", Address: "net.peer", Method: "http.verb", Path: "http.to", Status: "http.code", Duration: "took", Caller: "who"},
 		want: func(e *Entry) {
 			e.Caller, e.Duration, e.HasDuration, e.IsWholeSecond = "12345678901234567890", 5*time.Millisecond, true, false
@@ -117,6 +117,7 @@ func TestReadsEachFormat(t *testing.T) {
 
 func TestSaysWhyALineIsUnreadable(t *testing.T) {
 	for line, want := range map[string]error{
+		common + "\r" + common:                   errReturn,
 		"hello":                                  errFormat,
 		common[:len(common)-6]:                   errFormat,
 		"Mar  2 12:00:00 web nginx: " + combined: errFormat,

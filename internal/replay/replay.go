@@ -20,9 +20,6 @@ import (
 	"github.com/ratelimit/ratelimit/policy"
 )
 
-// storeBytes is far above the default, since the store in production may be one without a bound.
-const storeBytes = 1 << 30
-
 // Config says what to replay.
 type Config struct {
 	Policy string // the file's path
@@ -46,7 +43,7 @@ type replay struct {
 	Config
 	policy  *outline.Policy
 	proxies *Proxies
-	store   ratelimit.Store
+	store   *timedStore
 	// assumesProxy is set if the policy trusts no proxy, and yet a forwarded address is to be read.
 	assumesProxy bool
 
@@ -84,14 +81,12 @@ func Run(sources []accesslog.Source, config Config) (*Report, error) {
 }
 
 func (p *replay) load(options ...ratelimit.MiddlewareOption) (err error) {
-	if p.store, err = ratelimit.NewMemoryStore(storeBytes); err != nil {
-		return err
-	}
+	p.store = newTimedStore()
 	p.policy, err = outline.Load(p.Policy, policy.Config{
 		Caller:  func(r *http.Request) (string, error) { return entryOf(r).Caller, nil },
 		Plan:    func(r *http.Request) string { return entryOf(r).Plan },
 		Store:   p.store,
-		Clock:   &p.clock,
+		Clock:   p.store,
 		Logger:  slog.New(slog.DiscardHandler),
 		Options: options,
 		FS:      p.FS,

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/accesslog"
 )
 
@@ -216,4 +217,16 @@ func TestTheTimelineIsBoundedAndLosesNothing(t *testing.T) {
 	assert.Equal(t, want, r.Timeline.Requests)
 	assert.LessOrEqual(t, len(want), maxSteps)
 	assert.Len(t, r.Limits[0].RefusedByStep, len(want))
+}
+
+func TestTheStoreHoldsOnlyActiveClients(t *testing.T) {
+	s := newTimedStore()
+	l, err := ratelimit.NewTokenBucket(1, time.Minute, ratelimit.WithName("a"), ratelimit.WithStore(s), ratelimit.WithClock(s))
+	require.NoError(t, err)
+	for second := range int64(30_000) {
+		s.moveTo((1772452800 + second) * 1e9)
+		_, err := l.Take(t.Context(), fmt.Sprint(second), 1)
+		require.NoError(t, err)
+	}
+	assert.Less(t, s.Stats().Keys, int64(3000))
 }

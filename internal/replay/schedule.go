@@ -5,11 +5,8 @@ package replay
 import (
 	"cmp"
 	"container/heap"
-	"context"
-	"errors"
 	"math"
 	"net/http"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/engine"
@@ -18,18 +15,8 @@ import (
 
 const never = math.MaxInt64
 
-// clock is the log's time.
-type clock struct{ now int64 }
-
-func (c *clock) Now() time.Time { return time.Unix(0, c.now) }
-
-func (*clock) SleepUntil(context.Context, time.Time) error {
-	return errors.New("a replay does not sleep")
-}
-
 // schedule is the requests that are waiting or running.
 type schedule struct {
-	clock  clock
 	timers timers
 	rung   []*visit // those whose alarm has rung since their last step
 	spare  []*visit
@@ -85,7 +72,7 @@ func (*nobody) WriteHeader(int)             {}
 // arrive plays all that happens up to the arrival of e, and then that.
 func (p *replay) arrive(e *accesslog.Entry) {
 	p.runUntil(e.At)
-	p.clock.now = e.At
+	p.store.moveTo(e.At)
 	p.counts.arrive(e)
 	v := p.newVisit()
 	v.Set(e, p.proxies)
@@ -108,7 +95,7 @@ func (p *replay) newVisit() *visit {
 func (p *replay) runUntil(until int64) {
 	for p.answerRings(); len(p.timers) > 0 && p.timers[0].due <= until; p.answerRings() {
 		v := heap.Pop(&p.timers).(*visit)
-		p.clock.now = max(p.clock.now, v.due)
+		p.store.moveTo(v.due)
 		if v.isWaiting {
 			p.step(v, true)
 		} else {
@@ -147,14 +134,14 @@ func (p *replay) goOn(v *visit, wait engine.Wait, done bool, err error) {
 	}
 	isRefused := v.isDenied || v.exchange.Request().Ops.IsRefused()
 	p.counts.add(v, isRefused)
-	end := p.clock.now + int64(v.Entry.Duration)
+	end := p.store.now + int64(v.Entry.Duration)
 	if p.RanPolicy {
 		end = v.Entry.At + int64(v.Entry.Duration)
 	}
 	switch {
 	case isRefused || !v.exchange.NeedsServing():
 		p.retire(v)
-	case end <= p.clock.now:
+	case end <= p.store.now:
 		p.serve(v)
 	default:
 		p.setTimer(v, end)
