@@ -11,10 +11,18 @@ import (
 // batchSize is how many entries go from one goroutine to another at a time.
 const batchSize = 512
 
-// stream is the sorted entries of one log, which a goroutine of its own reads.
+// stream is the sorted entries of one log, which a goroutine of its own reads. That pauses after two
+// entries until the merge gets near their time, so a month of rotated logs takes little more memory than one.
 type stream struct {
-	batches chan []*Entry
-	rest    []*Entry // of the current batch
+	// earliest gets a time that no entry comes before, or is closed if the log has ended by then.
+	earliest chan int64
+	goOn     chan struct{} // closed to end the pause
+	batches  chan []*Entry
+
+	// These are the merge's.
+	isPaused bool
+	next     int64    // the time of the next entry, or during the pause the earliest
+	rest     []*Entry // of the current batch
 
 	// These may be read once batches is closed.
 	summary Summary
@@ -22,8 +30,10 @@ type stream struct {
 }
 
 func (s *stream) fill(source Source, format *Format, bound time.Duration, stop <-chan struct{}) {
+	defer close(s.earliest)
 	defer close(s.batches)
-	sorted, batch := sorter{bound: bound}, make([]*Entry, 0, batchSize)
+	sorted, added := sorter{bound: bound}, 0
+	var batch []*Entry
 	send := func() bool {
 		select {
 		case s.batches <- batch:
@@ -37,6 +47,10 @@ func (s *stream) fill(source Source, format *Format, bound time.Duration, stop <
 		if sorted.add(e) {
 			s.summary.Late++
 		}
+		added++
+		if added == 2 && !s.pause(sorted.earliest(), stop) {
+			return false
+		}
 		for sorted.hasDue() {
 			batch = append(batch, sorted.take())
 		}
@@ -48,12 +62,41 @@ func (s *stream) fill(source Source, format *Format, bound time.Duration, stop <
 	}
 }
 
-// hasMore waits until the stream has an entry, or has ended.
-func (s *stream) hasMore() bool {
+// pause reports false if the merge has stopped instead of asking for more.
+func (s *stream) pause(earliest int64, stop <-chan struct{}) bool {
+	s.earliest <- earliest
+	select {
+	case <-s.goOn:
+		return true
+	case <-stop:
+		return false
+	}
+}
+
+// advance waits until the stream has an entry. It reports false if it has ended.
+func (s *stream) advance() bool {
 	if len(s.rest) == 0 {
 		s.rest = <-s.batches
 	}
-	return len(s.rest) > 0
+	if len(s.rest) == 0 {
+		s.rest = nil
+		return false
+	}
+	s.next = s.rest[0].At
+	return true
+}
+
+// merge is the streams that have not ended, by their next time.
+type merge []*stream
+
+// enter adds s, or returns its error if it has ended.
+func (m *merge) enter(s *stream) error {
+	if !s.isPaused && !s.advance() {
+		return s.err
+	}
+	i := sort.Search(len(*m), func(i int) bool { return (*m)[i].next > s.next })
+	*m = slices.Insert(*m, i, s)
+	return nil
 }
 
 // Read gives use the entries of all sources, on the caller's goroutine and in order of arrival. Lines
@@ -63,28 +106,27 @@ func Read(sources []Source, format Format, bound time.Duration, use func(*Entry)
 	stop := make(chan struct{})
 	defer close(stop)
 	streams := make([]*stream, len(sources))
-	var waiting []*stream // by the time of their next entry
-	enter := func(s *stream) error {
-		if !s.hasMore() {
-			return s.err
-		}
-		i := sort.Search(len(waiting), func(i int) bool { return waiting[i].rest[0].At > s.rest[0].At })
-		waiting = slices.Insert(waiting, i, s)
-		return nil
-	}
+	var m merge
 	for i, source := range sources {
-		streams[i] = &stream{batches: make(chan []*Entry, 2)}
-		go streams[i].fill(source, &format, bound, stop)
-		if err := enter(streams[i]); err != nil {
+		s := &stream{earliest: make(chan int64, 1), goOn: make(chan struct{}), batches: make(chan []*Entry, 2)}
+		go s.fill(source, &format, bound, stop)
+		streams[i] = s
+		s.next, s.isPaused = <-s.earliest
+		if err := m.enter(s); err != nil {
 			return Summary{}, err
 		}
 	}
-	for len(waiting) > 0 {
-		s := waiting[0]
-		waiting = slices.Delete(waiting, 0, 1)
-		use(s.rest[0])
-		s.rest = s.rest[1:]
-		if err := enter(s); err != nil {
+	for len(m) > 0 {
+		s := m[0]
+		m = slices.Delete(m, 0, 1)
+		if s.isPaused {
+			s.isPaused = false
+			close(s.goOn)
+		} else {
+			use(s.rest[0])
+			s.rest = s.rest[1:]
+		}
+		if err := m.enter(s); err != nil {
 			return Summary{}, err
 		}
 	}

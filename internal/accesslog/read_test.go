@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -141,4 +142,19 @@ func TestAnOverlongLineIsNotHeld(t *testing.T) {
 	assert.Equal(t, []int{1, 2}, seconds)
 	assert.Equal(t, []Skip{{"log0", 2, errTooLong.Error()}, {"log0", 4, errFormat.Error()}}, summary.FirstSkipped)
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(length/16))
+}
+
+func TestALaterLogIsNotReadBeforeItsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		later := strings.NewReader(strings.Repeat(logAt(1000), 3000))
+		sources := []Source{{"later", later}, {"earlier", strings.NewReader(logAt(1, 2, 3))}}
+		_, err := Read(sources, Format{}, time.Minute, func(e *Entry) {
+			if e.Path == "/3" {
+				synctest.Wait()
+				assert.Greater(t, int64(later.Len()), later.Size()/2)
+			}
+		})
+		require.NoError(t, err)
+		assert.Zero(t, later.Len())
+	})
 }

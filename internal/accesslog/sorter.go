@@ -47,6 +47,9 @@ func (s *sorter) hasDue() bool {
 	return len(s.held) > 0 && (s.held[0].At <= s.reached-int64(s.bound) || s.bytes > maxHeldBytes)
 }
 
+// earliest returns a time that no entry will come before, once two have been added.
+func (s *sorter) earliest() int64 { return min(s.held[0].At, s.reached-int64(s.bound)) }
+
 // take removes the first entry.
 func (s *sorter) take() *Entry {
 	e := s.held[0]
