@@ -5,6 +5,7 @@ package replay
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
@@ -105,4 +106,18 @@ func TestAReplayDoesWhatTheMiddlewareDid(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASlowLogEndsNoWaitEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, server := io.Pipe()
+		go func() {
+			others := times(600, line(0.6, `"ip":"192.0.2.2"`)) + times(2, line(61, `"ip":"192.0.2.2"`))
+			_, _ = io.WriteString(server, line(0, `"duration":3.0`)+line(0.5)+others)
+			time.Sleep(time.Minute) // The second request is waiting for the first one's refund meanwhile.
+			server.Close()
+		}()
+		r := replayOf(t, "limits: {a: {rate: 1/hour, failures_only: true}}\ndefault: a", log, Config{Format: accesslog.Format{Time: "start"}})
+		assert.Equal(t, Tally{604, 0, 1, 2.5, 2.5}, r.Tally)
+	})
 }
