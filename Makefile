@@ -6,7 +6,7 @@ SOAKTIME ?= 10m
 
 .PHONY: test lint cross bench compare fuzz soak mutate
 
-# Every module with the race detector, on real Redis, Valkey and Prometheus.
+# Every module with the race detector, on real servers and a real browser.
 test:
 	@scripts/test.sh $(MODULES)
 

@@ -3,6 +3,8 @@
 # it finds. It starts no service and asks for no password.
 set -u
 program=$1
+package=$program
+[ "$program" != postgres ] || package=postgresql
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
 PATH="$PATH:$tools/bin"
 
@@ -27,6 +29,10 @@ with_apt() {
 	case $program in
 	prometheus) unpack usr/bin --version ;;
 	nginx) unpack usr/sbin -v ;;
+	postgres) # Its package would start a service, so only a copy that is there already is used.
+		for found in /usr/lib/postgresql/*/bin/postgres; do
+			[ ! -x "$found" ] || ln -sf "$found" "$tools/bin/"
+		done ;;
 	caddy) unpack usr/bin version ;;
 	chromium) as_root apt-get install -y --no-install-recommends chromium fonts-liberation ;;
 	goaccess) as_root apt-get install -y --no-install-recommends goaccess ;;
@@ -37,12 +43,12 @@ with_apt() {
 
 with_conda() {
 	for conda in micromamba mamba conda; do
-		has $conda && $conda create -y -p "$tools/$program" --override-channels -c conda-forge "$program" &&
+		has $conda && $conda create -y -p "$tools/$program" --override-channels -c conda-forge "$package" &&
 			ln -sf "$tools/$program/bin/$program" "$tools/bin/" && return
 	done
 }
 
-with_brew() { has brew && brew install "${program%-server}"; }
+with_brew() { has brew && brew install "${package%-server}"; }
 
 with_dnf() { has dnf && as_root dnf install -y "${program%-server}"; }
 

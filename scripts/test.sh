@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 PATH="$PATH:$PWD/.tools/bin"
 
 missing=
-for program in redis-server valkey-server prometheus nginx caddy chromium; do
+for program in redis-server valkey-server postgres prometheus nginx caddy chromium; do
 	scripts/install.sh "$program" || missing="$missing $program"
 done
 
@@ -34,6 +34,7 @@ for program in $missing; do
 	gcc) echo "Left out: the race detector, which needs a C compiler. Install gcc or clang." ;;
 	prometheus) echo "Left out: the tests on Prometheus. Install it: apt-get install prometheus, or brew install prometheus." ;;
 	nginx | caddy) echo "Left out: the tests behind $program. Install it: apt-get install $program, or brew install $program." ;;
+	postgres) echo "Left out: the tests on PostgreSQL. Install it: apt-get install postgresql, or conda install -c conda-forge postgresql." ;;
 	chromium) echo "Left out: the tests in a browser. Install it: apt-get install chromium, or link yours into .tools/bin." ;;
 	*) echo "Left out: the tests on $program. Install it: conda install -c conda-forge $program, or brew install ${program%-server}." ;;
 	esac
