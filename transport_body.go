@@ -131,6 +131,9 @@ func (b *watchedBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
+// Unwrap leads to the methods of a body that no wrapper can foresee.
+func (b *watchedBody) Unwrap() io.ReadCloser { return b.ReadCloser }
+
 // releaseAfter calls release once resp, which may be nil, has been consumed.
 func releaseAfter(ctx context.Context, resp *http.Response, release func()) {
 	if !hasBody(resp) {
@@ -149,6 +152,7 @@ type watchedConn struct {
 }
 
 func (c watchedConn) Read(p []byte) (int, error) { return c.body.Read(p) }
+func (c watchedConn) Unwrap() io.ReadCloser      { return c.body.Unwrap() }
 func (c watchedConn) Close() error               { return c.body.Close() }
 
 // withMethodsOf gives watched the other methods of body, which after a 101 is the connection.

@@ -228,6 +228,9 @@ func TestBudgetKeepsTheMethodsOfAConnectionFromAnotherBase(t *testing.T) {
 		resp, err := transport.RoundTrip(clientGet(t.Context()))
 		require.NoError(t, err)
 		wantMethodsOf(t, body, resp.Body)
+		wrapper, ok := resp.Body.(interface{ Unwrap() io.ReadCloser })
+		require.True(t, ok)
+		assert.Equal(t, body, wrapper.Unwrap())
 		require.NoError(t, resp.Body.Close())
 		assert.EqualValues(t, 1, budgetLeft(t, budget, "api.test"))
 	}

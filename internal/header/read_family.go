@@ -24,6 +24,7 @@ var families = [...]family{
 	prefixed("X-Rate-Limit", requests),
 	prefixed("X-Sentry-Rate-Limit", requests),
 	prefixed("X-Ratelimit-Requests", requests),
+	prefixed("X-Ratelimit-Complexity", volume),
 	openAI("Requests", requests),
 	openAI("Tokens", volume),
 	prefixed("Anthropic-Ratelimit-Requests", requests),

@@ -94,6 +94,7 @@ var (
 		{"HubSpot", 200, "X-HubSpot-RateLimit-Remaining: 0\nX-HubSpot-RateLimit-Interval-Milliseconds: 10000\nX-HubSpot-RateLimit-Daily-Remaining: 900", spent(10 * s)},
 		{"HubSpot, the day's end", 200, "X-HubSpot-RateLimit-Remaining: 90\nX-HubSpot-RateLimit-Interval-Milliseconds: 10000\nX-HubSpot-RateLimit-Daily-Remaining: 3", left(3, 0)},
 		{"Linear", 200, "X-RateLimit-Requests-Remaining: 7\nX-RateLimit-Requests-Reset: 1800000009000", left(7, 9*s)},
+		{"Linear's complexity", 200, "X-RateLimit-Requests-Remaining: 7\nX-RateLimit-Complexity-Remaining: 0\nX-RateLimit-Complexity-Reset: 1800000009000", spent(9 * s)},
 		{"Unix microseconds", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1800000001500000", spent(1500 * ms)},
 		{"Unix nanoseconds", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1800000001500000000", spent(1500 * ms)},
 		{"Unix milliseconds", 200, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1800000001500", spent(1500 * ms)},
