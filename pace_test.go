@@ -19,6 +19,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/clientsim"
+	"github.com/ratelimit/ratelimit/internal/sysclock"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
@@ -119,7 +120,8 @@ func TestPaceKeepsCallersApartWhateverCarriesTheCredential(t *testing.T) {
 	for _, name := range []string{
 		"PRIVATE-TOKEN", "api-key", "x-goog-api-key", "Ocp-Apim-Subscription-Key", "X-Shopify-Access-Token", "DD-API-KEY",
 		"X-Auth-Email", "Client-Id", "OpenAI-Organization", "X-Request-Token", "X-Amz-Security-Token", "X-MBX-APIKEY",
-		"Proxy-Authorization", "Stripe-Account", "X-Nobody-Knows-This",
+		"Proxy-Authorization", "Stripe-Account", "X-Nobody-Knows-This", "X-PagerDuty-Token", "X-Statuspage-Key",
+		"X-Nextcloud-Token", "X-Sync-Api-Key", "X-Page-Access-Token", "X-Tenant-UUID", "X-Account-Guid", "X-Agent-Id",
 	} {
 		a, b := clientGet(t.Context(), name+": a"), clientGet(t.Context(), name+": b")
 		assert.False(t, sharesAPause(t, a, b), name)
@@ -128,6 +130,7 @@ func TestPaceKeepsCallersApartWhateverCarriesTheCredential(t *testing.T) {
 	for _, format := range []string{
 		"http://api.test/?q=1&key=%d", "http://api.test/?api_key=%d", "http://api.test/?access_token=%d",
 		"http://api.test/?appid=%d", "http://%d@api.test/", "http://me:%d@api.test/",
+		"http://api.test/?page_access_token=%d", "http://api.test/?jwt=%d",
 	} {
 		as := func(n int) *http.Request {
 			return clientRequest(t.Context(), http.MethodGet, fmt.Sprintf(format, n), nil)
@@ -144,13 +147,19 @@ func TestPaceIsNotSplitByWhatChangesWithEachRequest(t *testing.T) {
 		"x-ms-client-request-id", "amz-sdk-invocation-id", "X-Stainless-Retry-Count", "Idempotency-Key", "X-CSRF-Token",
 		"X-Amz-Date", "X-Amz-Content-Sha256", "CB-ACCESS-SIGN", "CB-ACCESS-TIMESTAMP", "Signature-Input", "DPoP",
 		"If-None-Match", "Range", "Content-Length", "Referer", "Date", "X-Forwarded-For", "Accept-Language",
+		"X-Page", "X-Ms-Continuation", "X-Next-Page-Token", "X-Amz-Cf-Id",
 	} {
 		a, b := clientGet(t.Context(), "api-key: k", name+": 1"), clientGet(t.Context(), "api-key: k", name+": 2")
 		assert.True(t, sharesAPause(t, a, b), name)
 	}
 	first := clientRequest(t.Context(), http.MethodGet, "http://api.test/?key=k&q=1", nil)
-	next := clientRequest(t.Context(), http.MethodGet, "http://api.test/?q=2&pageToken=x&next_token=y&key=k", nil)
-	assert.True(t, sharesAPause(t, first, next))
+	for _, name := range []string{
+		"pageToken", "next_token", "nextPageToken", "continuation-token", "syncToken", "NextPartitionKey", "user_id",
+		"pagination_token", "$skiptoken", "%24skiptoken", "$deltatoken", "startkey", "ExclusiveStartKey", "resumptionToken",
+	} {
+		next := clientRequest(t.Context(), http.MethodGet, "http://api.test/?q=2&"+name+"=x&key=k", nil)
+		assert.True(t, sharesAPause(t, first, next), name)
+	}
 }
 
 func TestPaceGroupsSignedRequestsByTheirSigner(t *testing.T) {
@@ -365,6 +374,118 @@ func TestPaceMeetsItsTargetsAtAnyLatency(t *testing.T) {
 			if s.Latency == 2*s.Window && s.Load == clientsim.Greedy {
 				wantTargets(t, s.String(), s)
 			}
+		}
+	}
+}
+
+func TestPaceMeetsItsTargetsWithUnixTimes(t *testing.T) {
+	for _, s := range slices.Concat(clientsim.Grid(10, time.Second, clientsim.Distant), clientsim.Grid(7, 3*time.Second, clientsim.Even)) {
+		isTight := s.Algorithm == "sliding counter" // It cannot keep up much more than the target.
+		isEager := s.Load == clientsim.Greedy || s.Load == clientsim.Surging
+		if isEager && !isTight && (s.Latency == 0 || s.Latency == s.Window) {
+			s.Headers = ratelimit.LegacyHeaders
+			wantTargets(t, s.String(), s)
+		}
+	}
+}
+
+// aheadBy makes a server's clock seem behind, by moving the client's.
+type aheadBy time.Duration
+
+func (d aheadBy) Now() time.Time { return time.Now().Add(time.Duration(d)) }
+
+func (d aheadBy) SleepUntil(ctx context.Context, t time.Time) error {
+	return sysclock.Clock{}.SleepUntil(ctx, t.Add(-time.Duration(d)))
+}
+
+func TestPaceReadsUnixTimesFromAClockThatIsOff(t *testing.T) {
+	for _, s := range clientsim.Grid(10, time.Second, clientsim.Jittered) {
+		isQuickAndGreedy := s.Load == clientsim.Greedy && s.Latency == s.Window*3/10
+		isSlowAndBursty := s.Load == clientsim.Bursty && s.Latency >= 2*s.Window
+		if s.Algorithm != "fixed window" || !isQuickAndGreedy && !isSlowAndBursty {
+			continue
+		}
+		s.Headers, s.Seed = ratelimit.LegacyHeaders, s.Seed+2000
+		for _, skew := range []time.Duration{-400 * time.Millisecond, 30 * time.Millisecond, 400 * time.Millisecond} {
+			result := s.Run(t, func(base http.RoundTripper) http.RoundTripper {
+				return &ratelimit.Transport{Base: base, Clock: aheadBy(skew)}
+			})
+			assert.Empty(t, s.Misses(result), "%v, skew %v", s, skew)
+		}
+	}
+}
+
+// Each window starts with its first request, and the server cuts the fraction off its end.
+func TestPaceLearnsThatResetsAreRoundedDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var end time.Time
+		var left, refused int
+		transport := &ratelimit.Transport{Backoff: backoffDrawing(0)}
+		transport.Base = clientBase(func(*http.Request) (*http.Response, error) {
+			time.Sleep(300 * time.Millisecond)
+			if !time.Now().Before(end) {
+				end, left = time.Now().Add(time.Minute), 3
+			}
+			status := http.StatusOK
+			if left == 0 {
+				status = http.StatusTooManyRequests
+				refused++
+			}
+			left = max(left-1, 0)
+			reply := clientLeft(strconv.Itoa(left), strconv.FormatInt(end.Unix(), 10))
+			resp := &http.Response{StatusCode: status, Header: reply.header(), Body: http.NoBody}
+			resp.Header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
+			return resp, nil
+		})
+		time.Sleep(650 * time.Millisecond)
+		for range 60 {
+			status, _, err := clientFetch(transport, clientGet(t.Context()))
+			require.NoError(t, err)
+			require.Equal(t, http.StatusOK, status)
+		}
+		assert.Equal(t, 1, refused)
+	})
+}
+
+func TestPaceTakesNoLateDateForRoundingDown(t *testing.T) {
+	at := func(date int, remaining string, reset int64) clientReply { // Simulated time starts with the year 2000.
+		reply := clientLeft(remaining, strconv.FormatInt(946684800+reset, 10))
+		reply.headers = append(reply.headers, fmt.Sprintf("Date: Sat, 01 Jan 2000 00:00:%02d GMT", date))
+		return reply
+	}
+	script := []clientReply{at(0, "1", 20), at(20, "0", 20).refusing(429).after(20 * time.Millisecond), at(20, "0", 40), clientOK()}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
+		g.get()
+		time.Sleep(19990 * time.Millisecond)
+		g.get()
+		g.get()
+		g.wantSent(0, 19.99, 20.01, 40.01)
+	})
+}
+
+// The first answers are from the end of a window, and the refusals come just after them.
+func TestPaceDoubtsCallersWhoBeganAboveTheLimit(t *testing.T) {
+	script := []clientReply{clientOK("RateLimit-Limit: 3", "RateLimit-Remaining: 2", "RateLimit-Reset: 2").after(1500 * time.Millisecond)}
+	script = append(script, slices.Repeat([]clientReply{client429("Retry-After: 9").after(1510 * time.Millisecond)}, 5)...)
+	withClientRig(t, append(script, clientOK()), func(t *testing.T, g *clientRig) {
+		for range 6 {
+			g.begin(clientPost(t.Context()))
+		}
+		time.Sleep(1505 * time.Millisecond)
+		g.beginMany(1)
+		g.callers.Wait()
+		assert.Greater(t, g.sentAt[6], 10.0)
+	})
+}
+
+func TestPaceUsesASlidingCounterWithFewUnits(t *testing.T) {
+	for _, s := range clientsim.Grid(10, time.Minute, clientsim.Even) {
+		if s.Algorithm == "sliding counter" && s.Load == clientsim.Greedy {
+			s.Seed += 1000
+			result := s.Run(t, func(base http.RoundTripper) http.RoundTripper {
+				return &ratelimit.Transport{Base: base, MaxWait: time.Hour}
+			})
+			assert.Empty(t, s.Misses(result), s.String())
 		}
 	}
 }

@@ -18,9 +18,14 @@ import (
 
 var (
 	// credentialName matches the ends of names such as api_key, PRIVATE-TOKEN and X-Amz-Credential.
-	credentialName = regexp.MustCompile(`(?i)(key|token|secret|credentials?|password|auth|authorization|cookie|(app|client|key).?id)$`)
+	credentialName = regexp.MustCompile(`(?i)(key|token|secret|credentials?|password|auth|authorization|cookie|jwt|(app|client|key).?id)$`)
 	// perRequestName matches what looks like a credential, but changes with each request or page.
-	perRequestName = regexp.MustCompile(`(?i)idempoten|[cx]srf|page|next|continuation|cursor|sync|sort|partition|dedup`)
+	// It goes by whole words, as vendors have names such as PagerDuty and Nextcloud.
+	perRequestName = regexp.MustCompile(`(?i)idempoten|[cx]srf|dedup|(^|[^a-z]|next|prev|previous|exclusive)` +
+		`(page|paging|pagination|next|continuation|cursor|sync|skip|delta|scroll|resume|resumption|` +
+		`start|starting|end|after|before|sort|partition|row)[-_.]?(token|key)$`)
+	// ownerHeader matches the names of headers that say whose request it is, such as X-Tenant-UUID.
+	ownerHeader = regexp.MustCompile(`(?i)(tenant|account|customer|user|org|organi[sz]ation|requester|agent).?(gu|uu)?id$`)
 
 	// ordinaryHeader matches the names of headers that say nothing about the caller.
 	ordinaryHeader = regexp.MustCompile(`(?i)` + strings.Join([]string{
@@ -31,10 +36,13 @@ var (
 		// These trace or identify a request.
 		`trac(e|ing)|span|baggage|correlat|request|invocation|transaction|newrelic|datadog|instana|opentel`,
 		`(^|[-_])(b3|ot|sw8|uberctx|dd|ray|cv|req|rid|txn?|guid|uuid)([-_]|$)`,
+		`^x-(amz-cf|vercel)-id$`,
 		`(message|msg|event|call|operation|flow|activity|interaction|parent|delivery|debug|run|job|log|req).?id$`,
 		// These sign it, or describe the attempt.
 		`signature|nonce|digest|checksum|hmac|sha\d|md5|timestamp|timeout|deadline|retry|attempt|version`,
 		`(^|[-_])(sign|sig|ts|date|time|expires|range|agent|beta|target|meta|action|soapaction)([-_]|$)`,
+		// These choose a page of the results.
+		`(^|[-_])(page|next|continuation|cursor|sync|sort|partition)([-_]|$)`,
 	}, "|"))
 
 	// signerName matches the parameters that name the caller in Digest, Hawk and similar schemes.
@@ -43,7 +51,8 @@ var (
 
 var (
 	identifyingHeaders = nameTest{test: func(name string) bool {
-		return !perRequestName.MatchString(name) && (credentialName.MatchString(name) || !ordinaryHeader.MatchString(name))
+		return !perRequestName.MatchString(name) &&
+			(credentialName.MatchString(name) || ownerHeader.MatchString(name) || !ordinaryHeader.MatchString(name))
 	}}
 	identifyingQueries = nameTest{test: func(name string) bool {
 		return !perRequestName.MatchString(name) && credentialName.MatchString(name)

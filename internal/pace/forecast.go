@@ -18,7 +18,7 @@ type forecast struct {
 	window  window
 	latest  sighting
 	latency latency
-	skew    clockSkew
+	clock   serverClock
 	correction
 	// eagerAt is when the callers last wanted more than the limit allows.
 	eagerAt instant
@@ -59,16 +59,21 @@ func (f *forecast) send(now instant) {
 
 // served takes in what the answer to a request that was served showed. The limit is 0 if it was not stated.
 func (f *forecast) served(s sighting, limit int64) {
+	f.window.compare(f.latest, s)
 	if s.sentAt > f.latest.sentAt || s.sentAt == f.latest.sentAt && s.remaining < f.latest.remaining {
 		f.latest = s
 	}
-	before := f.window.length
+	before, wasWeighted := f.window.length, f.window.isWeighted()
 	f.window.observe(s, limit, &f.sent)
-	if (f.window.length - before).Abs() > before/16 {
+	if (f.window.length-before).Abs() > before/16 || f.window.isWeighted() && !wasWeighted {
 		f.stretched, f.mistakes = 0, 0 // It made up for an estimate that has now been corrected.
 	}
 	if f.firstSeenAt == 0 {
 		f.firstSeenAt = s.sentAt + s.latency
+		// Their refusals may be yet to come, but callers who began with more than the limit at once are eager.
+		if f.window.isStated && f.sent.between(s.sentAt-networkNoise, s.sentAt+networkNoise) > limit {
+			f.markEager(f.firstSeenAt)
+		}
 	}
 }
 
@@ -156,12 +161,13 @@ func (f *forecast) isFinerThan(told *Answer) bool {
 	return isRounded && told.CountsRequests && f.isNeeded() && f.length() < shortWindow
 }
 
-// isNeeded reports whether there is a forecast, and answers are too slow to go by them alone.
+// isNeeded reports whether there is a forecast, and answers are too slow or too coarse to go by them alone.
 func (f *forecast) isNeeded() bool {
-	if !f.window.isKnown() || !f.latency.isPredictable() {
+	isPredictable := f.latency.isPredictable() || f.window.queue.unit() > 0 // A queue explains why latencies vary.
+	if !f.window.isKnown() || !isPredictable {
 		return false
 	}
-	return f.latency.slow > f.length()/50 || f.window.isWeighted() && f.length() < shortWindow
+	return f.latency.slow > f.length()/50 || f.window.punishesBursts() && f.length() < shortWindow
 }
 
 // interval returns the time between the requests of eager callers.

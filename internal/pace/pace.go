@@ -72,8 +72,10 @@ func SpreadAfter(wait time.Duration) time.Duration {
 // arrivalSlack returns how much longer than another a request may take to reach the server, for
 // instance because it opens a connection. A short wait can afford to allow for less.
 func arrivalSlack(wait time.Duration) time.Duration {
-	return min(SpreadAfter(wait), 250*time.Millisecond)
+	return min(SpreadAfter(wait), maxArrivalSlack)
 }
+
+const maxArrivalSlack = 250 * time.Millisecond
 
 // isSpokenFor reports whether the answers leave no room that is certain.
 func (p *pace) isSpokenFor(now instant) bool {
@@ -88,8 +90,8 @@ func (p *pace) isSpokenFor(now instant) bool {
 func (p *pace) opensAt(now instant) instant {
 	f := p.forecast
 	switch isSpokenFor := p.isSpokenFor(now); {
-	case !isSpokenFor && p.counted && f.window.isWeighted() && f.isEager(now) && f.isNeeded():
-		return max(p.pause.until, p.lastSent+f.interval()) // A burst would count for two windows.
+	case !isSpokenFor && p.counted && f.window.punishesBursts() && f.isEager(now) && f.isNeeded():
+		return max(p.pause.until, p.lastSent+f.interval())
 	case !isSpokenFor || f.givesBenefitOfDoubt(now, p.lastSent):
 		return p.pause.until
 	case f.isNeeded() && p.inFlight == 0:
@@ -138,9 +140,11 @@ func (p *pace) depart(target Target, id uint64, now instant) Flight {
 	return Flight{target, id, p, now, p.finished, p.pause.until, isSpokenFor && p.forecast.isNeeded()}
 }
 
-// learn takes in the answer to f, which arrived now. So many other answers arrived while f was in flight.
+// learn takes in the answer to f, which arrived now, and may correct its reset and its wait. So many other
+// answers arrived while f was in flight.
 func (p *pace) learn(f *Flight, told *Answer, now instant, overtakers int64, maxWait time.Duration) {
 	p.scouts = 0
+	p.forecast.roundUp(told, now-f.at)
 	switch {
 	case told.Refused:
 		p.forecast.refused(f, told.RetryAfter, p.busySince, now)
@@ -169,9 +173,7 @@ func (p *pace) sight(f *Flight, told *Answer, now instant) (waitsFrom instant) {
 	p.forecast.latency.observe(latency)
 	s := sighting{f.at, told.Remaining, min(told.ResetAfter, farFuture), latency, !told.ResetAt.IsZero()}
 	if s.isDated {
-		sent := told.At.Add(-latency)
-		skew := p.forecast.skew.observe(told.Date, sent, told.At)
-		s.reset = min(max(told.ResetAt.Add(-skew).Sub(sent), 0), farFuture)
+		s.reset = p.forecast.datedReset(told, told.At.Add(-latency))
 	}
 	if told.CountsRequests {
 		p.forecast.served(s, told.Limit)
@@ -181,7 +183,8 @@ func (p *pace) sight(f *Flight, told *Answer, now instant) (waitsFrom instant) {
 	}
 	switch {
 	case s.isDated && p.forecast.isNeeded() && told.Wait == told.ResetAfter:
-		return min(f.at+s.reset-min(told.Wait, farFuture), now)
+		// The slack covers a skew that is too small for the Date to show.
+		return min(f.at+s.reset+arrivalSlack(told.Wait)-min(told.Wait, farFuture), now)
 	case !s.isDated && p.forecast.latency.isPredictable():
 		return f.at + min(latency, arrivalSlack(told.ResetAfter))
 	}

@@ -118,7 +118,7 @@ func (t *Table) tidy(id uint64, p *pace, now instant) {
 	}
 }
 
-// Finish ends a flight that was sent.
+// Finish ends a flight that was sent. It may lengthen the wait of told, from what it knows of the server.
 func (t *Table) Finish(f *Flight, told *Answer) {
 	if told.Resource != "" {
 		f.target.prepareShape()

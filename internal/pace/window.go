@@ -14,6 +14,9 @@ import (
 //	a fixed window      anything up to W
 //	a bucket            W times the share that is in use
 //	a sliding counter   between W and 2W, as it weighs in the previous window
+//
+// A reset that is given as a time is also up to a second longer, unless it ends a fixed window on the
+// clock. Windows are taken to be whole seconds, which takes that rounding out again.
 
 // maxWindow is the longest window that is worth a forecast. It keeps the arithmetic from overflowing.
 const maxWindow = 400 * 24 * time.Hour
@@ -36,6 +39,7 @@ type window struct {
 	isDated      bool // The resets are given as times.
 	returnsEarly bool // A unit came back well before a new one would, so this is no sliding log.
 	spansWindows bool // Units with different resets counted together, so this is no fixed window.
+	slides       bool // The reset has moved by less than a window, so as a time it is rounded up.
 }
 
 func (w *window) isKnown() bool { return w.longest > 0 }
@@ -106,23 +110,53 @@ func (w *window) observeAges(used int64, s sighting, sent *history) {
 	}
 }
 
+// compare sees from two sightings whether the reset slides. The ends of fixed windows are a window apart.
+func (w *window) compare(a, b sighting) {
+	step := (a.sentAt + a.reset - b.sentAt - b.reset).Abs()
+	if a.remaining > 0 && b.remaining > 0 && rounding/2 < step && step < w.longest-arrivalSlack(w.longest) {
+		w.slides = true
+	}
+}
+
+// mayBeRounded reports whether the resets could all be the same short window, rounded up to the clock's seconds.
+func (w *window) mayBeRounded() bool {
+	return w.isDated && w.longest < shortWindow && w.shortest > rounding-networkNoise &&
+		w.longest-w.shortest < rounding+maxArrivalSlack
+}
+
+// punishesBursts reports whether callers get more at even intervals. On a sliding counter a burst counts
+// for two windows. Where resets may be rounded, a burst leads to a wait for one, and hides the rounding.
+func (w *window) punishesBursts() bool { return w.isWeighted() || w.mayBeRounded() }
+
 // isWeighted reports whether the limit is a sliding counter.
 func (w *window) isWeighted() bool {
-	return w.returnsEarly && w.spansWindows && w.shortest > w.longest/2
+	// Rounding makes a sliding log seem to give units back early. But unless the window is a second,
+	// the resets of a counter differ by more than rounding explains.
+	mayBeLog := w.mayBeRounded() && w.shortest > 2*rounding-networkNoise
+	return w.returnsEarly && w.spansWindows && w.shortest > w.longest/2 && !mayBeLog
 }
 
 func (w *window) lengthByResets() time.Duration {
 	isBucket := w.unitAbove <= w.unitBelow
+	wholeShortest := (w.shortest + networkNoise).Truncate(rounding)
+	wholeLongest := (w.longest - arrivalSlack(w.longest)).Truncate(rounding)
 	switch {
 	case w.isWeighted() && w.isDated:
-		return w.shortest
+		return max(wholeShortest, w.longest/2)
+	case w.isWeighted() && w.shortest-w.longest/2 < w.longest/16:
+		// The resets span nearly all from one window to two, and are as likely to miss either end.
+		return max((w.shortest-rounding+w.longest)/3, w.longest/2)
 	case w.isWeighted():
 		return max(w.shortest-rounding, w.longest/2)
 	case isBucket && w.isDated && w.longest > rounding && w.mostUsed > 1:
 		// Each such reset is rounded up by another amount, and the least of those hardly counts.
-		return max(w.longest-rounding, w.timeOfAll(w.unitBelow))
+		return max(w.longest-rounding, w.timeOfAll(w.unitBelow).Truncate(rounding), rounding)
 	case isBucket && w.queue.unit() == 0:
 		return max(w.longest, w.fill, rounding)
+	case w.isDated && w.slides:
+		return max(wholeShortest, wholeLongest, rounding)
+	case w.isDated: // It may be a fixed window, whose start no request has met.
+		return wholeLongest + rounding
 	}
 	return w.longest
 }
@@ -151,24 +185,4 @@ func (w *window) leastLength() time.Duration {
 		least = max(least-rounding, least/2)
 	}
 	return max(least, w.drainTime())
-}
-
-// clockSkew is how far a server's clock is ahead of ours, as far as its Date headers tell.
-type clockSkew struct {
-	least, most time.Duration
-	isKnown     bool
-}
-
-// observe takes in a Date, which was written between the two times and rounded down, and returns
-// the likeliest skew. That is none, for as long as it is possible.
-func (c *clockSkew) observe(date, sent, answered time.Time) time.Duration {
-	least, most := date.Sub(answered), date.Add(time.Second).Sub(sent)
-	if !c.isKnown || least > c.most || most < c.least { // One of the clocks has been set.
-		*c = clockSkew{least, most, true}
-	}
-	c.least, c.most = max(c.least, least), min(c.most, most)
-	if c.least <= 0 && c.most > 0 {
-		return 0
-	}
-	return c.least
 }

@@ -44,6 +44,7 @@ func TestClientBesideRetryablehttp(t *testing.T) {
 }
 
 var gridSeed = flag.Uint64("grid", 0, "run the client's whole grid of latencies, which takes a minute, with this `seed`")
+var gridUnix = flag.Bool("unix", false, "give the grid's resets as Unix times")
 
 // With -v it prints the worst cells that docs/client.md names.
 func TestClientGrid(t *testing.T) {
@@ -63,6 +64,9 @@ func TestClientGrid(t *testing.T) {
 	}
 	for _, s := range cells {
 		s.Seed += 1000 * *gridSeed
+		if *gridUnix {
+			s.Headers = ratelimit.LegacyHeaders
+		}
 		// Some callers stand in line for several windows, which can be longer than the default allows.
 		r := s.Run(t, func(base http.RoundTripper) http.RoundTripper {
 			return &ratelimit.Transport{Base: base, MaxWait: 30 * s.Window}
