@@ -48,7 +48,7 @@ func (t *table) outline() *outline.Policy {
 	limits := make(map[*limit]*outline.Limit)
 	for _, l := range t.defined {
 		limits[l] = &outline.Limit{
-			Name: l.name, Description: describe(l, charge{}), Keys: l.keyNames, Sizes: []outline.Size{l.outlineSize()},
+			Name: l.name, Limiter: l.limiter, Description: describe(l, charge{}), Keys: l.keyNames, Sizes: []outline.Size{l.outlineSize()},
 			Ban: l.ban, InFlight: l.algorithm == inFlight, FailuresOnly: l.failuresOnly, DryRun: l.dryRun,
 		}
 		o.Limits = append(o.Limits, limits[l])
@@ -61,6 +61,7 @@ func (t *table) outline() *outline.Policy {
 		o.Exceptions = append(o.Exceptions, outline.Exception{Line: e.line, Until: e.until})
 	}
 	o.NamesCallers = len(t.byCaller) > 0
+	o.KnowsPlan = func(name string) bool { return t.planNamed(name) != nil }
 
 	finder := routeFinder{router: &t.router, indexes: map[*route]int{}, known: map[shape]int{}}
 	for i, r := range slices.Concat(t.routes, []*route{t.router.fallback}) {

@@ -25,6 +25,8 @@ type Policy struct {
 	HasPlans     bool
 	NamesCallers bool // Some exception does.
 
+	// KnowsPlan reports whether the file has the plan, as a request may spell it.
+	KnowsPlan func(name string) bool
 	// Choose and Options are what the policy's middleware is made of. Choose is for one goroutine.
 	Choose  func(*http.Request) Choice
 	Options []ratelimit.MiddlewareOption
@@ -40,10 +42,11 @@ type Choice struct {
 // Limit is a named limit.
 type Limit struct {
 	Name        string
-	Description string   // such as "5 per minute, failures only"
-	Keys        []string // what it counts by: caller, address, all, or the application's keys
-	Sizes       []Size   // The first is as defined, and the others are those of plans and exceptions.
-	IsLifted    bool     // Some plan or exception is free of it.
+	Limiter     ratelimit.Limiter // that of its rules, at the size as defined
+	Description string            // such as "5 per minute, failures only"
+	Keys        []string          // what it counts by: caller, address, all, or the application's keys
+	Sizes       []Size            // The first is as defined, and the others are those of plans and exceptions.
+	IsLifted    bool              // Some plan or exception is free of it.
 	Ban         time.Duration
 
 	InFlight, FailuresOnly, DryRun bool

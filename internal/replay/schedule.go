@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"container/heap"
 	"math"
-	"net/http"
 
 	"github.com/ratelimit/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/engine"
@@ -45,29 +44,6 @@ func (v *visit) Ring() {
 		v.schedule.rung = append(v.schedule.rung, v)
 	}
 }
-
-// ServeHTTP answers as the log says that the handler did. Without a status that is a 200.
-func (v *visit) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	if v.Entry.Location != "" {
-		w.Header().Set("Location", v.Entry.Location)
-	}
-	if v.Entry.Status != 0 {
-		w.WriteHeader(v.Entry.Status)
-	}
-}
-
-// nobody is the client of a replay.
-type nobody struct{ header http.Header }
-
-func (n *nobody) Header() http.Header {
-	if n.header == nil {
-		n.header = http.Header{}
-	}
-	return n.header
-}
-
-func (*nobody) Write(p []byte) (int, error) { return len(p), nil }
-func (*nobody) WriteHeader(int)             {}
 
 // arrive plays all that happens up to the arrival of e, and then that.
 func (p *replay) arrive(e *accesslog.Entry) {

@@ -4,9 +4,10 @@ package suggest
 
 import (
 	"maps"
+	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/outline"
 	"github.com/ratelimit/ratelimit/internal/replay"
 	"github.com/ratelimit/ratelimit/internal/tally"
 )
@@ -27,12 +28,16 @@ type window struct {
 // run is requests that came close together. They leave the window with the last of them.
 type run struct{ first, last, count int64 }
 
-// add notes a request, and returns how many there have been within length of it.
-func (w *window) add(at int64, length time.Duration) int64 {
+// countAt returns how many requests there have been within length of a time, and forgets the others.
+func (w *window) countAt(at int64, length time.Duration) int64 {
 	for len(w.runs) > 0 && w.runs[0].last <= at-int64(length) {
 		w.count -= w.runs[0].count
 		w.runs = w.runs[1:]
 	}
+	return w.count
+}
+
+func (w *window) add(at int64, length time.Duration) {
 	if n := len(w.runs); n == 0 || at-w.runs[n-1].first > int64(length)/runsInWindow {
 		w.runs = append(w.runs, run{first: at})
 	}
@@ -40,7 +45,6 @@ func (w *window) add(at int64, length time.Duration) int64 {
 	newest.last = at
 	newest.count++
 	w.count++
-	return w.count
 }
 
 // activeClient is one whose requests may still be in a window. Its slices have an item for each limit.
@@ -75,13 +79,16 @@ func newMeter(p *proposal) *meter {
 func (m *meter) add(r *replay.Request) {
 	e, client := r.Entry, m.clientOf(r)
 	client.last = e.At
-	for _, i := range m.proposal.limitsOf(r.HTTP) {
-		l := &m.proposal.limits[i]
-		if l.failuresOnly && ratelimit.UnlessFailed(e.Status) {
-			continue
-		}
-		client.peaks[i] = max(client.peaks[i], client.windows[i].add(e.At, l.window))
+	draft := m.proposal.draft
+	for _, rule := range draft.Choose(r.HTTP).Rules {
+		i := slices.IndexFunc(draft.Limits, func(l *outline.Limit) bool { return l.Limiter == rule.Limiter })
+		l, w := &m.proposal.limits[i], &client.windows[i]
+		// A request needs room in the limit even if it then succeeds, and its charge is given back.
+		client.peaks[i] = max(client.peaks[i], w.countAt(e.At, l.window)+1)
 		m.highest[i] = max(m.highest[i], client.peaks[i])
+		if !l.failuresOnly || r.HasFailed() {
+			w.add(e.At, l.window)
+		}
 	}
 }
 

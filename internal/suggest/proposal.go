@@ -4,11 +4,15 @@ package suggest
 
 import (
 	"fmt"
+	"io/fs"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
+	"testing/fstest"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/outline"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 const (
@@ -32,7 +36,6 @@ type limit struct {
 
 // ownRoute is a route with a limit of its own.
 type ownRoute struct {
-	http.Handler // never called: it lets a ServeMux hold the route
 	finding
 	limits []int
 }
@@ -40,35 +43,43 @@ type ownRoute struct {
 type proposal struct {
 	Config
 	limits    []limit
-	routes    []*ownRoute
-	mux       http.ServeMux
+	routes    []ownRoute
 	isSampled bool
+	// draft is the policy before it has its quotas. It says which limits a request is charged.
+	draft *outline.Policy
 }
 
-func newProposal(config Config, findings []finding) *proposal {
+func newProposal(config Config, findings []finding) (*proposal, error) {
 	p := &proposal{Config: config, limits: []limit{{name: "burst", window: config.Short}, {name: "sustained", window: config.Long}}}
+	if err := p.loadDraft(); err != nil {
+		return nil, err
+	}
 	for _, f := range findings {
 		own := limit{name: p.nameFor(f.pattern), window: config.Long}
-		rt := &ownRoute{finding: f, limits: slices.Concat(generalLimits, []int{len(p.limits)})}
+		rt := ownRoute{finding: f, limits: slices.Concat(generalLimits, []int{len(p.limits)})}
 		switch f.need {
 		case guessed:
 			own.window, own.failuresOnly = failureWindow, true
 		case busy:
 			rt.limits = rt.limits[len(generalLimits):]
 		}
-		if p.tryRoute(rt) {
-			p.limits, p.routes = append(p.limits, own), append(p.routes, rt)
+		larger := &proposal{Config: config, limits: append(p.limits, own), routes: append(p.routes, rt)}
+		if larger.loadDraft() == nil { // Otherwise the route conflicts with an earlier one.
+			p = larger
 		}
 	}
-	p.mux.Handle("/", &ownRoute{limits: generalLimits})
-	return p
+	return p, nil
 }
 
-// tryRoute reports false if the route conflicts with an earlier one, of which ServeMux tells only by a panic.
-func (p *proposal) tryRoute(rt *ownRoute) (isAdded bool) {
-	defer func() { isAdded = recover() == nil }()
-	p.mux.Handle(rt.pattern, rt)
-	return true
+// fileName is what errors call the proposal.
+const fileName = "the proposal"
+
+// files holds the policy as it is now, under fileName.
+func (p *proposal) files() fs.FS { return fstest.MapFS{fileName: {Data: []byte(p.body())}} }
+
+func (p *proposal) loadDraft() (err error) {
+	p.draft, err = outline.Load(fileName, policy.Config{FS: p.files()}, nil)
+	return err
 }
 
 // nameFor returns a new name for a route's limit, such as get-reports.
@@ -85,17 +96,6 @@ func (p *proposal) nameFor(pattern string) string {
 		name = fmt.Sprintf("%s-%s-%d", method, word, n)
 	}
 	return name
-}
-
-// limitsOf returns the indexes of the limits that r is charged.
-func (p *proposal) limitsOf(r *http.Request) []int {
-	if len(p.routes) > 0 {
-		handler, _ := p.mux.Handler(r)
-		if rt, ok := handler.(*ownRoute); ok {
-			return rt.limits
-		}
-	}
-	return generalLimits
 }
 
 // allBut returns the least peak that all but the given number of clients stay within.

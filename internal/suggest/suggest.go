@@ -3,7 +3,6 @@
 package suggest
 
 import (
-	"testing/fstest"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/accesslog"
@@ -32,25 +31,25 @@ func Policy(logs Logs, config Config) (string, error) {
 	if err := config.eachRequest(logs, routes.add); err != nil {
 		return "", err
 	}
-	p := newProposal(config, routes.findings())
+	p, err := newProposal(config, routes.findings())
+	if err != nil {
+		return "", err
+	}
 	meter := newMeter(p)
 	if err := config.eachRequest(logs, meter.add); err != nil {
 		return "", err
 	}
 	p.chooseQuotas(meter)
-	body := p.body()
 
 	var effect *replay.Report
-	err := logs(func(sources []accesslog.Source) (err error) {
-		const name = "the proposal"
-		files := fstest.MapFS{name: {Data: []byte(body)}}
-		effect, err = replay.Run(sources, replay.Config{Policy: name, FS: files, Format: config.Format, Reorder: config.Reorder})
+	err = logs(func(sources []accesslog.Source) (err error) {
+		effect, err = replay.Run(sources, replay.Config{Policy: fileName, FS: p.files(), Format: config.Format, Reorder: config.Reorder})
 		return err
 	})
 	if err != nil {
 		return "", err
 	}
-	return p.preamble(effect) + body, nil
+	return p.preamble(effect) + p.body(), nil
 }
 
 // eachRequest gives use the logs' requests in order. They are valid only during the call.

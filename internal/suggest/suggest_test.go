@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,6 +85,33 @@ func TestPointsOutRoutes(t *testing.T) {
 	}
 }
 
+// With few clients the limits are the highest peaks, so any refusal shows that a peak was measured wrongly.
+func TestPeaksAreWhatThePolicyWouldCount(t *testing.T) {
+	const failed, passed = `"path":"/login","status":401`, `"path":"/login","status":200`
+	for name, c := range map[string]struct {
+		repeated, last string
+		want           int
+	}{
+		"failures":                      {failed, failed, 7},
+		"a success needs room too":      {failed, passed, 7},
+		"successes are given back":      {passed, failed, leastFailures},
+		"a doubled slash":               {`"path":"//login","status":401`, failed, 7},
+		"an extension":                  {failed, `"path":"/login.json","status":401`, 7},
+		"a redirect back to the form":   {`"path":"/login","status":303,"location":"/login?error"`, failed, 7},
+		"a redirect to some other page": {`"path":"/login","status":303,"location":"/home"`, failed, leastFailures},
+	} {
+		var log strings.Builder
+		for client := range 10 {
+			for second, fields := range append(slices.Repeat([]string{c.repeated}, 6), c.last) {
+				fmt.Fprintf(&log, `{"ts":%d,"ip":"192.0.2.%d","method":"POST",%s}`+"\n", 1772452800+second, client, fields)
+			}
+		}
+		file := suggestFor(t, log.String())
+		assert.Contains(t, file, fmt.Sprintf("post-login: {rate: %d per 15 minutes", c.want), name)
+		assert.Contains(t, file, "refuses 0 of 10 clients", name)
+	}
+}
+
 func TestAWindowCountsAsItsDefinitionSays(t *testing.T) {
 	const length = 256 * time.Second
 	random := rand.New(rand.NewPCG(1, 1))
@@ -97,7 +125,8 @@ func TestAWindowCountsAsItsDefinitionSays(t *testing.T) {
 	}
 	for at := int64(0); len(all) < 3000; at += int64(random.ExpFloat64() * 3e8) {
 		all = append(all, at)
-		count := w.add(at, length)
+		w.add(at, length)
+		count := w.countAt(at, length)
 		require.GreaterOrEqual(t, count, within(at, length))
 		require.LessOrEqual(t, count, within(at, length+time.Second))
 		require.LessOrEqual(t, len(w.runs), runsInWindow+2)
@@ -105,7 +134,9 @@ func TestAWindowCountsAsItsDefinitionSays(t *testing.T) {
 }
 
 func TestOnlyActiveClientsAreHeldAndAPeakOutlastsThat(t *testing.T) {
-	m := newMeter(newProposal(Config{Short: time.Second, Long: time.Minute}, nil))
+	p, err := newProposal(Config{Short: time.Second, Long: time.Minute}, nil)
+	require.NoError(t, err)
+	m := newMeter(p)
 	var r replay.Request
 	proxies := replay.NewProxies()
 	send := func(caller string, second int) {
@@ -129,6 +160,8 @@ func FuzzPattern(f *testing.F) {
 	f.Fuzz(func(t *testing.T, path string) {
 		pattern := string(appendPattern(nil, "GET", "/"+path))
 		assert.Regexp(t, `^GET /[\w./{}$-]*$`, pattern)
-		assert.Len(t, newProposal(Config{}, []finding{{pattern: pattern}}).routes, 1)
+		p, err := newProposal(Config{Short: time.Second, Long: time.Minute}, []finding{{pattern: pattern}})
+		require.NoError(t, err)
+		assert.Len(t, p.routes, 1)
 	})
 }

@@ -105,10 +105,7 @@ func appendPattern(pattern []byte, method, urlPath string) []byte {
 			pattern = append(strconv.AppendInt(append(pattern, "{id"...), int64(wildcards), 10), '}')
 		}
 	}
-	if depth == 0 {
-		return append(pattern, "/{$}"...)
-	}
-	if strings.HasSuffix(urlPath, "/") {
+	if depth == 0 || strings.HasSuffix(urlPath, "/") {
 		return append(pattern, "/{$}"...)
 	}
 	return pattern
