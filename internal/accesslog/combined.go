@@ -44,8 +44,8 @@ func (c *columns) start(line string) (virtualHost string, err error) {
 	}
 	host, rest, _ := strings.Cut(line[:open], " ")
 	ident, user, hasUser := strings.Cut(rest, " ")
-	if ident != "-" && strings.Contains(user, " ") && (forwarded.ParseAddr(ident).IsValid() || isHostName(ident)) && hasPort(host) {
-		virtualHost, host = host, ident // as in Apache's vhost_combined
+	if ident != "-" && strings.Contains(user, " ") && areServerAndClient(host, ident) {
+		virtualHost, host = host, ident
 		ident, user, hasUser = strings.Cut(user, " ")
 	}
 	// Otherwise the first word of a prefix, such as syslog's, would be taken for every line's client.
@@ -59,10 +59,12 @@ func (c *columns) start(line string) (virtualHost string, err error) {
 	return virtualHost, nil
 }
 
-func hasPort(host string) bool {
-	_, port, _ := strings.Cut(host, ":")
-	_, err := strconv.ParseUint(port, 10, 16)
-	return err == nil
+// areServerAndClient reports whether a line's first two words are Apache's "%v:%p %h" or "%v %h". Without
+// the port the client has to be an address, since any two words could be names.
+func areServerAndClient(first, second string) bool {
+	_, hasPort := cutPort(first)
+	isAddress := forwarded.ParseAddr(second).IsValid()
+	return hasPort && (isAddress || isHostName(second)) || isHostName(first) && isAddress
 }
 
 // has reports whether the line has a field at index i.

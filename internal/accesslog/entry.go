@@ -73,7 +73,7 @@ var (
 	errTooLong  = errors.New("it is longer than 256 KiB")
 	errReturn   = errors.New("it holds a carriage return, but lines must end with a line feed")
 	errTime     = errors.New("its time is missing, unreadable, or not between 1973 and 2200")
-	errAddress  = errors.New("its client is missing, or is not an address or a host name")
+	errAddress  = errors.New("its client is missing, or is not an address or a host name: -address names its field")
 	errRequest  = errors.New("it holds no HTTP request")
 	errTarget   = errors.New("its path is malformed, so net/http would not have served it")
 	errStatus   = errors.New("its status is not a number of three digits")
@@ -81,19 +81,30 @@ var (
 	errUnit     = errors.New("its duration has no unit: give one with -duration-unit")
 )
 
-// setPeer takes an address, with or without a port, or a host name.
+// setPeer takes an address or a host name, with or without a port.
 func (e *Entry) setPeer(text string) error {
-	switch _, isIPv4 := forwarded.CanonicalIPv4(text); {
-	case isIPv4 || forwarded.ParseAddr(text).IsValid():
+	if _, isIPv4 := forwarded.CanonicalIPv4(text); isIPv4 || forwarded.ParseAddr(text).IsValid() {
 		e.Peer = text
+		return nil
+	}
+	switch name, _ := cutPort(text); {
 	case text == "-" || text == "@" || strings.HasPrefix(text, "unix:"): // as servers log a Unix socket
-	case isHostName(text):
-		e.PeerName = strings.ToLower(text)
+	case isHostName(name):
+		e.PeerName = strings.ToLower(name)
 		e.Peer = standIn(e.PeerName).String()
 	default:
 		return errAddress
 	}
 	return nil
+}
+
+// cutPort removes the port from a host name or an IPv4 address that has one.
+func cutPort(text string) (host string, hasPort bool) {
+	host, port, _ := strings.Cut(text, ":")
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return text, false
+	}
+	return host, true
 }
 
 func isHostName(text string) bool {

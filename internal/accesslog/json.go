@@ -8,6 +8,8 @@ import (
 	"errors"
 	"strings"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/forwarded"
 )
 
 // These are the names that Caddy and Traefik use, nginx's variables, and what programs commonly give
@@ -18,7 +20,7 @@ var (
 	}
 	addressFields = []string{
 		"request.client_ip", "request.remote_ip", "request.remote_addr", "ClientHost", "ClientAddr",
-		"remote_addr", "client_ip", "remote_ip", "ip", "addr", "remote", "client", "request.ip",
+		"remote_addr", "client_ip", "remote_ip", "ip", "addr", "remote", "request.ip", vagueAddress,
 	}
 	methodFields = []string{"request.method", "RequestMethod", "request_method", "method"}
 	pathFields   = []string{"request.uri", "RequestPath", "request_uri", "uri", "path", "url", "request.path", "request.url"}
@@ -29,7 +31,10 @@ var (
 	locationFields = []string{"resp_headers.Location", "downstream_Location", "sent_http_location", "location"}
 )
 
-const traefikStart = "StartUTC"
+const (
+	traefikStart = "StartUTC"
+	vagueAddress = "client"
+)
 
 // object is a decoded JSON object.
 type object map[string]any
@@ -114,8 +119,8 @@ func (p *parser) parseJSON(line string, e *Entry) error {
 	if err != nil {
 		return err
 	}
-	text, _ = o.first(f.Address, addressFields)
-	if err := e.setPeer(text); err != nil {
+	e.setNamed(f, o.text)
+	if err := o.readPeer(f, e); err != nil {
 		return err
 	}
 	text, _ = o.first(f.Status, statusFields)
@@ -138,8 +143,22 @@ func (p *parser) parseJSON(line string, e *Entry) error {
 	if e.Location == "" && given(text) != "" { // It was only a query, which leads to the same path.
 		e.Location = "?"
 	}
-	e.setNamed(f, o.text)
 	return nil
+}
+
+// readPeer lets a line that has a caller do without an address.
+func (o object) readPeer(f *Format, e *Entry) error {
+	text, name := o.first(f.Address, addressFields)
+	// Traefik's ClientHost is all of X-Forwarded-For, of which a client can write all but the last.
+	text = strings.TrimSpace(text[strings.LastIndexByte(text, ',')+1:])
+	// A field of this name can hold an API key, which would pass for a host name and be shown.
+	if f.Address == "" && name == vagueAddress && !forwarded.ParseAddr(text).IsValid() {
+		text = ""
+	}
+	if text == "" && e.Caller != "" {
+		return nil
+	}
+	return e.setPeer(text)
 }
 
 // readRequest prefers a whole request line to nginx's $uri, which has been decoded and rewritten.

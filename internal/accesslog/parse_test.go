@@ -33,21 +33,34 @@ var goodLines = map[string]struct {
 	format Format
 	want   func(*Entry)
 }{
-	"common":                {line: common},
-	"combined":              {line: combined},
-	"another zone":          {line: replaced("12:00:00 +0000", "07:00:00 -0500")},
-	"a query":               {line: replaced("/a", "/a?key=secret%zz")},
-	"HTTP/0.9":              {line: replaced(" HTTP/1.1", "")},
-	"a line that is cut":    {line: common + ` "https://exa`},
-	"a user with a time":    {line: replaced("- [", "x [01/Jan/2099:00:00:00 +0000] y [")},
-	"IPv6":                  {line: replaced("192.0.2.1", "2001:db8::1"), want: func(e *Entry) { e.Peer = "2001:db8::1" }},
-	"a Unix socket":         {line: replaced("192.0.2.1", "unix:"), want: func(e *Entry) { e.Peer = "" }},
-	"no status":             {line: replaced("200", "000"), want: func(e *Entry) { e.Status = 0 }},
-	"a quote from nginx":    {line: replaced("/a", `/a\x22\xC3\xA9`), want: func(e *Entry) { e.Path, e.RawPath = `/a"é`, `/a"é` }},
-	"a quote from Apache":   {line: replaced("/a", `/a\"\\`), want: func(e *Entry) { e.Path, e.RawPath = `/a"\`, `/a"\` }},
-	"an escaped slash":      {line: replaced("/a", "/a%2Fb"), want: func(e *Entry) { e.Path, e.RawPath = "/a/b", "/a%2Fb" }},
-	"a URL with a password": {line: replaced("/a", "http://u:secret@example.com/a"), want: func(e *Entry) { e.Host = "example.com" }},
-	"a virtual host":        {line: "example.com:443 " + combined, want: func(e *Entry) { e.Host = "example.com:443" }},
+	"common":                        {line: common},
+	"combined":                      {line: combined},
+	"another zone":                  {line: replaced("12:00:00 +0000", "07:00:00 -0500")},
+	"a query":                       {line: replaced("/a", "/a?key=secret%zz")},
+	"HTTP/0.9":                      {line: replaced(" HTTP/1.1", "")},
+	"a line that is cut":            {line: common + ` "https://exa`},
+	"a user with a time":            {line: replaced("- [", "x [01/Jan/2099:00:00:00 +0000] y [")},
+	"IPv6":                          {line: replaced("192.0.2.1", "2001:db8::1"), want: func(e *Entry) { e.Peer = "2001:db8::1" }},
+	"a Unix socket":                 {line: replaced("192.0.2.1", "unix:"), want: func(e *Entry) { e.Peer = "" }},
+	"no status":                     {line: replaced("200", "000"), want: func(e *Entry) { e.Status = 0 }},
+	"a quote from nginx":            {line: replaced("/a", `/a\x22\xC3\xA9`), want: func(e *Entry) { e.Path, e.RawPath = `/a"é`, `/a"é` }},
+	"a quote from Apache":           {line: replaced("/a", `/a\"\\`), want: func(e *Entry) { e.Path, e.RawPath = `/a"\`, `/a"\` }},
+	"an escaped slash":              {line: replaced("/a", "/a%2Fb"), want: func(e *Entry) { e.Path, e.RawPath = "/a/b", "/a%2Fb" }},
+	"a URL with a password":         {line: replaced("/a", "http://u:secret@example.com/a"), want: func(e *Entry) { e.Host = "example.com" }},
+	"a virtual host":                {line: "example.com:443 " + combined, want: func(e *Entry) { e.Host = "example.com:443" }},
+	"a virtual host without a port": {line: "example.com " + combined, want: func(e *Entry) { e.Host = "example.com" }},
+	"Traefik behind proxies": {
+		line: `{"ClientHost":"203.0.113.1, 192.0.2.1","DownstreamStatus":200,"RequestMethod":"GET","RequestPath":"/a","StartUTC":"2026-03-02T12:00:00Z"}`,
+	},
+	"a host name with a port": {
+		line: replaced("192.0.2.1", "localhost:4711"),
+		want: func(e *Entry) { e.Peer, e.PeerName = standIn("localhost").String(), "localhost" },
+	},
+	"an address as the client": {line: `{"ts":1772452800,"client":"192.0.2.1","method":"GET","path":"/a","status":200}`},
+	"a caller without an address": {
+		line: `{"ts":1772452800,"client":"secret","method":"GET","path":"/a","status":200}`, format: Format{Caller: "client"},
+		want: func(e *Entry) { e.Peer, e.Caller = "", "secret" },
+	},
 	"a host name": {
 		line: replaced("192.0.2.1", "PC-7.example.com"),
 		want: func(e *Entry) { e.Peer, e.PeerName = standIn("pc-7.example.com").String(), "pc-7.example.com" },
@@ -139,6 +152,8 @@ func TestSaysWhyALineIsUnreadable(t *testing.T) {
 		`{"ts":1772452800} {}`:                   errJSON,
 		`{"ts":1772452800,"msg":"started"}`:      errRequest,
 		`{"method":"GET","path":"/","ts":12}`:    errTime,
+
+		`{"method":"GET","path":"/","ts":1772452800,"client":"sk_live_secret"}`: errAddress,
 	} {
 		_, err := parseLine(line, Format{Duration: "10"})
 		assert.Equal(t, want, err, line)

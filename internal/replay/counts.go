@@ -43,6 +43,7 @@ type counts struct {
 type seen struct {
 	wholeSeconds, durations, statuses, hosts  int64
 	callers, plans, forwarded, blindRedirects int64
+	unknownPlans, noAddresses                 int64
 	keys                                      []int64
 }
 
@@ -109,6 +110,7 @@ func (c *counts) arrive(e *accesslog.Entry) {
 	s.hosts += oneIf(e.Host != "")
 	s.callers += oneIf(e.Caller != "")
 	s.plans += oneIf(e.Plan != "")
+	s.unknownPlans += oneIf(e.Plan != "" && !c.replay.policy.KnowsPlan(e.Plan))
 	s.forwarded += oneIf(e.Forwarded != "")
 	for i, key := range e.Keys {
 		s.keys[i] += oneIf(key != "")
@@ -120,6 +122,7 @@ func (c *counts) add(v *visit, isRefused bool) {
 	wait, step := v.exchange.Request().Waited, c.timeline.stepOf(v.Entry.At)
 	c.total.add(isRefused, wait)
 	c.routes[v.route].add(isRefused, wait)
+	c.seen.noAddresses += oneIf(!v.address.IsValid())
 	c.total.Denied += oneIf(v.isDenied)
 	if v.Entry.Status == http.StatusTooManyRequests {
 		c.total.Logged429++

@@ -43,7 +43,7 @@ func (p *replay) notes(r *Report, records []*clientRecord) []string {
 	n.addIf(r.Logged429 > 0, "The log has %d responses with status 429. The replay refuses %d of those, and %d other requests.",
 		r.Logged429, r.Logged429Refused, r.Refused-r.Logged429Refused)
 	n.addIf(r.Late > 0, "Lines that were too far out of order to be sorted within %v were decided at the time that the log had reached: "+
-		"%d of them. A longer -reorder sorts more.", p.Reorder, r.Late)
+		"%d of them. A longer -reorder sorts more. Logs that were joined into one are better given as separate files.", p.Reorder, r.Late)
 	n.addIf(r.IsEstimated, "There are too many clients to count each one. The numbers of clients are estimates, "+
 		"and a listed client may have had more requests than are shown.")
 	n.addIf(p.store.Stats().Evictions > 0, "The replay's store was full and forgot some usage, so there would have been more refusals.")
@@ -65,6 +65,10 @@ func (p *replay) noteFields(n *notes) {
 	n.addIf(f.Caller == "" && p.policy.NamesCallers,
 		"Not simulated: the exceptions for callers, which need -caller.")
 	n.addIf(f.Plan == "" && p.policy.HasPlans, "Not simulated: the callers' plans, which need -plan.")
+	n.addIf(seen.unknownPlans > 0, "Requests with a plan that the policy does not have got the limits as defined: %d of them.", seen.unknownPlans)
+	byAddress := p.limitsWhere(func(l *outline.Limit) bool { return slices.Contains(l.Keys, "address") })
+	n.addIf(seen.noAddresses > 0 && byAddress != "", "Requests without an address share one count (%s): %d of them. "+
+		"Name the address's field in -address or -forwarded.", byAddress, seen.noAddresses)
 	n.addIf(p.assumesProxy, "The policy trusts no proxy, so the last forwarded address was taken for the client's. "+
 		"To do the same, the server needs trusted_proxies or trusted_hops.")
 	n.addIf(seen.hosts == 0 && slices.ContainsFunc(p.policy.Routes, hasHost), "Not simulated: the routes with a host name, which need -host.")

@@ -191,9 +191,15 @@ func TestSaysWhatItCouldNotSimulate(t *testing.T) {
 		"overstates the refusals and waits of short limits":   {policy: with("rate: 600/minute, burst: 5"), log: line(0, wholeSecond)},
 		"the field that -caller names":                        {policy: plain, log: line(0), format: accesslog.Format{Caller: "typo"}},
 		"trusts no proxy":                                     {policy: plain, log: line(0), format: accesslog.Format{Forwarded: "ip"}},
-		"one private address":                                 {policy: plain, log: line(0, `"ip":"10.0.0.1"`)},
-		"1 responses with status 429":                         {policy: plain, log: line(0, `"status":429`)},
-		"too far out of order":                                {policy: plain, log: line(99) + line(99) + line(0)},
+		"plan that the policy does not have": {
+			policy: plain + "plans: {paid: {a: 1/hour}}", log: line(0, `"plan":"Paid"`) + line(0, `"plan":"gold"`), format: accesslog.Format{Plan: "plan"},
+		},
+		"without an address share one count (a): 1": {
+			policy: plain, log: line(0, `"ip":"-"`, `"who":"ann"`) + line(0), format: accesslog.Format{Caller: "who"},
+		},
+		"one private address":         {policy: plain, log: line(0, `"ip":"10.0.0.1"`)},
+		"1 responses with status 429": {policy: plain, log: line(0, `"status":429`)},
+		"too far out of order":        {policy: plain, log: line(99) + line(99) + line(0)},
 	} {
 		notes := replayLines(t, c.policy, Config{Format: c.format}, c.log).Notes
 		if assert.Len(t, notes, 1, want) {
