@@ -37,10 +37,18 @@ func declareCheck(flags *flag.FlagSet) func(console, []string) error {
 		if len(paths) == 0 {
 			return usagef("expected a policy file")
 		}
+		if len(paths) == 1 {
+			return k.check(c, paths[0])
+		}
+		failures := 0
 		for _, path := range paths {
 			if err := k.check(c, path); err != nil {
-				return err
+				c.complain("check", err)
+				failures++
 			}
+		}
+		if failures > 0 {
+			return fmt.Errorf("%d of %d files failed", failures, len(paths))
 		}
 		return nil
 	}

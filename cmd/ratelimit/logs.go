@@ -20,6 +20,7 @@ type logs struct {
 // input is a log that is either a file of a known size, or a stream that can be read once.
 type input struct {
 	name   string
+	info   os.FileInfo // nil for standard input
 	file   io.ReaderAt
 	size   int64 // when it was opened, so that every pass reads the same of a log that is growing
 	stream io.Reader
@@ -42,12 +43,13 @@ func withLogs(c console, paths []string, passes int, use func(*logs) error) erro
 	if c.showsProgress {
 		defer l.progress.show(c.err)()
 	}
-	for i, path := range paths {
-		if slices.Contains(paths[:i], path) {
-			return usagef("%s is given twice", path)
-		}
+	for _, path := range paths {
 		in, err := l.open(c, path)
-		if err == nil && in.stream != nil && passes > 1 {
+		switch {
+		case err != nil:
+		case slices.ContainsFunc(l.inputs, in.isSame):
+			err = usagef("%s is given twice", path)
+		case in.stream != nil && passes > 1:
 			in, err = l.keep(in)
 		}
 		if err != nil {
@@ -64,6 +66,11 @@ func withLogs(c console, paths []string, passes int, use func(*logs) error) erro
 	return use(l)
 }
 
+// isSame also sees through a link, such as one to the newest of some dated logs.
+func (in input) isSame(other input) bool {
+	return in.name == other.name || os.SameFile(in.info, other.info)
+}
+
 func (l *logs) open(c console, path string) (input, error) {
 	if path == "-" {
 		return input{name: "standard input", stream: c.in}, nil
@@ -75,9 +82,9 @@ func (l *logs) open(c console, path string) (input, error) {
 	l.cleanUps = append(l.cleanUps, func() { f.Close() })
 	info, err := f.Stat()
 	if err != nil || !info.Mode().IsRegular() {
-		return input{name: path, stream: f}, err
+		return input{name: path, info: info, stream: f}, err
 	}
-	return input{name: path, file: f, size: info.Size()}, nil
+	return input{name: path, info: info, file: f, size: info.Size()}, nil
 }
 
 // keep copies a stream into a temporary file that only this user can read.
@@ -95,7 +102,7 @@ func (l *logs) keep(in input) (input, error) {
 		}
 	})
 	size, err := io.Copy(f, l.progress.watch(in.stream))
-	return input{name: in.name, file: f, size: size}, err
+	return input{name: in.name, info: in.info, file: f, size: size}, err
 }
 
 // read calls use with the logs, from their start.

@@ -45,6 +45,10 @@ type console struct {
 	readsTerminal, showsProgress bool
 }
 
+func (c console) complain(command string, err error) {
+	fmt.Fprintf(c.err, "ratelimit %s: %s\n", command, report.Printable(err.Error()))
+}
+
 // command declares its flags, and returns the function that runs it on the other arguments.
 type command struct {
 	usage   string
@@ -56,6 +60,8 @@ var commands = map[string]command{
 	"replay":  {replayUsage, declareReplay},
 	"suggest": {suggestUsage, declareSuggest},
 }
+
+var helpWords = []string{"help", "-h", "-help", "--help"}
 
 // usageError is a mistake on the command line.
 type usageError struct{ error }
@@ -79,8 +85,8 @@ func run(c console, args []string) int {
 		return misused
 	}
 	name := args[0]
-	if slices.Contains([]string{"help", "-h", "-help", "--help"}, name) {
-		if len(args) > 1 {
+	if slices.Contains(helpWords, name) {
+		if len(args) > 1 && !slices.Contains(helpWords, args[1]) {
 			return run(c, []string{args[1], "-h"})
 		}
 		fmt.Fprint(c.err, overview)
@@ -95,7 +101,7 @@ func run(c console, args []string) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintf(c.err, "ratelimit %s: %s\n", name, report.Printable(err.Error()))
+	c.complain(name, err)
 	if errors.As(err, new(usageError)) {
 		fmt.Fprintf(c.err, "Run \"ratelimit %s -h\" for usage.\n", name)
 		return misused

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -76,6 +77,11 @@ func TestExitStatusesAndMessages(t *testing.T) {
 		"":                                    {2, "", "Usage:"},
 		"-h":                                  {0, "", "ratelimit suggest"},
 		"help replay":                         {0, "", "-policy file"},
+		"help help":                           {0, "", "ratelimit suggest"},
+		"-h -h":                               {0, "", "ratelimit suggest"},
+		"replay -policy p log ./log":          {2, "", "./log is given twice"},
+		"replay -policy p - -":                {2, "", "given twice"},
+		"check bad p":                         {1, "p is valid.", "bad:2: expected a rate"},
 		"suggest -h":                          {0, "", "-short window"},
 		"chekc":                               {2, "", `unknown command "chekc"`},
 		"check":                               {2, "", "expected a policy file"},
@@ -134,6 +140,20 @@ func TestASuggestionIsValidAndLeavesNoFileBehind(t *testing.T) {
 	left, err := os.ReadDir(temporary)
 	require.NoError(t, err)
 	assert.Empty(t, left)
+}
+
+func TestTheCopyOfAPipeIsPrivateAndHasNoName(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows cannot remove an open file.")
+	}
+	require.NoError(t, withLogs(console{in: strings.NewReader(request)}, nil, 2, func(l *logs) error {
+		copied := l.inputs[0].file.(*os.File)
+		assert.NoFileExists(t, copied.Name())
+		info, err := copied.Stat()
+		require.NoError(t, err)
+		assert.Zero(t, info.Mode().Perm()&0o077)
+		return nil
+	}))
 }
 
 func TestNoOutputHasASecretOrActiveText(t *testing.T) {
