@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/httpwrap"
 	"github.com/ratelimit/ratelimit/internal/memory"
 	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/track"
 )
 
 // PerIP returns middleware that allows each client address quota requests in each window, from a
@@ -46,6 +47,9 @@ func Enforce(choose func(*http.Request) []Rule, opts ...MiddlewareOption) func(h
 	// All state is made here: gorilla/mux calls the function below on every request.
 	m := newMiddleware(opts)
 	m.choose = choose
+	if m.tracker != nil {
+		m.tracker.NoteIPv6Prefix(m.client.IPv6Prefix)
+	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
 	}
@@ -60,7 +64,8 @@ type middleware struct {
 	showDecision bool
 	onRefusal    func(http.ResponseWriter, *http.Request, Decision)
 	onError      func(http.ResponseWriter, *http.Request, error)
-	observe      func(*http.Request, Event)
+	observer     func(*http.Request, Event)
+	tracker      *track.Tracker
 	refundWait   *engine.Queue
 	logger       *slog.Logger
 
@@ -84,9 +89,10 @@ func newMiddleware(opts []MiddlewareOption) *middleware {
 type exchange struct {
 	*middleware
 	r        *http.Request
-	scoped   *http.Request // the copy of r that key functions get, if they need one
-	clientIP string        // the address's key, once it has been found
-	ownKey   string        // the middleware's key, once it has been found
+	observe  func(*http.Request, Event) // the observer alone, which may be nil
+	scoped   *http.Request              // the copy of r that key functions get, if they need one
+	clientIP string                     // the address's key, once it has been found
+	ownKey   string                     // the middleware's key, once it has been found
 	waited   time.Duration
 	answerBy time.Time // when the server's WriteTimeout ends, once a wait has asked
 	body     *httpwrap.ReadAhead
@@ -125,12 +131,17 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 }
 
 func (m *middleware) enforce(w http.ResponseWriter, r *http.Request, next http.Handler, rules []Rule, ops engine.Ops) {
-	x := exchange{middleware: m, r: r}
+	x := exchange{middleware: m, r: r, observe: m.observer}
 	err := x.prepare(rules, ops)
-	if err == nil && m.observe != nil {
-		err = x.admitObserved(ops)
-	} else if err == nil {
-		err = x.admit(ops)
+	if err == nil {
+		if x.observe != nil {
+			err = x.admitObserved(ops)
+		} else {
+			err = x.admit(ops)
+		}
+		if m.tracker != nil {
+			x.track(rules, ops, err)
+		}
 	}
 	if x.body != nil {
 		err = x.endReadAhead(w, ops, err)

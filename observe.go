@@ -9,6 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/store"
 	"github.com/ratelimit/ratelimit/internal/sysclock"
+	"github.com/ratelimit/ratelimit/internal/track"
 )
 
 // Outcome is what one limit did with a request.
@@ -97,7 +98,7 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 		}
 		e := eventOf(op)
 		e.Waited, e.StoreTime = x.waited, storeTime
-		if cause := cmp.Or(op.Err, op.Outage); cause != nil && !isCallersEnd(x.r, cause) {
+		if cause := x.storeFailure(op); cause != nil {
 			e.Outcome, e.Err = StoreFailed, cause
 			x.observe(x.r, e)
 		}
@@ -118,19 +119,50 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 
 // outcomeOf returns what op, which has been decided, did with the request. That may be nothing.
 func (x *exchange) outcomeOf(op *engine.Op) Outcome {
+	return outcomeNames[x.afterWaiting(op, verdictOf(op))]
+}
+
+var outcomeNames = [...]Outcome{track.Admitted: Admitted, track.Delayed: Delayed, track.Refused: Refused, track.WouldRefuse: WouldRefuse}
+
+// verdictOf is the outcome of op, leaving any wait aside. It and afterWaiting are apart so that both are inlined.
+func verdictOf(op *engine.Op) track.Outcome {
 	switch {
 	case op.Err != nil:
-		return ""
+		return track.None
 	case op.Blocks():
-		return Refused
+		return track.Refused
 	case !op.Allowed && op.RetryAfter > 0:
-		return WouldRefuse
+		return track.WouldRefuse
 	case !op.Charged:
-		return ""
-	case x.waited > 0 && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0):
-		return Delayed
+		return track.None
 	}
-	return Admitted
+	return track.Admitted
+}
+
+// afterWaiting turns an admission into a delay if op has held the request back.
+func (x *exchange) afterWaiting(op *engine.Op, verdict track.Outcome) track.Outcome {
+	if x.waited > 0 && verdict == track.Admitted && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0) {
+		return track.Delayed
+	}
+	return verdict
+}
+
+// storeFailure returns why the store of op has failed, or nil.
+func (x *exchange) storeFailure(op *engine.Op) error {
+	if cause := cmp.Or(op.Err, op.Outage); cause != nil && !isCallersEnd(x.r, cause) {
+		return cause
+	}
+	return nil
+}
+
+// observe reports a request that another package has refused before it reached the middleware.
+func (m *middleware) observe(r *http.Request, refusal Event) {
+	if m.observer != nil {
+		m.observer(r, refusal)
+	}
+	if m.tracker != nil {
+		m.trackDenial(r, refusal.Name)
+	}
 }
 
 // isCallersEnd reports whether err only says that r was cancelled or ran out of time.

@@ -1,0 +1,114 @@
+// Package admin serves a page for operators. It shows who is hitting the limits, and lets them look up a
+// client, reset a count and lift a ban. The same data is there as JSON. docs/admin.md is the manual.
+//
+// A [Tracker] watches the middleware, and [New] makes the page of it.
+package admin
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/track"
+	"github.com/ratelimit/ratelimit/policy"
+)
+
+// Tracker remembers this process's recent traffic, in bounded memory. Make one with [NewTracker].
+// There is nothing to close.
+type Tracker struct{ history *track.Tracker }
+
+// NewTracker returns a Tracker that has seen nothing.
+func NewTracker() *Tracker { return &Tracker{track.New()} }
+
+// Option makes a middleware report to t. Give it to any number of them, or put it in
+// policy.Config.Options. It works beside [ratelimit.WithObserver].
+func (t *Tracker) Option() ratelimit.MiddlewareOption {
+	return inspect.TrackOption(t.history).(ratelimit.MiddlewareOption)
+}
+
+// Config describes a page. It needs Authorize, Tracker, and Policy or Limiters or both.
+type Config struct {
+	// Authorize is called first for every request, and one that it rejects gets a 403. The operator's
+	// name goes into the log with each change.
+	Authorize func(*http.Request) (operator string, ok bool)
+	// Tracker supplies the charts, the clients and the bans.
+	Tracker *Tracker
+
+	// Policy is the policy whose limits are shown. The page follows its reloads.
+	Policy *policy.Policy
+	// Limiters are the limits that are made in code.
+	Limiters []ratelimit.Limiter
+
+	// Label returns a name to show and log for a key of the named limit, or "" to leave it at a fingerprint.
+	// It is called while a page is made, and never for an address. Of a key that is joined with the
+	// address, it gets each other part in turn.
+	Label func(ctx context.Context, limit, key string) string
+	// Logger replaces the default logger, to which each change is logged.
+	Logger *slog.Logger
+}
+
+// New returns the page's handler. It ignores the request's path, so it can be mounted anywhere.
+func New(config Config) (http.Handler, error) {
+	switch {
+	case config.Authorize == nil:
+		return nil, errors.New("admin: Config.Authorize is nil, and the page must not be open to all")
+	case config.Tracker == nil || config.Tracker.history == nil:
+		return nil, errors.New("admin: Config.Tracker must come from NewTracker")
+	case config.Policy == nil && len(config.Limiters) == 0:
+		return nil, errors.New("admin: Config needs a Policy or Limiters, to look clients up in")
+	case slices.Contains(config.Limiters, nil):
+		return nil, errors.New("admin: one of Config.Limiters is nil")
+	}
+	config.Limiters = slices.Clone(config.Limiters)
+	return &page{Config: config, history: config.Tracker.history, secret: rand.Text()}, nil
+}
+
+// page is the handler that New returns.
+type page struct {
+	Config
+	history     *track.Tracker
+	secret      string // keys the fingerprints
+	crossOrigin http.CrossOriginProtection
+	lookups     lookups
+}
+
+// policyInForce returns the zero value if there is no policy.
+func (p *page) policyInForce() inspect.Policy {
+	if p.Policy == nil {
+		return inspect.Policy{}
+	}
+	return inspect.PolicyInForce(p.Policy)
+}
+
+// limit is a limiter, with what the page says of it.
+type limit struct {
+	track.Limit
+	description string // empty unless it is a policy's
+}
+
+func limitOfPolicy(ctx context.Context, l inspect.PolicyLimit) limit {
+	found := track.Limit{Name: l.Name}
+	if l.Limiter != nil {
+		found = inspect.LimitOf(ctx, l.Limiter)
+	}
+	found.DryRun = l.DryRun
+	return limit{found, l.Description}
+}
+
+func (p *page) limitsInCode(ctx context.Context) (limits []limit) {
+	for _, l := range p.Limiters {
+		limits = append(limits, limit{Limit: inspect.LimitOf(ctx, l)})
+	}
+	return limits
+}
+
+// limiterOf returns nil for a denial, and for a limit that a client is free of.
+func limiterOf(l track.Limit) ratelimit.Limiter {
+	limiter, _ := l.Limiter.(ratelimit.Limiter)
+	return limiter
+}

@@ -1,0 +1,228 @@
+package admin
+
+// This file finds a client's counts, and reads them from their stores.
+
+import (
+	"context"
+	"errors"
+	"html/template"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/track"
+	"github.com/ratelimit/ratelimit/policy"
+)
+
+// lastSize describes a count that the tracker has supplied.
+const lastSize = "at the size of its last request here"
+
+// count is one key under one limit. It cannot be read if it has no limiter or no key.
+type count struct {
+	track.Sighting
+	description string
+	missing     []string // what its key needs, and the subject lacks
+	// isGuess is set for a key that the limit may never use. It is shown only if it has usage.
+	isGuess bool
+}
+
+func (c count) isReadable() bool { return c.Limiter != nil && c.Key != "" }
+
+// idOf returns the name of a count in a form.
+func (p *page) idOf(s track.Sighting) string {
+	return p.fingerprint(s.Name, s.Count.Identity(), p.history.ClientNamed(s.Key))
+}
+
+// countOf returns the count of a key that no request has supplied.
+func (p *page) countOf(l limit, key string) count {
+	return count{Sighting: track.Sighting{Limit: l.Limit, Client: p.history.ClientNamed(key), Key: key}, description: l.description}
+}
+
+// clientCounts is all the counts of a subject.
+type clientCounts struct {
+	counts []count
+	view   *policy.View // nil if the policy was not asked, or has failed
+	// failure is why the policy has failed. The other counts are still there.
+	failure *problem
+}
+
+// countsOf joins what the policy, the limiters in code and the tracker know of s.
+func (p *page) countsOf(ctx context.Context, s subject) (found clientCounts) {
+	inForce := p.policyInForce()
+	if p.Policy != nil && (len(s.values()) > 0 || s.Address.IsValid()) {
+		client := s.Client
+		if !inForce.HasCallers { // The caller is then meant for the limiters in code.
+			client.Caller = ""
+		}
+		found = p.countsInPolicy(ctx, client)
+	}
+	for _, l := range p.limitsInCode(ctx) {
+		found.counts = append(found.counts, p.countsInCode(l, s)...)
+	}
+
+	// A request knows the client's size of a limit better than a lookup that is not told the plan.
+	isPolicySure := !inForce.HasPlans || s.Plan != ""
+	for _, seen := range s.seen {
+		id := p.idOf(seen)
+		switch i := slices.IndexFunc(found.counts, func(c count) bool { return c.Name == seen.Name && p.idOf(c.Sighting) == id }); {
+		case seen.Limiter == nil: // A denial has no count.
+		case i < 0:
+			found.counts = slices.DeleteFunc(found.counts, func(c count) bool { return c.Name == seen.Name && len(c.missing) > 0 })
+			found.counts = append(found.counts, count{Sighting: seen, description: lastSize})
+		case found.counts[i].description == "" || !isPolicySure && found.counts[i].Count != seen.Count:
+			found.counts[i] = count{Sighting: seen, description: lastSize}
+		}
+	}
+	return found
+}
+
+func (p *page) countsInPolicy(ctx context.Context, client policy.Client) (found clientCounts) {
+	view, err := p.Policy.Lookup(ctx, client)
+	if err != nil { // The policy's errors hold no key.
+		found.failure = &problem{http.StatusInternalServerError, "The client's limits could not be found: " + err.Error() + "."}
+		if errors.Is(err, ratelimit.ErrUnavailable) {
+			found.failure.status = http.StatusServiceUnavailable
+		}
+		return found
+	}
+	found.view = view
+	for _, l := range inspect.ViewLimits(view) {
+		c := p.countOf(limitOfPolicy(ctx, l), l.Key)
+		c.missing = l.Missing
+		found.counts = append(found.counts, c)
+	}
+	return found
+}
+
+// countsInCode tries each key that s could have, since a limiter does not know its rule's key function.
+func (p *page) countsInCode(l limit, s subject) (counts []count) {
+	if s.Caller != "" {
+		counts = append(counts, p.countOf(l, s.Caller))
+	}
+	if !s.Address.IsValid() {
+		return counts
+	}
+	for _, c := range p.clientIPs() {
+		for _, key := range []string{c.Key(s.Address), c.Key(s.Address, "")} {
+			if !slices.ContainsFunc(counts, func(known count) bool { return known.Key == key }) {
+				guess := p.countOf(l, key)
+				guess.isGuess = len(counts) > 0
+				counts = append(counts, guess)
+			}
+		}
+	}
+	return counts
+}
+
+type clientReport struct {
+	Time time.Time `json:"time"`
+	// Title names the client by the keys of its counts.
+	Title string `json:"-"`
+	// Query leads back to this page.
+	Query template.URL `json:"query"`
+	Done  string       `json:"-"`
+	// Warning says why the policy's limits are missing.
+	Warning string `json:"warning,omitzero"`
+	Plan    string `json:"plan,omitzero"`
+	Denied  bool   `json:"denied"`
+	Exempt  bool   `json:"exempt"`
+	// Until is when the client's exception ends.
+	Until  time.Time     `json:"exception_until,omitzero"`
+	Counts []countReport `json:"counts"`
+	Form   lookupForm    `json:"-"`
+}
+
+type countReport struct {
+	Limit       string `json:"limit"`
+	Description string `json:"description,omitzero"`
+	DryRun      bool   `json:"dry_run"`
+	// Note says why there is no usage.
+	Note string `json:"note,omitzero"`
+	// Count is what a POST names to change it.
+	Count  string       `json:"count,omitzero"`
+	Client name         `json:"client,omitzero"`
+	Usage  *usageReport `json:"usage,omitzero"`
+}
+
+// usageReport is a ratelimit.Usage with names for JSON.
+type usageReport struct {
+	Limit       int64     `json:"limit"`
+	Used        int64     `json:"used"`
+	Over        int64     `json:"over"`
+	Pending     int64     `json:"pending"`
+	Start       time.Time `json:"period_start,omitzero"`
+	End         time.Time `json:"period_end,omitzero"`
+	BannedUntil time.Time `json:"banned_until,omitzero"`
+}
+
+func (p *page) report(ctx context.Context, s subject) (*clientReport, *problem) {
+	found := p.countsOf(ctx, s)
+	report := &clientReport{
+		Time: time.Now().UTC(), Query: template.URL(s.query.Encode()),
+		Counts: []countReport{}, Form: p.formFor(p.policyInForce()),
+	}
+	if found.failure != nil && len(found.counts) == 0 {
+		return nil, found.failure
+	} else if found.failure != nil {
+		report.Warning = found.failure.Text
+	}
+	if v := found.view; v != nil {
+		report.Plan, report.Denied, report.Exempt, report.Until = v.Plan, v.Denied, v.Exempt, v.Until
+	}
+	for _, c := range found.counts {
+		row, err := p.read(ctx, c)
+		if err != nil {
+			return nil, storeProblem(err)
+		}
+		if u := row.Usage; !c.isGuess || u.Used > 0 || u.Pending > 0 || !u.BannedUntil.IsZero() {
+			report.Counts = append(report.Counts, row)
+		}
+	}
+	report.Title = p.titleOf(ctx, s, found.counts)
+	return report, nil
+}
+
+func (p *page) read(ctx context.Context, c count) (countReport, error) {
+	row := countReport{Limit: c.Name, Description: c.description, DryRun: c.DryRun}
+	switch {
+	case c.Limiter == nil:
+		row.Note = "This client is free of it."
+	case len(c.missing) > 0:
+		row.Note = "To read it, also give the " + strings.Join(c.missing, " and the ") + "."
+	case c.Key == "":
+		row.Note = "The key was too long to keep. To read it, look it up."
+	default:
+		usage, err := ratelimit.ReadUsage(ctx, limiterOf(c.Limit), c.Key)
+		if err != nil {
+			return row, err
+		}
+		row.Count, row.Client, row.Usage = p.idOf(c.Sighting), p.nameOf(ctx, c.Sighting), (*usageReport)(&usage)
+	}
+	return row, nil
+}
+
+// titleOf names what the operator has typed or picked.
+func (p *page) titleOf(ctx context.Context, s subject, counts []count) string {
+	var names []string
+	for _, value := range s.values() {
+		var sightings []track.Sighting
+		for _, c := range counts {
+			if c.Key == value {
+				sightings = append(sightings, c.Sighting)
+			}
+		}
+		if len(sightings) == 0 { // Without a limit there is no label.
+			names = append(names, name{Fingerprint: p.fingerprint(p.history.ClientNamed(value)), Hidden: true}.String())
+		} else {
+			names = append(names, p.nameOf(ctx, sightings...).String())
+		}
+	}
+	names = append(names, p.addressKeys(s.Address)...)
+	if len(names) == 0 {
+		return p.nameOf(ctx, s.seen...).String()
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,75 @@
+package admin
+
+// This file decides what may be said of a key. Nothing else in the package lets one out.
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/track"
+)
+
+const (
+	fingerprintBytes = 5
+	maxLabelRunes    = 100
+)
+
+// name is how a client is shown.
+type name struct {
+	// Fingerprint names the client in links, also if it is not shown.
+	Fingerprint string `json:"fingerprint"`
+	Address     string `json:"address,omitzero"`
+	Label       string `json:"label,omitzero"`
+	// Hidden is set if the key holds something that is not shown.
+	Hidden   bool `json:"hidden,omitzero"`
+	Everyone bool `json:"everyone,omitzero"`
+}
+
+// String is the name in the log, and for screen readers.
+func (n name) String() string {
+	if n.Everyone {
+		return "everyone"
+	}
+	key := n.Label
+	if key == "" && n.Hidden {
+		key = "key " + n.Fingerprint
+	}
+	if key != "" && n.Address != "" {
+		return key + " at " + n.Address
+	}
+	return cmp.Or(key, n.Address)
+}
+
+// fingerprint is keyed, so that no one can test a guess at a key against it.
+func (p *page) fingerprint(values ...any) string {
+	mac := hmac.New(sha256.New, []byte(p.secret))
+	fmt.Fprintln(mac, values...)
+	return hex.EncodeToString(mac.Sum(nil)[:fingerprintBytes])
+}
+
+// nameOf names the client of some sightings. The first of their limits for which there is a label gives it.
+func (p *page) nameOf(ctx context.Context, sightings ...track.Sighting) name {
+	first := sightings[0]
+	n := name{Fingerprint: p.fingerprint(first.Client), Hidden: true}
+	if first.Key == "" { // It was too long to keep.
+		return n
+	}
+	parts := inspect.SplitKey(first.Key)
+	n.Address, n.Everyone, n.Hidden = parts.Address, parts.IsForAll, len(parts.Values) > 0
+	for i := 0; p.Label != nil && n.Label == "" && i < len(sightings); i++ {
+		var labels []string
+		for _, value := range parts.Values {
+			if label := p.Label(ctx, sightings[i].Name, value); label != "" {
+				labels = append(labels, label)
+			}
+		}
+		n.Label = fmt.Sprintf("%.*s", maxLabelRunes, strings.ToValidUTF8(strings.Join(labels, ", "), "\uFFFD"))
+	}
+	return n
+}

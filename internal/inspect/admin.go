@@ -1,0 +1,54 @@
+package inspect
+
+// This file holds what package admin borrows. The root package and package policy set the functions when
+// they are imported.
+
+import (
+	"context"
+
+	"github.com/ratelimit/ratelimit/internal/track"
+)
+
+// KeyParts is what a request's key is made of.
+type KeyParts struct {
+	// Address is the client's address or IPv6 network, or "unknown" for a client that has none.
+	// It is empty if the key does not hold it.
+	Address string
+	// Values are the rest, and may be secrets.
+	Values []string
+	// IsForAll is set for the key of ratelimit.KeyForAll.
+	IsForAll bool
+}
+
+// Policy is what a policy has in force.
+type Policy struct {
+	Limits []PolicyLimit
+	// KeyNames are those of Config.Keys.
+	KeyNames []string
+	// HasCallers and HasPlans tell whether the application reads those from requests.
+	HasCallers, HasPlans bool
+}
+
+// PolicyLimit is one of a policy's limits, as it is defined or as one client has it.
+type PolicyLimit struct {
+	// Limiter is a ratelimit.Limiter, or nil if the client is free of the limit.
+	Limiter           any
+	Name, Description string
+	DryRun            bool
+	// Key is the client's, unless that needs the parts that are Missing.
+	Key     string
+	Missing []string
+}
+
+var (
+	// TrackOption returns the ratelimit.MiddlewareOption that feeds a tracker.
+	TrackOption func(*track.Tracker) any
+	// SplitKey takes apart a key that a middleware has made.
+	SplitKey func(key string) KeyParts
+	// LimitOf describes a ratelimit.Limiter. To see inside a user's limiter, it takes cost 0 from that.
+	LimitOf func(ctx context.Context, limiter any) track.Limit
+	// PolicyInForce reads a *policy.Policy without asking its store.
+	PolicyInForce func(policy any) Policy
+	// ViewLimits reads a *policy.View without asking its store.
+	ViewLimits func(view any) []PolicyLimit
+)

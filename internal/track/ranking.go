@@ -1,0 +1,179 @@
+package track
+
+// This file finds the clients with the most requests, in fixed memory.
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// List names a ranking of clients.
+type List uint8
+
+// The lists.
+const (
+	Heaviest List = iota
+	MostRefused
+)
+
+const (
+	// A ranking has a sketch for each of the last few spans of time, of which the current one is not full.
+	span  = int64(5 * time.Minute)
+	spans = 3
+	// seats is how many clients a sketch holds.
+	seats = 256
+	// maxSightings is how many limits are remembered for a client.
+	maxSightings = 12
+	// minSamples is how often a client must have been sampled for the weights to be believed. In a flood
+	// of keys that each come once, every sample would otherwise look like a heavy client.
+	minSamples = 5
+)
+
+// Client is a row of a list.
+type Client struct {
+	ID ClientID
+	// Requests leaves out those that came while the client had no seat.
+	Requests    int64
+	IsEstimated bool
+	LastSeen    time.Time
+	Sightings   []Sighting // never empty
+}
+
+// seat is what a sketch knows of a client.
+type seat struct {
+	id        ClientID
+	exact     int64 // requests that stood only for themselves
+	samples   int64 // the others
+	weight    int64 // of those samples
+	isLate    bool  // It has taken another client's seat, so earlier requests may be missing.
+	lastSeen  int64
+	sightings []Sighting
+}
+
+// see remembers a sighting, in place of any earlier one on the same count.
+func (s *seat) see(sighting Sighting) {
+	for i := range s.sightings {
+		if known := &s.sightings[i]; known.isOnCountOf(sighting) {
+			known.Limit = sighting.Limit
+			return
+		}
+	}
+	if len(s.sightings) < maxSightings {
+		s.sightings = append(s.sightings, sighting.kept())
+	}
+}
+
+func (s *Sighting) isOnCountOf(other Sighting) bool {
+	return s.Name == other.Name && s.Count.Identity() == other.Count.Identity() && (s.Key == other.Key || s.Key == "")
+}
+
+// sketch is the Space-Saving algorithm of Metwally, Agrawal and El Abbadi. A new client takes the seat
+// with the lowest score, and goes on from that score. So a client with more than one in every
+// 256 requests always has a seat.
+type sketch struct {
+	span   int64
+	seatOf map[ClientID]int
+	scores []int64
+	seats  []seat
+}
+
+// add counts a client's request, and returns its seat.
+func (k *sketch) add(id ClientID, weight int64) *seat {
+	i, isSeated := k.seatOf[id]
+	switch {
+	case isSeated:
+	case len(k.seats) < seats:
+		i = len(k.seats)
+		k.scores, k.seats = append(k.scores, 0), append(k.seats, seat{id: id})
+		k.seatOf[id] = i
+	default:
+		i = slices.Index(k.scores, slices.Min(k.scores))
+		old := &k.seats[i]
+		delete(k.seatOf, old.id)
+		clear(old.sightings)
+		*old = seat{id: id, isLate: true, sightings: old.sightings[:0]}
+		k.seatOf[id] = i
+	}
+	k.scores[i] += weight
+	s := &k.seats[i]
+	if weight == 1 {
+		s.exact++
+	} else {
+		s.samples, s.weight = s.samples+1, s.weight+weight
+	}
+	return s
+}
+
+// ranking has the sketches of the last spans, the latest first.
+type ranking []*sketch
+
+func (r *ranking) expire(now int64) {
+	*r = slices.DeleteFunc(*r, func(k *sketch) bool { return k.span <= now/span-spans || k.span > now/span })
+}
+
+func (r *ranking) current(now int64) *sketch {
+	if len(*r) == 0 || (*r)[0].span != now/span {
+		*r = slices.Insert(*r, 0, &sketch{span: now / span, seatOf: make(map[ClientID]int)})
+	}
+	return (*r)[0]
+}
+
+// AddRequest counts a request weight times, for each of the clients in its sightings.
+func (t *Tracker) AddRequest(list List, sightings []Sighting, weight int64) {
+	now := t.lock()
+	defer t.mu.Unlock()
+	k := t.lists[list].current(now)
+	for i := range sightings {
+		id := sightings[i].Client
+		if slices.ContainsFunc(sightings[:i], func(earlier Sighting) bool { return earlier.Client == id }) {
+			continue
+		}
+		s := k.add(id, weight)
+		s.lastSeen = now
+		for _, sighting := range sightings[i:] {
+			if sighting.Client == id {
+				s.see(sighting)
+			}
+		}
+	}
+}
+
+// Clients returns a list for the last 10 to 15 minutes, from the most requests to the fewest.
+func (t *Tracker) Clients(list List) []Client {
+	var clients []Client
+	for _, s := range t.mergedSeats(list) {
+		if s.samples < minSamples {
+			s.weight = s.samples
+		}
+		clients = append(clients, Client{
+			ID: s.id, Requests: s.exact + s.weight, IsEstimated: s.samples > 0 || s.isLate,
+			LastSeen: time.Unix(0, s.lastSeen).UTC(), Sightings: s.sightings,
+		})
+	}
+	slices.SortFunc(clients, func(a, b Client) int {
+		return cmp.Or(cmp.Compare(b.Requests, a.Requests), b.LastSeen.Compare(a.LastSeen), cmp.Compare(a.ID, b.ID))
+	})
+	return clients
+}
+
+func (t *Tracker) mergedSeats(list List) map[ClientID]*seat {
+	t.lock()
+	defer t.mu.Unlock()
+	merged := make(map[ClientID]*seat)
+	for _, k := range slices.Backward(t.lists[list]) {
+		for _, s := range k.seats {
+			sum := merged[s.id]
+			if sum == nil {
+				sum = &seat{id: s.id}
+				merged[s.id] = sum
+			}
+			sum.exact, sum.samples, sum.weight = sum.exact+s.exact, sum.samples+s.samples, sum.weight+s.weight
+			sum.isLate, sum.lastSeen = sum.isLate || s.isLate, s.lastSeen
+			for _, sighting := range s.sightings {
+				sum.see(sighting)
+			}
+		}
+	}
+	return merged
+}
