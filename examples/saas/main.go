@@ -8,6 +8,7 @@
 //	curl -i -X POST -u demo:wrong localhost:8080/login
 //	curl localhost:8080/limits.md localhost:8080/limits.json localhost:8080/metrics
 //
+// It prints the URL and the password of its admin page, which listens only on loopback.
 // A file given with -policy is reloaded when it changes, and at once on SIGHUP.
 package main
 
@@ -26,6 +27,7 @@ import (
 	_ "time/tzdata" // a policy may name any time zone, also on a system that has none
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/admin"
 	"github.com/ratelimit/ratelimit/policy"
 )
 
@@ -37,14 +39,15 @@ func main() {
 	path := flag.String("policy", "", "the policy `file` (default: the built-in sample)")
 	dbPath := flag.String("db", "saas.db", "the SQLite `file`, which is created if need be")
 	redisAddr := flag.String("redis", "", "the `host:port` of a Redis to keep the counts in instead")
+	adminPort := flag.Int("admin-port", 0, "the admin page's `port` on 127.0.0.1 (default: any free one)")
 	flag.Parse()
-	if err := run(*addr, *path, *dbPath, *redisAddr); err != nil {
+	if err := run(*addr, *path, *dbPath, *redisAddr, *adminPort); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func run(addr, path, dbPath, redisAddr string) error {
+func run(addr, path, dbPath, redisAddr string, adminPort int) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
@@ -78,6 +81,8 @@ func run(addr, path, dbPath, redisAddr string) error {
 		Store:    store,
 		Options:  []ratelimit.MiddlewareOption{ratelimit.WithObserver(observe)},
 	}
+	tracker := admin.NewTracker()
+	config.Options = append(config.Options, tracker.Option())
 	if path == "" {
 		path, config.FS = "policy.yaml", sample
 	}
@@ -87,6 +92,11 @@ func run(addr, path, dbPath, redisAddr string) error {
 	}
 	go limits.Follow(ctx, nil)
 	reloadOnHangup(limits)
+	adminServer, err := startAdmin(adminPort, limits, tracker)
+	if err != nil {
+		return err
+	}
+	defer adminServer.Close()
 
 	return serve(ctx, addr, customers.authenticate(limits.Middleware(newRoutes(limits, metrics))))
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -27,6 +26,7 @@ func TestTheBuiltProgram(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, string){
 		"the sample":     testSample,
 		"billing":        testBilling,
+		"the admin page": testAdmin,
 		"a bad policy":   testBadPolicy,
 		"reloads, alone": func(t *testing.T, program string) { testReloads(t, program, 1) },
 		"reloads, on Redis": func(t *testing.T, program string) {
@@ -47,8 +47,7 @@ func testSample(t *testing.T, program string) {
 	}
 
 	login := func(credentials string) int {
-		basic := "Basic " + base64.StdEncoding.EncodeToString([]byte(credentials))
-		return saas.send(http.MethodPost, "/login", "", "Authorization", basic, apiKey, "paid-key").status
+		return saas.send(http.MethodPost, "/login", "", "Authorization", basicAuth(credentials), apiKey, "paid-key").status
 	}
 	for range 10 {
 		assert.Equal(t, http.StatusOK, login("demo:demo"))
