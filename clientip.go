@@ -48,7 +48,7 @@ type ClientIP struct {
 func init() {
 	inspect.Options = func(options any) inspect.Settings {
 		m := newMiddleware(options.([]MiddlewareOption))
-		return inspect.Settings{ClientIP: *m.client, Trust: m.client.trust, HasKey: m.key != nil}
+		return inspect.Settings{ClientIP: *m.client, Trust: m.client.trust, HasKey: m.key != nil, ReportDenial: m.reportDenial}
 	}
 }
 

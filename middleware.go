@@ -64,7 +64,7 @@ type middleware struct {
 	showDecision bool
 	onRefusal    func(http.ResponseWriter, *http.Request, Decision)
 	onError      func(http.ResponseWriter, *http.Request, error)
-	observer     func(*http.Request, Event)
+	observe      func(*http.Request, Event)
 	tracker      *track.Tracker
 	refundWait   *engine.Queue
 	logger       *slog.Logger
@@ -89,10 +89,9 @@ func newMiddleware(opts []MiddlewareOption) *middleware {
 type exchange struct {
 	*middleware
 	r        *http.Request
-	observe  func(*http.Request, Event) // the observer alone, which may be nil
-	scoped   *http.Request              // the copy of r that key functions get, if they need one
-	clientIP string                     // the address's key, once it has been found
-	ownKey   string                     // the middleware's key, once it has been found
+	scoped   *http.Request // the copy of r that key functions get, if they need one
+	clientIP string        // the address's key, once it has been found
+	ownKey   string        // the middleware's key, once it has been found
 	waited   time.Duration
 	answerBy time.Time // when the server's WriteTimeout ends, once a wait has asked
 	body     *httpwrap.ReadAhead
@@ -131,7 +130,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 }
 
 func (m *middleware) enforce(w http.ResponseWriter, r *http.Request, next http.Handler, rules []Rule, ops engine.Ops) {
-	x := exchange{middleware: m, r: r, observe: m.observer}
+	x := exchange{middleware: m, r: r}
 	err := x.prepare(rules, ops)
 	if err == nil {
 		if x.observe != nil {

@@ -155,10 +155,10 @@ func (x *exchange) storeFailure(op *engine.Op) error {
 	return nil
 }
 
-// observe reports a request that another package has refused before it reached the middleware.
-func (m *middleware) observe(r *http.Request, refusal Event) {
-	if m.observer != nil {
-		m.observer(r, refusal)
+// reportDenial reports a request that another package has refused before it reached the middleware.
+func (m *middleware) reportDenial(r *http.Request, refusal Event) {
+	if m.observe != nil {
+		m.observe(r, refusal)
 	}
 	if m.tracker != nil {
 		m.trackDenial(r, refusal.Name)

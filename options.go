@@ -191,5 +191,5 @@ func WithErrorHandler(respond func(http.ResponseWriter, *http.Request, error)) M
 // WithObserver calls observe with each limit's outcome, before the handler or the 429, and with each
 // settlement. It runs on the goroutine that has caused the event, so it should be quick.
 func WithObserver(observe func(*http.Request, Event)) MiddlewareOption {
-	return middlewareOption(func(m *middleware) { m.observer = observe })
+	return middlewareOption(func(m *middleware) { m.observe = observe })
 }

@@ -23,10 +23,8 @@ func (t *table) wrap(next http.Handler) http.Handler {
 			limited.ServeHTTP(w, r)
 			return
 		}
-		if t.observe != nil {
-			refusal := ratelimit.Decision{RetryAfter: ratelimit.Never, ResetAfter: ratelimit.Never}
-			t.observe(r, ratelimit.Event{Name: DeniedName, Outcome: ratelimit.Refused, Decision: refusal})
-		}
+		refusal := ratelimit.Decision{RetryAfter: ratelimit.Never, ResetAfter: ratelimit.Never}
+		t.reportDenial(r, ratelimit.Event{Name: DeniedName, Outcome: ratelimit.Refused, Decision: refusal})
 		w.Header().Set("Cache-Control", "no-store")
 		http.Error(w, http.StatusText(http.StatusForbidden), http.StatusForbidden)
 	})

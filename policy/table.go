@@ -30,7 +30,7 @@ type table struct {
 
 	options        []ratelimit.MiddlewareOption
 	enforce        func(http.Handler) http.Handler
-	observe        func(*http.Request, ratelimit.Event) // may be nil
+	reportDenial   func(*http.Request, ratelimit.Event)
 	failureLog     timerate.Sometimes
 	markdown, json func() string
 	memo           memo
