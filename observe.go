@@ -155,13 +155,14 @@ func (x *exchange) storeFailure(op *engine.Op) error {
 	return nil
 }
 
-// reportDenial reports a request that another package has refused before it reached the middleware.
-func (m *middleware) reportDenial(r *http.Request, refusal Event) {
+// reportDenial reports a request that another package has refused before it reached the middleware,
+// either for its caller or else for its address.
+func (m *middleware) reportDenial(r *http.Request, refusal Event, isOfCaller bool) {
 	if m.observe != nil {
 		m.observe(r, refusal)
 	}
 	if m.tracker != nil {
-		m.trackDenial(r, refusal.Name)
+		m.trackDenial(r, refusal.Name, isOfCaller)
 	}
 }
 

@@ -22,6 +22,7 @@ func init() {
 		return middlewareOption(func(m *middleware) { m.tracker = t })
 	}
 	inspect.SplitKey = splitKey
+	inspect.ClientName = clientName
 	inspect.LimitOf = limitOf
 }
 
@@ -111,18 +112,21 @@ func (x *exchange) trackClients(list track.List, rules []Rule, ops engine.Ops, w
 	x.tracker.AddRequest(list, own, weight)
 }
 
-// trackDenial counts a request that was refused outside the middleware, under the middleware's key.
-func (m *middleware) trackDenial(r *http.Request, name string) {
+// trackDenial counts a request that was refused outside the middleware, under the key that is denied.
+func (m *middleware) trackDenial(r *http.Request, name string, isOfCaller bool) {
 	now := sysclock.Now()
 	if m.tracker.Denials.Skips(now, rand.Uint64()) {
 		return
 	}
 	weight := m.tracker.Denials.Pick(now)
 	x := exchange{middleware: m, r: r}
-	key, err := x.keyOf(nil)
-	x.endScope()
-	if err != nil {
-		key = x.address()
+	key := x.address()
+	if isOfCaller {
+		caller, err := x.keyOf(nil)
+		x.endScope()
+		if err == nil {
+			key = caller
+		}
 	}
 	limit := track.Limit{Name: name}
 	m.tracker.AddOutcome(limit, track.Refused, weight)
@@ -135,14 +139,10 @@ func trackedLimit(rule *Rule, op *engine.Op) track.Limit {
 	return track.Limit{Name: op.Name(), Count: op.Count, Limiter: rule.Limiter, DryRun: rule.DryRun}
 }
 
-// anonymous starts the key of a client for whom a key function has returned nothing.
-var anonymous = withAddress("", "")
-
 var keyForAll, _ = KeyForAll(nil) // It reads no request, and cannot fail.
 
-// sighting takes an address for one client, whether it is the key or stands in for an empty one.
 func (x *exchange) sighting(limit track.Limit, key string) track.Sighting {
-	client := x.tracker.ClientNamed(strings.TrimPrefix(key, anonymous))
+	client := x.tracker.ClientNamed(clientName(key))
 	return track.Sighting{Limit: limit, Client: client, Key: key, IsCaller: key == x.ownKey && !isReserved(key)}
 }
 
@@ -155,30 +155,61 @@ func limitOf(ctx context.Context, limiter any) track.Limit {
 	return track.Limit{Name: op.Name(), Count: op.Count, Limiter: limiter}
 }
 
-// splitKey undoes withAddress and joinParts, for the keys that have an address. Any other is one value.
-func splitKey(key string) inspect.KeyParts {
+// clientName takes an address for one client, whether it is the key or stands in for its empty parts.
+func clientName(key string) string {
+	joined, address, hasAddress := cutAddress(key)
+	if hasAddress && strings.Count(joined, emptyPart)*len(emptyPart) == len(joined) {
+		return address
+	}
+	return key
+}
+
+// emptyPart is how joinParts writes a part that is empty.
+const emptyPart = "0:"
+
+// cutAddress undoes withAddress, and drops the mark that joinParts puts on a reserved key.
+func cutAddress(key string) (joined, address string, hasAddress bool) {
+	rest, isMarked := strings.CutPrefix(key, addressSpace)
+	end := strings.LastIndexByte(rest, 0)
+	if !isMarked || end < 0 {
+		return "", "", false
+	}
+	return strings.TrimPrefix(rest[:end], addressSpace), rest[end+1:], true
+}
+
+// splitKey finds the address in a key, and the values that were joined.
+func splitKey(key string) (parts inspect.KeyParts) {
 	if key == keyForAll {
 		return inspect.KeyParts{IsForAll: true}
 	}
-	if isAddressKey(key) {
-		return inspect.KeyParts{Address: key}
+	joined, address, hasAddress := cutAddress(key)
+	if hasAddress && isAddressKey(address) {
+		parts.Address = address
+	} else {
+		joined = key
 	}
-	rest, hasAddress := strings.CutPrefix(key, addressSpace)
-	end := strings.LastIndexByte(rest, 0)
-	if !hasAddress || end < 0 || !isAddressKey(rest[end+1:]) {
-		return inspect.KeyParts{Values: []string{key}}
+	for _, value := range splitParts(joined) {
+		if parts.Address == "" && isAddressKey(value) {
+			parts.Address = value
+		} else if value != "" {
+			parts.Values = append(parts.Values, value)
+		}
 	}
-	parts := inspect.KeyParts{Address: rest[end+1:]}
-	for joined := strings.TrimPrefix(rest[:end], addressSpace); joined != ""; {
-		digits, after, _ := strings.Cut(joined, ":")
+	return parts
+}
+
+// splitParts undoes joinParts. Text that is not a list of two or more parts is one part.
+func splitParts(joined string) (parts []string) {
+	for rest := joined; rest != ""; {
+		digits, after, hasLength := strings.Cut(rest, ":")
 		length, err := strconv.Atoi(digits)
-		if err != nil || length < 0 || length > len(after) { // A key function has returned a reserved key.
-			after, length = joined, len(joined)
+		if !hasLength || err != nil || length < 0 || length > len(after) {
+			return []string{joined}
 		}
-		if length > 0 {
-			parts.Values = append(parts.Values, after[:length])
-		}
-		joined = after[length:]
+		parts, rest = append(parts, after[:length]), after[length:]
+	}
+	if len(parts) < 2 {
+		return []string{joined}
 	}
 	return parts
 }

@@ -27,3 +27,29 @@ func FuzzSplitKey(f *testing.F) {
 		assert.Regexp(t, `^([0-9a-f.:/]*|unknown)$`, splitKey(a).Address)
 	})
 }
+
+func FuzzSplitKeyOfTwoParts(f *testing.F) {
+	f.Add("ann", "red")
+	f.Add("3:ann", "")
+	f.Add("", "")
+	f.Add("0:", "-1:")
+	f.Add(addressSpace, "\x00")
+	f.Fuzz(func(t *testing.T, a, b string) {
+		const address = "203.0.113.7"
+		assert.NotPanics(t, func() { splitKey(a) })
+		if isAddressKey(a) || isAddressKey(b) {
+			return
+		}
+		var values []string
+		for _, part := range []string{a, b} {
+			if part != "" {
+				values = append(values, part)
+			}
+		}
+		key := ClientIP{}.Key(netip.MustParseAddr(address), a, b)
+		parts := splitKey(key)
+		assert.Equal(t, values, parts.Values)
+		assert.Equal(t, isReserved(a) || isReserved(b), parts.Address == address)
+		assert.Equal(t, values == nil, clientName(key) == address)
+	})
+}

@@ -45,8 +45,8 @@ type Config struct {
 	Limiters []ratelimit.Limiter
 
 	// Label returns a name to show and log for a key of the named limit, or "" to leave it at a fingerprint.
-	// It is called while a page is made, and never for an address. Of a key that is joined with the
-	// address, it gets each other part in turn.
+	// It is called while a page is made, and never for an address. Of a joined key it gets each
+	// other part in turn.
 	Label func(ctx context.Context, limit, key string) string
 	// Logger replaces the default logger, to which each change is logged.
 	Logger *slog.Logger

@@ -17,15 +17,12 @@ import (
 	"github.com/ratelimit/ratelimit/policy"
 )
 
-// lastSize describes a count that the tracker has supplied.
-const lastSize = "at the size of its last request here"
-
 // count is one key under one limit. It cannot be read if it has no limiter or no key.
 type count struct {
 	track.Sighting
 	description string
 	missing     []string // what its key needs, and the subject lacks
-	// isGuess is set for a key that the limit may never use. It is shown only if it has usage.
+	// isGuess is set for a key that the limit may never use.
 	isGuess bool
 }
 
@@ -38,7 +35,7 @@ func (p *page) idOf(s track.Sighting) string {
 
 // countOf returns the count of a key that no request has supplied.
 func (p *page) countOf(l limit, key string) count {
-	return count{Sighting: track.Sighting{Limit: l.Limit, Client: p.history.ClientNamed(key), Key: key}, description: l.description}
+	return count{Sighting: track.Sighting{Limit: l.Limit, Client: p.history.ClientNamed(inspect.ClientName(key)), Key: key}, description: l.description}
 }
 
 // clientCounts is all the counts of a subject.
@@ -59,24 +56,42 @@ func (p *page) countsOf(ctx context.Context, s subject) (found clientCounts) {
 		}
 		found = p.countsInPolicy(ctx, client)
 	}
-	for _, l := range p.limitsInCode(ctx) {
+	limitsInCode := p.limitsInCode(ctx)
+	for _, l := range limitsInCode {
 		found.counts = append(found.counts, p.countsInCode(l, s)...)
 	}
 
-	// A request knows the client's size of a limit better than a lookup that is not told the plan.
-	isPolicySure := !inForce.HasPlans || s.Plan != ""
+	// A request knows the client's size of a limit better than a lookup that lacks what decides it. An IPv6
+	// address may stand for its whole network.
+	isPolicySure := (!inForce.HasPlans || s.Plan != "") && (!inForce.SizesByAddress || s.Address.Is4())
 	for _, seen := range s.seen {
 		id := p.idOf(seen)
 		switch i := slices.IndexFunc(found.counts, func(c count) bool { return c.Name == seen.Name && p.idOf(c.Sighting) == id }); {
-		case seen.Limiter == nil: // A denial has no count.
+		case isDenial(seen): // A denial has no count.
 		case i < 0:
 			found.counts = slices.DeleteFunc(found.counts, func(c count) bool { return c.Name == seen.Name && len(c.missing) > 0 })
-			found.counts = append(found.counts, count{Sighting: seen, description: lastSize})
-		case found.counts[i].description == "" || !isPolicySure && found.counts[i].Count != seen.Count:
-			found.counts[i] = count{Sighting: seen, description: lastSize}
+			found.counts = append(found.counts, count{Sighting: seen, description: sizeNote(seen, limitsInCode)})
+		case found.counts[i].isGuess || !isPolicySure && !isSameSize(found.counts[i].Limit, seen.Limit):
+			found.counts[i] = count{Sighting: seen, description: sizeNote(seen, limitsInCode)}
 		}
 	}
 	return found
+}
+
+func isDenial(s track.Sighting) bool { return s.Limiter == nil }
+
+// sizeNote describes a count that the tracker has supplied, unless it has the size of its limit in code.
+func sizeNote(seen track.Sighting, limitsInCode []limit) string {
+	if slices.ContainsFunc(limitsInCode, func(l limit) bool { return isSameSize(l.Limit, seen.Limit) }) {
+		return ""
+	}
+	return "at the size of its last request here"
+}
+
+// isSameSize reports whether two limits are on one count, with one quota and burst.
+func isSameSize(a, b track.Limit) bool {
+	return a.Count.Identity() == b.Count.Identity() &&
+		(a.Count == nil || a.Count.Quota == b.Count.Quota && a.Count.Burst == b.Count.Burst)
 }
 
 func (p *page) countsInPolicy(ctx context.Context, client policy.Client) (found clientCounts) {
@@ -99,20 +114,19 @@ func (p *page) countsInPolicy(ctx context.Context, client policy.Client) (found 
 
 // countsInCode tries each key that s could have, since a limiter does not know its rule's key function.
 func (p *page) countsInCode(l limit, s subject) (counts []count) {
+	var keys []string
 	if s.Caller != "" {
-		counts = append(counts, p.countOf(l, s.Caller))
+		keys = append(keys, s.Caller)
 	}
-	if !s.Address.IsValid() {
-		return counts
-	}
-	for _, c := range p.clientIPs() {
-		for _, key := range []string{c.Key(s.Address), c.Key(s.Address, "")} {
-			if !slices.ContainsFunc(counts, func(known count) bool { return known.Key == key }) {
-				guess := p.countOf(l, key)
-				guess.isGuess = len(counts) > 0
-				counts = append(counts, guess)
-			}
+	if s.Address.IsValid() {
+		for _, c := range p.clientIPs() {
+			keys = appendNew(appendNew(keys, c.Key(s.Address)), c.Key(s.Address, ""))
 		}
+	}
+	for _, key := range keys {
+		guess := p.countOf(l, key)
+		guess.isGuess = true
+		counts = append(counts, guess)
 	}
 	return counts
 }
@@ -128,7 +142,10 @@ type clientReport struct {
 	Warning string `json:"warning,omitzero"`
 	Plan    string `json:"plan,omitzero"`
 	Denied  bool   `json:"denied"`
-	Exempt  bool   `json:"exempt"`
+	// WasDenied is set if this process has lately denied the client. An exception for a part of an IPv6
+	// network shows only here.
+	WasDenied bool `json:"was_denied"`
+	Exempt    bool `json:"exempt"`
 	// Until is when the client's exception ends.
 	Until  time.Time     `json:"exception_until,omitzero"`
 	Counts []countReport `json:"counts"`
@@ -162,27 +179,47 @@ func (p *page) report(ctx context.Context, s subject) (*clientReport, *problem) 
 	found := p.countsOf(ctx, s)
 	report := &clientReport{
 		Time: time.Now().UTC(), Query: template.URL(s.query.Encode()),
-		Counts: []countReport{}, Form: p.formFor(p.policyInForce()),
+		WasDenied: slices.ContainsFunc(s.seen, isDenial), Form: p.formFor(p.policyInForce()),
 	}
-	if found.failure != nil && len(found.counts) == 0 {
-		return nil, found.failure
-	} else if found.failure != nil {
+	if found.failure != nil {
+		if len(found.counts) == 0 {
+			return nil, found.failure
+		}
 		report.Warning = found.failure.Text
 	}
 	if v := found.view; v != nil {
 		report.Plan, report.Denied, report.Exempt, report.Until = v.Plan, v.Denied, v.Exempt, v.Until
 	}
-	for _, c := range found.counts {
-		row, err := p.read(ctx, c)
-		if err != nil {
-			return nil, storeProblem(err)
-		}
-		if u := row.Usage; !c.isGuess || u.Used > 0 || u.Pending > 0 || !u.BannedUntil.IsZero() {
-			report.Counts = append(report.Counts, row)
-		}
+	var err error
+	report.Counts, err = p.readAll(ctx, found.counts)
+	if err != nil {
+		return nil, storeProblem(err)
 	}
 	report.Title = p.titleOf(ctx, s, found.counts)
 	return report, nil
+}
+
+// readAll leaves out a guess that has no usage, unless its limit would then have no row.
+func (p *page) readAll(ctx context.Context, counts []count) ([]countReport, error) {
+	rows := []countReport{}
+	var unused []countReport
+	for _, c := range counts {
+		row, err := p.read(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		if u := row.Usage; c.isGuess && u.Used == 0 && u.Pending == 0 && u.BannedUntil.IsZero() {
+			unused = append(unused, row)
+		} else {
+			rows = append(rows, row)
+		}
+	}
+	for _, row := range unused {
+		if !slices.ContainsFunc(rows, func(shown countReport) bool { return shown.Limit == row.Limit }) {
+			rows = append(rows, row)
+		}
+	}
+	return rows, nil
 }
 
 func (p *page) read(ctx context.Context, c count) (countReport, error) {

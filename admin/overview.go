@@ -14,8 +14,7 @@ import (
 
 const (
 	shownClients = 10
-	// shownBans also bounds the calls that a page makes to confirm them.
-	shownBans = 50
+	shownBans    = 50
 )
 
 type overview struct {

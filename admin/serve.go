@@ -100,6 +100,10 @@ func (p *page) act(ctx context.Context, out response, r *http.Request, operator 
 	if err := r.ParseForm(); err != nil {
 		return &problem{http.StatusBadRequest, "The form is malformed, or longer than 16 KiB."}
 	}
+	// Request.FormValue prefers the form, so Authorize could be shown one action while the URL has another.
+	if r.PostForm.Has("do") {
+		return &problem{http.StatusBadRequest, "The field do belongs in the URL, not in the form."}
+	}
 	query, next := r.URL.Query(), url.Values{}
 	action := query.Get("do")
 	var s subject

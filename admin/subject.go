@@ -93,7 +93,7 @@ func (p *page) subjectOfForm(form url.Values) (subject, *problem) {
 	values, addresses := s.values(), p.addressKeys(s.Address)
 	s.seen = p.seen(func(sighting track.Sighting) bool {
 		parts := inspect.SplitKey(sighting.Key)
-		return slices.Contains(addresses, parts.Address) ||
+		return slices.Contains(addresses, parts.Address) || slices.Contains(values, sighting.Key) ||
 			slices.ContainsFunc(parts.Values, func(value string) bool { return slices.Contains(values, value) })
 	})
 	return s, nil

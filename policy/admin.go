@@ -12,11 +12,13 @@ import (
 func init() {
 	inspect.PolicyInForce = func(policy any) inspect.Policy {
 		p := policy.(*Policy)
+		t := p.inForce.Load()
 		shown := inspect.Policy{
 			KeyNames:   slices.Sorted(maps.Keys(p.config.Keys)),
 			HasCallers: p.hasCallers(), HasPlans: p.config.Plan != nil,
+			SizesByAddress: slices.ContainsFunc(t.byAddress.sorted, addressRange.setsSizes),
 		}
-		for _, l := range p.inForce.Load().defined {
+		for _, l := range t.defined {
 			shown.Limits = append(shown.Limits, clientLimit{defined: l, sized: l}.shown())
 		}
 		return shown
@@ -28,6 +30,8 @@ func init() {
 		return shown
 	}
 }
+
+func (r addressRange) setsSizes() bool { return r.exception.plan != nil || r.exception.limits != nil }
 
 func (l clientLimit) shown() inspect.PolicyLimit {
 	shown := inspect.PolicyLimit{Name: l.defined.name, Description: noLimit, DryRun: l.defined.dryRun, Key: l.key, Missing: l.missing}

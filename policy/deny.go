@@ -24,18 +24,18 @@ func (t *table) wrap(next http.Handler) http.Handler {
 			return
 		}
 		refusal := ratelimit.Decision{RetryAfter: ratelimit.Never, ResetAfter: ratelimit.Never}
-		t.reportDenial(r, ratelimit.Event{Name: DeniedName, Outcome: ratelimit.Refused, Decision: refusal})
+		t.reportDenial(r, ratelimit.Event{Name: DeniedName, Outcome: ratelimit.Refused, Decision: refusal}, t.deniesCaller(r))
 		w.Header().Set("Cache-Control", "no-store")
 		http.Error(w, http.StatusText(http.StatusForbidden), http.StatusForbidden)
 	})
 }
 
 func (t *table) isDenied(r *http.Request) bool {
-	var ofCaller *exception
-	if len(t.byCaller) > 0 {
-		ofCaller = t.callerException(t.callerOf(r))
-	}
-	return denialAmong(ofCaller, t.exceptionOfAddress(r)) != nil
+	return t.deniesCaller(r) || denialAmong(t.exceptionOfAddress(r)) != nil
+}
+
+func (t *table) deniesCaller(r *http.Request) bool {
+	return len(t.byCaller) > 0 && denialAmong(t.callerException(t.callerOf(r))) != nil
 }
 
 // denialAmong returns the one of the exceptions that denies for longest, or nil. Any of them may be nil.

@@ -30,7 +30,7 @@ type table struct {
 
 	options        []ratelimit.MiddlewareOption
 	enforce        func(http.Handler) http.Handler
-	reportDenial   func(*http.Request, ratelimit.Event)
+	reportDenial   func(r *http.Request, refusal ratelimit.Event, isOfCaller bool)
 	failureLog     timerate.Sometimes
 	markdown, json func() string
 	memo           memo

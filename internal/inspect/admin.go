@@ -27,6 +27,8 @@ type Policy struct {
 	KeyNames []string
 	// HasCallers and HasPlans tell whether the application reads those from requests.
 	HasCallers, HasPlans bool
+	// SizesByAddress is set if an exception gives some address a plan or limits of its own.
+	SizesByAddress bool
 }
 
 // PolicyLimit is one of a policy's limits, as it is defined or as one client has it.
@@ -45,6 +47,8 @@ var (
 	TrackOption func(*track.Tracker) any
 	// SplitKey takes apart a key that a middleware has made.
 	SplitKey func(key string) KeyParts
+	// ClientName returns what names the client of a key. All the keys that hold only an address give that.
+	ClientName func(key string) string
 	// LimitOf describes a ratelimit.Limiter. To see inside a user's limiter, it takes cost 0 from that.
 	LimitOf func(ctx context.Context, limiter any) track.Limit
 	// PolicyInForce reads a *policy.Policy without asking its store.

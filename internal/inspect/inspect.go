@@ -9,8 +9,8 @@ type Settings struct {
 	ClientIP any             // a ratelimit.ClientIP, which this package cannot import
 	Trust    forwarded.Trust // how that finds a request's client
 	HasKey   bool            // whether the default key is other than the address
-	// ReportDenial is a func(*http.Request, ratelimit.Event), which tells the observer and the tracker of
-	// a request that was refused before it reached the middleware.
+	// ReportDenial is a func(r *http.Request, refusal ratelimit.Event, isOfCaller bool). It tells the
+	// observer and the tracker of a request that was refused before it reached the middleware.
 	ReportDenial any
 }
 
