@@ -55,7 +55,7 @@ func Read(resp *http.Response, now time.Time) Report {
 // Read fills in the zero Reading from resp. Absolute times count from its Date, or without one from now.
 func (to *Reading) Read(resp *http.Response, now time.Time) {
 	r := reader{header: resp.Header, now: now}
-	r.readFamilies()
+	r.readFamilies(families[:])
 	r.readStructured()
 	if r.tightest.isKnown && !r.isCached() {
 		to.takeCounts(&r)
@@ -87,7 +87,9 @@ func (to *Reading) takeCounts(r *reader) {
 	to.Known, to.Remaining, to.ResetAfter = true, t.remaining, t.reset.after
 	to.Limit, to.CountsRequests = t.size, t.counts == requests
 	if t.family != nil {
-		to.Limit = r.sizeIn(t.family, t.position)
+		if size, isRate := r.sizeIn(t.family, t.position); !isRate { // A bucket may hold more or less than its rate.
+			to.Limit = size
+		}
 	}
 	if !t.reset.at.IsZero() {
 		to.ResetAt, to.Date = t.reset.at, r.serverTime()

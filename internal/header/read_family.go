@@ -15,6 +15,9 @@ type family struct {
 	counts                 unit
 }
 
+// ownFamilies are those that this package also writes.
+var ownFamilies = families[:2]
+
 var families = [...]family{
 	prefixed("Ratelimit", requests),
 	{
@@ -49,9 +52,9 @@ func openAI(resource string, counts unit) family {
 	}
 }
 
-func (r *reader) readFamilies() {
-	for i := range families {
-		f := &families[i]
+func (r *reader) readFamilies(list []family) {
+	for i := range list {
+		f := &list[i]
 		if lines := r.header[f.remaining]; len(lines) > 0 {
 			r.readFamily(f, joined(lines))
 		}
@@ -87,16 +90,16 @@ func (r *reader) readFamily(f *family, remainings string) {
 	}
 }
 
-// sizeIn returns the size of the limit at a position in the lists of f, or 0. An item with a window
-// does not count: it states a rate, and a bucket may hold more or less than that.
-func (r *reader) sizeIn(f *family, position int) int64 {
+// sizeIn returns the size of the limit at a position in the lists of f, or 0. It also reports
+// whether the item has parameters, such as a window.
+func (r *reader) sizeIn(f *family, position int) (size int64, isRate bool) {
 	rest := joined(r.header[f.size])
 	for range position {
 		_, rest = cutItem(rest)
 	}
-	text, _, _ := strings.Cut(rest, ",")
-	size, _ := parseNumber(text)
-	return size.whole
+	text, _ := cutItem(rest)
+	n, _ := parseNumber(text)
+	return n.whole, strings.HasPrefix(rest[len(text):], ";")
 }
 
 func (r *reader) resetOf(f *family) moment {

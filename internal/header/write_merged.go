@@ -90,7 +90,7 @@ func newMerging(own, h http.Header, status int, now time.Time) *merging {
 	l.Name, l.At = "upstream", now.UnixNano()
 	l.Allowed, l.Remaining, l.ResetAfter = true, theirs.Remaining, theirs.ResetAfter
 	if theirs.Known {
-		l.Limit = quotaWith(h, theirs.Remaining)
+		l.Limit = quotaWith(h, theirs.Remaining, now)
 	}
 	// A 5xx with Retry-After tells of an outage, and not of a limit.
 	if theirs.Refused && status < http.StatusInternalServerError {
@@ -113,21 +113,15 @@ func reportOf(h http.Header, status int, now time.Time) Report {
 	return Read(&http.Response{StatusCode: status, Header: h}, now)
 }
 
-// quotaWith returns the quota that h lists in the same place as remaining, or 0 if there is none.
-func quotaWith(h http.Header, remaining int64) int64 {
-	for _, t := range [...]*trio{&standardTrio, &legacyTrio} {
-		quotas, remainings := joined(h[t.limit]), joined(h[t.remaining])
-		for remainings != "" {
-			var quotaText, remainingText string
-			quotaText, quotas = cutItem(quotas)
-			remainingText, remainings = cutItem(remainings)
-			if left, ok := parseNumber(remainingText); ok && left.whole == remaining {
-				quota, _ := parseNumber(quotaText)
-				return quota.whole
-			}
-		}
+// quotaWith returns the quota of the tightest limit in our own families, if it has so much remaining, or else 0.
+func quotaWith(h http.Header, remaining int64, now time.Time) int64 {
+	r := reader{header: h, now: now}
+	r.readFamilies(ownFamilies)
+	if !r.tightest.isKnown || r.tightest.remaining != remaining {
+		return 0
 	}
-	return 0
+	quota, _ := r.sizeIn(r.tightest.family, r.tightest.position)
+	return quota
 }
 
 func (m *merging) apply() {
