@@ -56,6 +56,7 @@ type Transport struct {
 	// ActualCost replaces the estimate, unless it returns an error. It gets a copy of each response
 	// that is not a refusal, whose body yields the bytes as the caller reads them. So it can look
 	// for a count in the headers, the body or the end of a stream, and holds none of them back.
+	// If it panics, the estimate stands, and RoundTrip or the body's next Read or Close panics.
 	ActualCost func(*http.Response) (int64, error)
 
 	// OnWait is called before each wait, on the request's goroutine and with its context.

@@ -23,11 +23,13 @@ const (
 )
 
 // bodyStart is the first bytes of a body, which are read in the background. As a reader it yields
-// them, and then the error that ended them, or io.EOF.
+// them, and then the error or the panic that ended them, or io.EOF.
 type bodyStart struct {
 	done  chan struct{} // guards the other fields
 	bytes bytes.Buffer
 	err   error // It is nil if the body goes on.
+	// panicked is from the body, which may run the ActualCost of another Transport.
+	panicked any
 }
 
 // readStart reads up to limit bytes of body, and reports whether they have come in time.
@@ -35,6 +37,7 @@ func readStart(ctx context.Context, body io.Reader, limit int64) (start *bodySta
 	start = &bodyStart{done: make(chan struct{})}
 	go func() {
 		defer close(start.done)
+		defer func() { start.panicked = recover() }()
 		_, start.err = io.CopyN(&start.bytes, body, limit)
 	}()
 	ctx, cancel := context.WithTimeout(ctx, maxRefusalTime)
@@ -49,6 +52,9 @@ func readStart(ctx context.Context, body io.Reader, limit int64) (start *bodySta
 
 func (s *bodyStart) Read(p []byte) (int, error) {
 	<-s.done
+	if s.bytes.Len() == 0 && s.panicked != nil {
+		panic(s.panicked)
+	}
 	if s.bytes.Len() == 0 && s.err != nil {
 		return 0, s.err
 	}
@@ -107,10 +113,10 @@ type watchedBody struct {
 	stopWatcher func() bool
 }
 
-// watch wraps the body of resp. Its end is an error from Read, a call of Close, or the end of ctx.
-func watch(ctx context.Context, resp *http.Response, onRead func([]byte), onEnd func(error)) *watchedBody {
-	stop := context.AfterFunc(ctx, func() { onEnd(ctx.Err()) })
-	return &watchedBody{resp.Body, onRead, onEnd, stop}
+// watch wraps the body of resp. Its end is an error from Read or a call of Close. If ctx ends before
+// that, onCancel runs on a goroutine where no one could recover a panic.
+func watch(ctx context.Context, resp *http.Response, onRead func([]byte), onEnd func(error), onCancel func()) *watchedBody {
+	return &watchedBody{resp.Body, onRead, onEnd, context.AfterFunc(ctx, onCancel)}
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
@@ -140,7 +146,7 @@ func releaseAfter(ctx context.Context, resp *http.Response, release func()) {
 		release()
 		return
 	}
-	resp.Body = withMethodsOf(resp.Body, watch(ctx, resp, func([]byte) {}, func(error) { release() }))
+	resp.Body = withMethodsOf(resp.Body, watch(ctx, resp, func([]byte) {}, func(error) { release() }, release))
 }
 
 type closeWriter interface{ CloseWrite() error }
@@ -184,24 +190,26 @@ func withMethodsOf(body io.ReadCloser, watched *watchedBody) io.ReadCloser {
 }
 
 // readAlong calls read with a copy of resp, whose body yields the bytes as the caller reads them from
-// resp. An upgraded connection is left alone, and its copy has no body.
+// resp. An upgraded connection is left alone, and its copy has no body. A panic in read is raised
+// here, which closes the body, or else in the caller's next Read or Close.
 func readAlong(ctx context.Context, resp *http.Response, read func(*http.Response)) {
-	copied := *resp
+	f, copied := &follower{wakes: make(chan struct{}), yields: make(chan struct{})}, *resp
+	copied.Header, copied.Body = resp.Header.Clone(), io.NopCloser(f)
 	if !hasBody(resp) || resp.StatusCode == http.StatusSwitchingProtocols {
 		copied.Body = http.NoBody
-		read(&copied)
-		return
 	}
-	f := &follower{wakes: make(chan struct{}), yields: make(chan struct{})}
-	copied.Header, copied.Body = resp.Header.Clone(), io.NopCloser(f)
 	go func() {
 		defer close(f.yields)
 		defer func() { f.panicked = recover() }()
 		read(&copied)
 	}()
 	f.awaitYield()
-	if !f.isDone {
-		resp.Body = watch(ctx, resp, func(p []byte) { f.feed(p, nil) }, func(err error) { f.feed(nil, err) })
+	switch {
+	case !f.isDone:
+		resp.Body = watch(ctx, resp, f.feedBytes, f.feedEnd, func() { f.feed(nil, ctx.Err()) })
+	case f.panicked != nil:
+		closeBody(resp.Body)
+		f.raise()
 	}
 }
 
@@ -227,6 +235,17 @@ func (f *follower) Read(p []byte) (int, error) {
 	return n, f.err
 }
 
+// feedBytes and feedEnd are for the caller's goroutine, which can recover a panic.
+func (f *follower) feedBytes(p []byte) {
+	f.feed(p, nil)
+	f.raise()
+}
+
+func (f *follower) feedEnd(err error) {
+	f.feed(nil, err)
+	f.raise()
+}
+
 // feed hands over either bytes or the error that ends them.
 func (f *follower) feed(p []byte, err error) {
 	f.feeding.Lock()
@@ -239,11 +258,18 @@ func (f *follower) feed(p []byte, err error) {
 	f.awaitYield()
 }
 
-// awaitYield waits until the goroutine needs more or has ended. Its panic becomes the feeder's.
+// awaitYield waits until the goroutine needs more or has ended.
 func (f *follower) awaitYield() {
 	_, needsMore := <-f.yields
 	f.isDone = !needsMore
-	if f.isDone && f.panicked != nil {
-		panic(f.panicked)
+}
+
+// raise passes on the goroutine's panic, if it had one, and does so only once.
+func (f *follower) raise() {
+	f.feeding.Lock()
+	defer f.feeding.Unlock()
+	if panicked := f.panicked; panicked != nil {
+		f.panicked = nil
+		panic(panicked)
 	}
 }

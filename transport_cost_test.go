@@ -180,6 +180,51 @@ func TestCostPassesAPanicOnToTheCaller(t *testing.T) {
 	})
 }
 
+// The context ends on a goroutine of its own, where a panic would end the process.
+func TestCostKeepsItsEstimateAfterAPanicThatFollowsACancellation(t *testing.T) {
+	withClientRig(t, []clientReply{{status: 200, body: newClientBody("text")}}, func(t *testing.T, g *clientRig) {
+		var readErr error
+		g.budgetOfTokens(func(resp *http.Response) (int64, error) {
+			_, readErr = io.ReadAll(resp.Body)
+			panic("broken")
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		resp, err := g.RoundTrip(clientGet(ctx, "Tokens: 400")) //nolint:bodyclose // the test closes it twice
+		require.NoError(t, err)
+		cancel()
+		synctest.Wait()
+		require.ErrorIs(t, readErr, context.Canceled)
+
+		d, err := g.Limiter.Take(t.Context(), "api.test", 601)
+		require.NoError(t, err)
+		assert.Equal(t, time.Minute, d.RetryAfter)
+		assert.EqualValues(t, 600, g.tokensLeft())
+		assert.PanicsWithValue(t, "broken", func() { _ = resp.Body.Close() })
+		assert.NoError(t, resp.Body.Close(), "the panic is raised once")
+	})
+}
+
+func TestCostClosesTheBodyThatAPanicKeepsFromTheCaller(t *testing.T) {
+	withClientRig(t, []clientReply{clientOK()}, func(t *testing.T, g *clientRig) { // The rig counts the closes.
+		g.budgetOfTokens(func(*http.Response) (int64, error) { panic("broken") })
+		assert.PanicsWithValue(t, "broken", func() { g.get("Tokens: 400") })
+		assert.EqualValues(t, 600, g.tokensLeft())
+	})
+}
+
+// The outer Transport reads the start of a 403 on a goroutine of its own.
+func TestCostPassesAPanicThroughAnotherTransport(t *testing.T) {
+	withClientRig(t, []clientReply{{status: 403}}, func(t *testing.T, g *clientRig) {
+		g.budgetOfTokens(func(resp *http.Response) (int64, error) {
+			_, _ = io.ReadAll(resp.Body)
+			panic("broken")
+		})
+		outer := &ratelimit.Transport{Base: g.Transport}
+		assert.PanicsWithValue(t, "broken", func() { _, _, _ = clientFetch(outer, clientGet(t.Context(), "Tokens: 400")) })
+		assert.EqualValues(t, 600, g.tokensLeft())
+	})
+}
+
 func TestCostWeighsUnitsInFlight(t *testing.T) {
 	withClientRig(t, []clientReply{clientOK("Used: 9").after(time.Second)}, func(t *testing.T, g *clientRig) {
 		g.budgetOfTokens(costInHeader)
