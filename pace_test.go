@@ -389,6 +389,21 @@ func TestPaceMeetsItsTargetsWithUnixTimes(t *testing.T) {
 	}
 }
 
+// With so few units, a window that is misjudged by one unit or one second misses the targets.
+func TestPaceMeetsItsTargetsOnVendorsBuckets(t *testing.T) {
+	for _, vendor := range []clientsim.Vendor{clientsim.OpenAI, clientsim.Anthropic} {
+		for _, s := range slices.Concat(
+			clientsim.VendorGrid(vendor, 5, 5*time.Second, clientsim.Even),
+			clientsim.VendorGrid(vendor, 3, 3*time.Second, clientsim.Distant),
+			clientsim.VendorGrid(vendor, 8, 5*time.Second, clientsim.Distant),
+		) {
+			if s.Load == clientsim.Greedy || s.Load == clientsim.Surging {
+				wantTargets(t, s.String(), s)
+			}
+		}
+	}
+}
+
 // aheadBy makes a server's clock seem behind, by moving the client's.
 type aheadBy time.Duration
 

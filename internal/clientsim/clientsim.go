@@ -39,6 +39,8 @@ type Scenario struct {
 	Quota      int64
 	Window     time.Duration
 	Headers    ratelimit.Headers
+	// Vendor, if set, serves the limit in place of NewLimiter and Headers.
+	Vendor Vendor
 
 	// The server counts a request when it arrives, and answers after Latency.
 	Latency time.Duration
@@ -90,10 +92,15 @@ func Scenarios() (all []Scenario) {
 }
 
 // Grid returns one limit with each algorithm, each load, and latencies from 0 to 4 windows.
-func Grid(quota int64, window time.Duration, path Path) (all []Scenario) {
-	for _, s := range algorithms() {
+func Grid(quota int64, window time.Duration, path Path) []Scenario {
+	return grid(algorithms(), []float64{0, 0.1, 0.3, 0.6, 1, 2, 4}, quota, window, path)
+}
+
+// grid returns each server with each load and each latency, which is given in windows.
+func grid(servers []Scenario, latencies []float64, quota int64, window time.Duration, path Path) (all []Scenario) {
+	for _, s := range servers {
 		s.Quota, s.Window, s.Path, s.Headers, s.Windows = quota, window, path, ratelimit.DefaultHeaders, 60
-		for _, windows := range []float64{0, 0.1, 0.3, 0.6, 1, 2, 4} {
+		for _, windows := range latencies {
 			s.Latency = time.Duration(windows * float64(window))
 			s.Callers = int(float64(quota) * (2*windows + 1)) // twice as many as the quota keeps busy, and more
 			for _, s.Load = range []Load{Greedy, Steady, Bursty, Surging} {
@@ -135,15 +142,11 @@ func (s Scenario) Misses(r Result) (misses []string) {
 // Run plays s with the client that wrap puts on the network.
 func (s Scenario) Run(t *testing.T, wrap func(http.RoundTripper) http.RoundTripper) (result Result) {
 	synctest.Test(t, func(t *testing.T) {
-		l, err := s.NewLimiter(s.Quota, s.Window)
-		if err != nil {
-			t.Fatal(err)
-		}
 		n := &network{Scenario: s, random: rand.New(rand.NewPCG(s.Seed, 1))}
 		time.Sleep(time.Duration(n.random.Int64N(int64(s.Window)))) // It starts anywhere in a window.
 		n.from = time.Now().Add(s.warmUp())
 		n.until = n.from.Add(time.Duration(s.Windows) * s.Window)
-		n.server = ratelimit.Middleware(l, ratelimit.WithHeaders(s.Headers))(http.HandlerFunc(n.serve))
+		n.server = s.limit(t, http.HandlerFunc(n.serve))
 
 		p := &player{network: n, client: wrap(n)}
 		p.play()
@@ -153,6 +156,18 @@ func (s Scenario) Run(t *testing.T, wrap func(http.RoundTripper) http.RoundTripp
 		result.Used = float64(n.served) / float64(s.Quota*int64(s.Windows))
 	})
 	return result
+}
+
+// limit puts the scenario's limit in front of next.
+func (s Scenario) limit(t *testing.T, next http.Handler) http.Handler {
+	if s.Vendor != "" {
+		return &vendorBucket{Scenario: s, next: next}
+	}
+	l, err := s.NewLimiter(s.Quota, s.Window)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return ratelimit.Middleware(l, ratelimit.WithHeaders(s.Headers))(next)
 }
 
 // player is the callers of a scenario. The network's lock guards its score.

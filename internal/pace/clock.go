@@ -77,7 +77,7 @@ func (f *forecast) shiftResets(d time.Duration) {
 	d = min(max(d, -maxWindow), maxWindow)
 	f.latest.reset = min(max(f.latest.reset+d, 0), farFuture)
 	w.shortest, w.longest = min(max(w.shortest+d, 1), maxWindow), min(max(w.longest+d, 1), maxWindow)
-	if w.unitAbove <= w.unitBelow {
+	if w.mayBeBucket() {
 		perUnit := d / time.Duration(max(w.mostUsed, 1))
 		w.unitAbove, w.unitBelow = max(w.unitAbove+perUnit, 0), max(w.unitBelow+perUnit, 0)
 	}

@@ -37,6 +37,9 @@ type sighting struct {
 	isDated   bool // The reset was given as a time, so it is rounded to the clock's seconds and not to its own.
 }
 
+// isExact reports whether the reset is a delay with a fraction of a second, and so was not rounded up.
+func (s sighting) isExact() bool { return !s.isDated && s.reset%rounding != 0 }
+
 const (
 	// marksPerWindow is how exactly the history is kept.
 	marksPerWindow = 64
@@ -180,6 +183,9 @@ func (f *forecast) interval() time.Duration {
 	}
 	if f.window.isWeighted() { // It rounds its count up, so it never keeps up the whole limit.
 		return (length + length/64) / time.Duration(max(f.window.limit-1, 1))
+	}
+	if f.window.mayBeRoundedBucket() { // In step with the clock, requests would never show how much is rounding.
+		length += length / 128
 	}
 	return length / time.Duration(f.window.limit)
 }

@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/wide"
@@ -30,15 +31,18 @@ type window struct {
 	length            time.Duration // is the best estimate of the window
 	shortest, longest time.Duration // of the resets
 	// If the limit is a bucket, one unit takes longer than unitAbove to come back, and less than
-	// unitBelow. All of them take about fill, to judge by the answer that showed the most in use.
+	// unitBelow. All of them take about fill, to judge by the answer that showed the most in use,
+	// or by the longest that an exact reset implies.
 	unitAbove, unitBelow, fill time.Duration
 	mostUsed                   int64
 	queue                      queue
 
 	isStated     bool // The limit comes from a header, and not from the most that ever remained.
 	isDated      bool // The resets are given as times.
+	isExact      bool // The resets are delays with fractions of a second, so they are not rounded up.
 	returnsEarly bool // A unit came back well before a new one would, so this is no sliding log.
 	spansWindows bool // Units with different resets counted together, so this is no fixed window.
+	growsWithUse bool // Of two requests sent together, the one that left less had the later reset, as in a bucket.
 	slides       bool // The reset has moved by less than a window, so as a time it is rounded up.
 }
 
@@ -55,7 +59,7 @@ func (w *window) observe(s sighting, limit int64, sent *history) {
 		*w = window{isStated: isStated}
 	}
 	if limit > w.limit {
-		w.limit, w.unitAbove, w.unitBelow, w.mostUsed = limit, 0, farFuture, 0
+		w.limit, w.unitAbove, w.unitBelow, w.fill, w.mostUsed = limit, 0, farFuture, 0, 0
 	}
 	w.queue.observe(s.latency, w.limit-s.remaining-1)
 	// With nothing left, a reset may tell only when one unit is back.
@@ -69,6 +73,7 @@ func (w *window) observe(s sighting, limit int64, sent *history) {
 	}
 	w.shortest, w.longest = min(w.shortest, s.reset), max(w.longest, s.reset)
 	w.isDated = s.isDated
+	w.isExact = s.isExact() || w.isExact && !s.isDated
 	used := w.limit - s.remaining
 	w.observeAsBucket(used, s.reset)
 	// A quick answer about a long window needs no forecast, so it is spared the searches.
@@ -79,17 +84,36 @@ func (w *window) observe(s sighting, limit int64, sent *history) {
 	w.length = max(w.lengthByResets(), w.drainTime())
 }
 
+// mayBeBucket reports whether one rate of refill agrees with all of the resets.
+func (w *window) mayBeBucket() bool { return w.unitAbove <= w.unitBelow }
+
 func (w *window) observeAsBucket(used int64, reset time.Duration) {
-	if w.unitAbove > w.unitBelow {
-		return // It is no bucket.
-	}
-	w.unitAbove = max(w.unitAbove, (reset-rounding)/time.Duration(used))
-	w.unitBelow = min(w.unitBelow, reset/time.Duration(max(used-1, 1)))
-	if used < w.mostUsed {
+	if !w.mayBeBucket() {
 		return
 	}
-	fill := max(wide.MulDiv(int64(reset), w.limit, used), int64(w.timeOfAll(w.unitAbove)))
-	w.fill, w.mostUsed = min(time.Duration(fill), maxWindow).Truncate(rounding), used
+	least, most := w.rangeOf(reset)
+	w.unitAbove = max(w.unitAbove, least/time.Duration(used))
+	w.unitBelow = min(w.unitBelow, most/time.Duration(max(used-1, 1)))
+	// A unit that is partly back counts as used, which makes fill too short. A rounded reset makes it too long.
+	fill := min(time.Duration(wide.MulDiv(int64(reset), w.limit, used)), maxWindow)
+	switch {
+	case w.isExact:
+		w.fill = max(w.fill, fill)
+	case used >= w.mostUsed:
+		w.fill = max(fill, w.timeOfAll(w.unitAbove)).Truncate(rounding)
+	}
+	w.mostUsed = max(w.mostUsed, used)
+}
+
+// rangeOf returns how long a reset may really have been when its request arrived.
+func (w *window) rangeOf(reset time.Duration) (least, most time.Duration) {
+	switch {
+	case w.isExact:
+		return reset - time.Millisecond, reset + time.Millisecond
+	case w.isDated && w.growsWithUse: // It includes the request's way to the server.
+		return reset - rounding - networkNoise, reset
+	}
+	return reset - rounding, reset
 }
 
 // observeAges works out which of our requests the server still counted, if it forgets the oldest first.
@@ -110,11 +134,18 @@ func (w *window) observeAges(used int64, s sighting, sent *history) {
 	}
 }
 
-// compare sees from two sightings whether the reset slides. The ends of fixed windows are a window apart.
+// compare sees from two sightings how the reset moves. The ends of fixed windows are a window apart.
 func (w *window) compare(a, b sighting) {
 	step := (a.sentAt + a.reset - b.sentAt - b.reset).Abs()
 	if a.remaining > 0 && b.remaining > 0 && rounding/2 < step && step < w.longest-arrivalSlack(w.longest) {
 		w.slides = true
+	}
+	wereSentTogether := (a.sentAt - b.sentAt).Abs() < maxArrivalSlack
+	if wereSentTogether && step > rounding/2 && cmp.Compare(a.remaining, b.remaining) == cmp.Compare(b.reset, a.reset) {
+		w.growsWithUse = true
+	}
+	if b.isExact() && a.remaining > 0 && b.remaining > 0 && step < networkNoise && w.unitAbove > rounding/2 {
+		w.unitBelow = 0 // It is no bucket, where each request puts off the reset by a unit.
 	}
 }
 
@@ -124,20 +155,27 @@ func (w *window) mayBeRounded() bool {
 		w.longest-w.shortest < rounding+maxArrivalSlack
 }
 
+// mayBeRoundedBucket reports whether the resets could be those of a bucket that fills in a short time,
+// rounded up to the clock's seconds. They can then look like those of a sliding counter.
+func (w *window) mayBeRoundedBucket() bool {
+	return w.isDated && w.longest < shortWindow && w.growsWithUse && w.mayBeBucket()
+}
+
 // punishesBursts reports whether callers get more at even intervals. On a sliding counter a burst counts
 // for two windows. Where resets may be rounded, a burst leads to a wait for one, and hides the rounding.
-func (w *window) punishesBursts() bool { return w.isWeighted() || w.mayBeRounded() }
+func (w *window) punishesBursts() bool {
+	return w.isWeighted() || w.mayBeRounded() || w.mayBeRoundedBucket()
+}
 
 // isWeighted reports whether the limit is a sliding counter.
 func (w *window) isWeighted() bool {
 	// Rounding makes a sliding log seem to give units back early. But unless the window is a second,
 	// the resets of a counter differ by more than rounding explains.
 	mayBeLog := w.mayBeRounded() && w.shortest > 2*rounding-networkNoise
-	return w.returnsEarly && w.spansWindows && w.shortest > w.longest/2 && !mayBeLog
+	return w.returnsEarly && w.spansWindows && w.shortest > w.longest/2 && !mayBeLog && !w.mayBeRoundedBucket()
 }
 
 func (w *window) lengthByResets() time.Duration {
-	isBucket := w.unitAbove <= w.unitBelow
 	wholeShortest := (w.shortest + networkNoise).Truncate(rounding)
 	wholeLongest := (w.longest - arrivalSlack(w.longest)).Truncate(rounding)
 	switch {
@@ -148,10 +186,10 @@ func (w *window) lengthByResets() time.Duration {
 		return max((w.shortest-rounding+w.longest)/3, w.longest/2)
 	case w.isWeighted():
 		return max(w.shortest-rounding, w.longest/2)
-	case isBucket && w.isDated && w.longest > rounding && w.mostUsed > 1:
+	case w.mayBeBucket() && w.isDated && w.longest > rounding && w.mostUsed > 1:
 		// Each such reset is rounded up by another amount, and the least of those hardly counts.
 		return max(w.longest-rounding, w.timeOfAll(w.unitBelow).Truncate(rounding), rounding)
-	case isBucket && w.queue.unit() == 0:
+	case w.mayBeBucket() && w.queue.unit() == 0:
 		return max(w.longest, w.fill, rounding)
 	case w.isDated && w.slides:
 		return max(wholeShortest, wholeLongest, rounding)

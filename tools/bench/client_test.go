@@ -88,6 +88,35 @@ func TestClientGrid(t *testing.T) {
 	}
 }
 
+// With -v it prints the cells that miss a target.
+func TestClientOnVendorsBuckets(t *testing.T) {
+	if *gridSeed == 0 {
+		t.Skip("needs -grid")
+	}
+	var cells []clientsim.Scenario
+	for _, vendor := range []clientsim.Vendor{clientsim.OpenAI, clientsim.Anthropic} {
+		for _, limit := range []struct{ quota, seconds int64 }{{3, 3}, {4, 6}, {5, 5}, {5, 60}, {8, 5}, {10, 2}, {10, 10}, {20, 60}} {
+			for _, path := range []clientsim.Path{clientsim.Even, clientsim.Jittered, clientsim.Distant} {
+				cells = append(cells, clientsim.VendorGrid(vendor, limit.quota, time.Duration(limit.seconds)*time.Second, path)...)
+			}
+		}
+	}
+	missed := 0
+	for _, s := range cells {
+		s.Seed += 1000 * *gridSeed
+		r := s.Run(t, func(base http.RoundTripper) http.RoundTripper {
+			return &ratelimit.Transport{Base: base, MaxWait: 30 * s.Window}
+		})
+		assert.Zero(t, r.Failed, s.String())
+		if misses := s.Misses(r); len(misses) > 0 {
+			t.Log(s, misses)
+			assert.Less(t, s.Quota, int64(5), "only the smallest buckets may miss a target")
+			missed++
+		}
+	}
+	t.Logf("%d of %d cells miss a target", missed, len(cells))
+}
+
 func TestClientAgainstPeersServers(t *testing.T) {
 	const quota, window, callers, each = 10, time.Second, 8, 5
 	gcra := must(throttled.NewGCRARateLimiterCtx(must(memstore.NewCtx(0)),
