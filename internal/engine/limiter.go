@@ -36,7 +36,12 @@ func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Ca
 	if l.Count == nil || l.Queue != nil {
 		return l.reserveAsRequest(ctx, key, cost, false, caller, charge)
 	}
-	// A lone op without a queue has no one to agree with and nothing to wait for.
+	return l.reserveAlone(ctx, key, cost, charge)
+}
+
+// reserveAlone is for a lone op without a queue, which has no one to agree with and nothing to wait for.
+// Its large frame is kept off the stack of a waiter, which would otherwise have to grow.
+func (l *Limiter) reserveAlone(ctx context.Context, key string, cost int64, charge *Charge) (algo.Decision, error) {
 	answer := l.Count.Counter.TakeAlone(ctx, l.Size, key, cost, charge != nil)
 	if charge != nil && answer.Charged {
 		receipt := answer.FullReceipt()
@@ -48,8 +53,8 @@ func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Ca
 
 // ReserveEstimate is Reserve for a cost that will be settled. It caps one that could never fit.
 func (l *Limiter) ReserveEstimate(ctx context.Context, key string, estimate int64, caller Caller, charge *Charge) (algo.Decision, error) {
-	if l.Count != nil && estimate <= l.Size.Burst {
-		return l.Reserve(ctx, key, estimate, caller, charge)
+	if l.Count != nil && l.Queue == nil && estimate <= l.Size.Burst {
+		return l.reserveAlone(ctx, key, estimate, charge)
 	}
 	return l.reserveAsRequest(ctx, key, estimate, true, caller, charge)
 }
