@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -133,10 +134,12 @@ func isInMilliseconds(retryAfter, reset time.Duration) bool {
 }
 
 // refusalPhrases are how GitHub and Google tell a rate limit from a lack of rights, which has the same status.
-var refusalPhrases = regexp.MustCompile(`(?i)secondary rate limit|abuse detection|rate ?limit ?exceeded`)
+var refusalPhrases = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)secondary rate limit|abuse detection|rate ?limit ?exceeded`)
+})
 
 // TellsOfRefusal reports whether the start of a 403's body says that a rate limit is the cause.
-func TellsOfRefusal(body []byte) bool { return refusalPhrases.Match(body) }
+func TellsOfRefusal(body []byte) bool { return refusalPhrases().Match(body) }
 
 type reader struct {
 	header   http.Header

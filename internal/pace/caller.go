@@ -18,17 +18,17 @@ import (
 
 var (
 	// credentialName matches the ends of names such as api_key, PRIVATE-TOKEN and X-Amz-Credential.
-	credentialName = regexp.MustCompile(`(?i)(key|token|secret|credentials?|password|auth|authorization|cookie|jwt|(app|client|key).?id)$`)
+	credentialName = lazyPattern(`(?i)(key|token|secret|credentials?|password|auth|authorization|cookie|jwt|(app|client|key).?id)$`)
 	// perRequestName matches what looks like a credential, but changes with each request or page.
 	// It goes by whole words, as vendors have names such as PagerDuty and Nextcloud.
-	perRequestName = regexp.MustCompile(`(?i)idempoten|[cx]srf|dedup|(^|[^a-z]|next|prev|previous|exclusive)` +
+	perRequestName = lazyPattern(`(?i)idempoten|[cx]srf|dedup|(^|[^a-z]|next|prev|previous|exclusive)` +
 		`(page|paging|pagination|next|continuation|cursor|sync|skip|delta|scroll|resume|resumption|` +
 		`start|starting|end|after|before|sort|partition|row)[-_.]?(token|key)$`)
 	// ownerHeader matches the names of headers that say whose request it is, such as X-Tenant-UUID.
-	ownerHeader = regexp.MustCompile(`(?i)(tenant|account|customer|user|org|organi[sz]ation|requester|agent).?(gu|uu)?id$`)
+	ownerHeader = lazyPattern(`(?i)(tenant|account|customer|user|org|organi[sz]ation|requester|agent).?(gu|uu)?id$`)
 
 	// ordinaryHeader matches the names of headers that say nothing about the caller.
-	ordinaryHeader = regexp.MustCompile(`(?i)` + strings.Join([]string{
+	ordinaryHeader = lazyPattern(`(?i)` + strings.Join([]string{
 		// These belong to HTTP itself.
 		`^(accept|content|if|sec|access-control|x-forwarded|x-envoy|x-stainless|grpc|ce)-`,
 		`^(accept|cache-control|connection|dnt|dpop|expect|forwarded|host|keep-alive|last-event-id|origin|pragma|prefer)$`,
@@ -46,19 +46,19 @@ var (
 	}, "|"))
 
 	// signerName matches the parameters that name the caller in Digest, Hawk and similar schemes.
-	signerName = regexp.MustCompile(`(?i)^(id|username)$`)
+	signerName = lazyPattern(`(?i)^(id|username)$`)
 )
 
 var (
 	identifyingHeaders = nameTest{test: func(name string) bool {
-		return !perRequestName.MatchString(name) &&
-			(credentialName.MatchString(name) || ownerHeader.MatchString(name) || !ordinaryHeader.MatchString(name))
+		return !perRequestName().MatchString(name) &&
+			(credentialName().MatchString(name) || ownerHeader().MatchString(name) || !ordinaryHeader().MatchString(name))
 	}}
 	identifyingQueries = nameTest{test: func(name string) bool {
-		return !perRequestName.MatchString(name) && credentialName.MatchString(name)
+		return !perRequestName().MatchString(name) && credentialName().MatchString(name)
 	}}
 	identifyingParameters = nameTest{test: func(name string) bool {
-		return credentialName.MatchString(name) || signerName.MatchString(name)
+		return credentialName().MatchString(name) || signerName().MatchString(name)
 	}}
 )
 
@@ -144,4 +144,9 @@ func hashOfPairs(list, separator string, names *nameTest) (sum uint64) {
 		}
 	}
 	return sum
+}
+
+// lazyPattern compiles a pattern at its first use, so that a program with no Transport does not at its start.
+func lazyPattern(source string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(source) })
 }
