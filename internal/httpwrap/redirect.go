@@ -10,11 +10,14 @@ import (
 
 // This file recognises a redirect back to where a request was sent, which is how a form reports a failure.
 
+// IsRedirect reports whether a response with this status may send the client elsewhere.
+func IsRedirect(status int) bool { return status/100 == 3 && status != http.StatusNotModified }
+
 // RedirectsBack reports whether a response with this status and the headers of w sends the client back to
 // the path of r. It ignores the host, which a proxy may have changed. A Location that it cannot parse
 // counts as leading back, because the client may have had a hand in it.
 func RedirectsBack(r *http.Request, status int, w http.ResponseWriter) bool {
-	if status/100 != 3 || status == http.StatusNotModified {
+	if !IsRedirect(status) {
 		return false
 	}
 	lines := w.Header()["Location"]

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/internal/httpwrap"
 	"github.com/ratelimit/ratelimit/internal/store"
 	"github.com/ratelimit/ratelimit/internal/tally"
 )
@@ -171,13 +172,11 @@ func (c *counts) addToLimits(v *visit, step int) (cause string) {
 		default:
 			l.add(false, 0)
 		}
-		isBlind := op.MayReturn == store.Refundable && isRedirect(v.Entry.Status) && v.Entry.Location == ""
+		isBlind := op.MayReturn == store.Refundable && httpwrap.IsRedirect(v.Entry.Status) && v.Entry.Location == ""
 		c.seen.blindRedirects += oneIf(isBlind)
 	}
 	return cause
 }
-
-func isRedirect(status int) bool { return status/100 == 3 && status != http.StatusNotModified }
 
 // report completes the report, once all requests have ended.
 func (p *replay) report(sources []accesslog.Source, summary accesslog.Summary) *Report {
