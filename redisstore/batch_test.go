@@ -19,7 +19,7 @@ import (
 // newOp returns an op at that time, by a clock of the limit's own.
 func newOp(t *testing.T, d *driver, limit algo.Limit, key string, now time.Time) remote.Op {
 	t.Helper()
-	spec := &store.Spec{Limit: limit, ID: fmt.Sprint(limit.Kind, limit.Calendar != nil), Clock: ratelimittest.NewClock(now)}
+	spec := &store.Spec{Limit: limit.Derive(), ID: fmt.Sprint(limit.Kind, limit.Calendar != nil), Clock: ratelimittest.NewClock(now)}
 	binding, err := d.Bind(spec)
 	require.NoError(t, err)
 	return remote.Op{Spec: spec, Binding: binding, Limit: &spec.Limit, Digest: new(remote.Config).Digest(key, &limit), Now: now.UnixNano()}

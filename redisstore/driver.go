@@ -12,7 +12,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/remote"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
@@ -39,8 +38,6 @@ func (d *driver) start() {
 }
 
 func (d *driver) Bind(spec *store.Spec) (any, error) {
-	spec.Window = algo.CeilMicro(spec.Window)
-	spec.Limit = spec.Derive()
 	return limitSuffix(spec.ID), d.invalid
 }
 

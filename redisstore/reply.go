@@ -93,7 +93,7 @@ func (r *reader) readCall(call *remote.Call, results []remote.Result) remote.Rep
 		op, result := &call.Ops[i], &results[i]
 		result.At = r.serverNow
 		if op.Spec.Clock != nil {
-			result.At = floorMicro(op.Now)
+			result.At = algo.FloorMicro(op.Now)
 		}
 		if call.Verb < remote.Reset {
 			r.readOp(call, op, result)

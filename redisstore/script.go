@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -102,7 +101,7 @@ var luaConstants = map[string]any{
 	// What is stored, as docs/redis.md describes it.
 	"VERSION": 1, "STATE": "'<BBdddd'", "STATE_BYTES": stateBytes, "LEASE_TIME": remote.Lease.Microseconds(),
 	"LOG_HEADER": "'<BBdddddd'", "LOG_HEADER_BYTES": 50, "ENTRY": "'<dd'", "ENTRY_BYTES": 16,
-	"OWN_CLOCK_TTL":   time.Hour.Microseconds(),            // The server cannot tell when usage ends by another clock.
+	"OWN_CLOCK_TTL": remote.OwnClockKept.Microseconds(), "OPEN_FOR": remote.OpenFor.Microseconds(),
 	"OPEN_COUNT_BYTE": 27,                                  // This byte of a ledger counts its open charges.
 	"SHORT_LOG_END":   fmt.Sprintf("'%d'", 50+shortLog*16), // This is one byte past a short log, so a longer one shows.
 	"MAX_LOG_ENTRIES": 1 << 20,

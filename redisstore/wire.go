@@ -117,7 +117,7 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []by
 	input = binary.LittleEndian.AppendUint32(append(input, byte(call.Verb), byte(size.Kind)), flagsOf(call, op)|flagIf(hasNext, flagHasNext))
 	input = appendNumbers(input, size.Quota, size.Window/micro, size.Recovery/micro, capacity, need, op.Cost)
 	if hasClock {
-		input = appendNumbers(input, floorMicro(op.Now)/micro)
+		input = appendNumbers(input, algo.FloorMicro(op.Now)/micro)
 	}
 	switch {
 	case hasBan && op.IsLenient: // No need is an offence against a limit of 0.
@@ -137,7 +137,7 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []by
 		input = appendNumbers(input, first)
 	}
 	if call.Verb == remote.Adjust {
-		input = appendNumbers(input, op.Receipt.Order, floorMicro(op.Receipt.At)/micro, op.Closes.All, op.Closes.Refundable)
+		input = appendNumbers(input, op.Receipt.Order, algo.FloorMicro(op.Receipt.At)/micro, op.Closes.All, op.Closes.Refundable)
 	}
 	return input
 }
@@ -148,5 +148,3 @@ func appendNumbers(input []byte, numbers ...int64) []byte {
 	}
 	return input
 }
-
-func floorMicro(ns int64) int64 { return -algo.CeilMicro(-ns) }

@@ -11,14 +11,6 @@ import (
 
 // This file runs calls on rows. The arithmetic is that of packages algo and store, as in memory.
 
-const (
-	// openFor is how long a charge stays open at most, in case its process has died.
-	openFor = 10 * time.Minute
-	// ownClockKept is how long a row is kept at least if its limit has a clock of its own, as the database
-	// cannot tell when its usage ends.
-	ownClockKept = time.Hour
-)
-
 // step is an op on its row.
 type step struct {
 	*transaction
@@ -52,11 +44,11 @@ func (t *transaction) runCall(call *remote.Call) []remote.Result {
 func (t *transaction) stepOf(op *remote.Op, result *remote.Result) step {
 	s := step{t, op, t.rows[idOfOp(op)], result, t.now * micro}
 	if op.Spec.Clock != nil {
-		s.at = -algo.CeilMicro(-op.Now)
+		s.at = algo.FloorMicro(op.Now)
 	}
 	s.row.decode(op.Limit)
 	s.row.book.Open = slices.DeleteFunc(s.row.book.Open, func(open algo.OpenCharges) bool {
-		return open.Newest.Order+openFor.Microseconds() <= t.now
+		return open.Newest.Order+remote.OpenFor.Microseconds() <= t.now
 	})
 	if op.Limit.Kind == algo.InFlight {
 		s.row.sumLeases(t.now)
@@ -150,7 +142,7 @@ func (s *step) change(verb remote.Verb) {
 	case op.Limit.Kind == algo.InFlight:
 		s.changeLease(r, verb, op)
 	case op.Cost > 0 && op.IsLate:
-		op.Limit.AddLateCharge(&r.state, s.at, algo.LateCharge{At: -algo.CeilMicro(-op.Receipt.At), Units: op.Cost})
+		op.Limit.AddLateCharge(&r.state, s.at, algo.LateCharge{At: algo.FloorMicro(op.Receipt.At), Units: op.Cost})
 	case op.Cost != 0:
 		op.Limit.Adjust(&r.state, &r.book, s.at, s.order, op.Receipt, op.Cost)
 	}
@@ -210,11 +202,11 @@ func (s *step) noteChange() {
 	}
 	life := algo.CeilMicro(end-s.at) / micro
 	if life > 0 && s.op.Spec.Clock != nil {
-		life = max(life, ownClockKept.Microseconds())
+		life = max(life, remote.OwnClockKept.Microseconds())
 	}
 	r.isChanged, r.expires = true, s.now+life
 	if n := len(r.book.Open); n > 0 {
-		r.expires = max(r.expires, r.book.Open[n-1].Newest.Order+openFor.Microseconds())
+		r.expires = max(r.expires, r.book.Open[n-1].Newest.Order+remote.OpenFor.Microseconds())
 	}
 	for _, l := range r.leases {
 		r.expires = max(r.expires, l.ends)

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/remote"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
@@ -45,8 +44,6 @@ func idOfOp(op *remote.Op) id {
 }
 
 func (*driver) Bind(spec *store.Spec) (any, error) {
-	spec.Window = algo.CeilMicro(spec.Window)
-	spec.Limit = spec.Derive()
 	return idOf(spec.ID), nil
 }
 

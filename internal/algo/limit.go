@@ -153,3 +153,6 @@ func floorDiv(a, b int64) int64 {
 
 // CeilMicro rounds nanoseconds up to a whole microsecond, the tick of Redis.
 func CeilMicro(ns int64) int64 { return ceilDiv(ns, 1000) * 1000 }
+
+// FloorMicro rounds nanoseconds down to a whole microsecond.
+func FloorMicro(ns int64) int64 { return floorDiv(ns, 1000) * 1000 }

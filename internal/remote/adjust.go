@@ -25,7 +25,7 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	hot := c.hot.find(c, change.Key)
 	if receipt.IsPrepaid {
 		isBack := hot.giveBack(receipt.Order, max(-change.Delta, 0), change.Open.All > 0)
-		change.Open = (algo.OpenUnits{})
+		change.Open = algo.OpenUnits{}
 		if change.Delta == 0 || change.Delta < 0 && isBack {
 			return nil
 		}
@@ -72,7 +72,8 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 	switch {
 	case change.Delta == 0:
 	case isHeld:
-		if s.hold(op, change.Delta); isDown { // The store will be told the sum.
+		s.hold(op, change.Delta)
+		if isDown { // The store will be told the sum.
 			change.Delta = 0
 		}
 	case isDown && change.Delta < 0 && (change.Receipt.InOutage || receipt.Order == 0) && l.journal.holding(op, receipt) != nil:

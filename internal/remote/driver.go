@@ -16,7 +16,7 @@ import (
 
 // Driver is one kind of store.
 type Driver interface {
-	// Bind returns what the driver wants to keep about a limit. It may round the window to its tick.
+	// Bind returns what the driver wants to keep about a limit. The window is a whole number of ticks.
 	Bind(spec *store.Spec) (any, error)
 	// Tick is the smallest step of time that the store tells apart.
 	Tick() time.Duration
@@ -109,6 +109,13 @@ func (op *Op) Asked() store.Op {
 // ReplyKept is how long a store remembers that it has run a batch. If that changed no charge,
 // it may forget sooner, once all that the batch wrote has expired.
 const ReplyKept = time.Hour
+
+// OpenFor is how long a store keeps a charge open at most, in case its process has died.
+const OpenFor = 10 * time.Minute
+
+// OwnClockKept is how long a store keeps a state at least if its limit has a clock of its own. The store
+// cannot tell when usage ends by that clock.
+const OwnClockKept = time.Hour
 
 // Batch is calls that share a round trip.
 type Batch struct {

@@ -122,6 +122,8 @@ func (*Store) Remote() bool { return true }
 
 // Bind implements store.Backend.
 func (s *Store) Bind(spec *store.Spec) (store.Counter, error) {
+	spec.Window = roundUp(spec.Window, int64(s.driver.Tick()))
+	spec.Limit = spec.Derive()
 	binding, err := s.driver.Bind(spec)
 	if err != nil {
 		return nil, err

@@ -8,7 +8,6 @@ local books, ledger
 local function newLedger()
   local HEADER, HEADER_BYTES, KIND = '<BBdddBB', 28, 7
   local CHARGE, CHARGE_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<dddd', 32
-  local OPEN_FOR = 600e6
   local ledger = {}
 
   local function empty()
