@@ -14,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
@@ -96,7 +97,7 @@ func TestDuringAnOutageNothingIsGuessed(t *testing.T) {
 			assert.Equal(t, 2, strings.Count(s.log.String(), "change failed"))
 
 			link.Restore()
-			redistest.Await(t, "the store", func() bool { return s.overview().Stores[0].Healthy })
+			testutil.Await(t, "the store", func() bool { return s.overview().Stores[0].Healthy })
 			assert.Zero(t, s.change("lift", client, "api").of("api").Usage.BannedUntil)
 		})
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
@@ -118,7 +119,7 @@ func TestAFleetSpendsAHotQuotaAndNoMore(t *testing.T) {
 		servers := s.fleet(4, quota, longWindow)
 		_, inRedis := s.limiters(quota, longWindow)
 		require.Equal(s, 20*thousand, hammer(s.T, 20*thousand, servers...))
-		redistest.Await(s, "the leftovers to come back", func() bool { return s.left(inRedis, "k") >= 40*thousand })
+		testutil.Await(s, "the leftovers to come back", func() bool { return s.left(inRedis, "k") >= 40*thousand })
 		assert.Equal(s, 40*thousand, s.left(inRedis, "k"))
 
 		passed := 20*thousand + hammer(s.T, 48*thousand, servers...)
@@ -135,7 +136,7 @@ func TestLeftoversComeBack(t *testing.T) {
 		inOneOfTenTries(s.T, "milliseconds until they are back", 500, func() int {
 			left -= hammer(s.T, 1000, l)
 			start := time.Now()
-			redistest.Await(s, "the leftovers to come back", func() bool { return s.left(inRedis, "k") >= left })
+			testutil.Await(s, "the leftovers to come back", func() bool { return s.left(inRedis, "k") >= left })
 			return int(time.Since(start).Milliseconds())
 		})
 		left -= hammer(s.T, 1000, l)

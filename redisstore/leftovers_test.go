@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
@@ -88,9 +89,9 @@ func TestReleasesSurviveASecondOutage(t *testing.T) {
 	// The link lets the trial through, and loses what follows.
 	s.link.Delay(100 * time.Millisecond)
 	s.link.Reconnect()
-	redistest.Await(t, "recovery", func() bool { return !s.store.Stats().Outage })
+	testutil.Await(t, "recovery", func() bool { return !s.store.Stats().Outage })
 	s.link.Cut()
-	redistest.Await(t, "a second outage", func() bool { return s.store.Stats().Outage })
+	testutil.Await(t, "a second outage", func() bool { return s.store.Stats().Outage })
 	s.link.Restore()
 	flushStore(t, s.store)
 	assert.Equal(t, 5, s.left(inFlightOn(t, s.witness, 5), "k"))

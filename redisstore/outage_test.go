@@ -19,11 +19,12 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
 
 func awaitNoSenders(t *testing.T) {
-	redistest.Await(t, "the store's goroutines to end", func() bool {
+	testutil.Await(t, "the store's goroutines to end", func() bool {
 		var stacks strings.Builder
 		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
 		return !strings.Contains(stacks.String(), "ratelimit/redisstore.") && !strings.Contains(stacks.String(), "internal/remote.")
@@ -31,7 +32,7 @@ func awaitNoSenders(t *testing.T) {
 }
 
 func awaitRecovery(t *testing.T, store *redisstore.Store, l ratelimit.Limiter) {
-	redistest.Await(t, "recovery", func() bool {
+	testutil.Await(t, "recovery", func() bool {
 		_, err := l.Take(ctx, "probe", 0)
 		return err == nil && !store.Stats().Outage
 	})
@@ -116,7 +117,7 @@ func TestImpatientCallersStillRevealAStall(t *testing.T) {
 	server := redistest.Start(t)
 	l := perYear(t, redisstore.New(server.Client()), 5)
 	defer server.Stall()()
-	redistest.Await(t, "the fallback to answer", func() bool {
+	testutil.Await(t, "the fallback to answer", func() bool {
 		impatient, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 		defer cancel()
 		_, err := l.Take(impatient, "k", 1)
@@ -218,7 +219,7 @@ func TestStopsAndStallsUnderLoad(t *testing.T) {
 	server := redistest.Start(t)
 	store := redisstore.New(server.Client())
 	l := perYear(t, store, 50)
-	outage := func() { redistest.Await(t, "an outage", func() bool { return store.Stats().Outage }) }
+	outage := func() { testutil.Await(t, "an outage", func() bool { return store.Stats().Outage }) }
 	passed := underLoad(t, l, func() {
 		resume := server.Stall()
 		outage()
@@ -238,10 +239,10 @@ func TestFailoverUnderLoad(t *testing.T) {
 	store := redisstore.New(client)
 	l := perYear(t, store, 50)
 	take(t, perYear(t, strict(client), 50), "spent", 50)
-	redistest.Await(t, "replication", func() bool { return len(stateKeys(replica)) > 0 })
+	testutil.Await(t, "replication", func() bool { return len(stateKeys(replica)) > 0 })
 	passed := underLoad(t, l, func() {
 		primary.Stop()
-		redistest.Await(t, "an outage", func() bool { return store.Stats().Outage })
+		testutil.Await(t, "an outage", func() bool { return store.Stats().Outage })
 		awaitRecovery(t, store, l)
 	})
 	assert.LessOrEqual(t, passed, int64(3*50))

@@ -22,6 +22,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
@@ -126,7 +127,7 @@ func (s *scene) restore() {
 	s.Helper()
 	s.link.Restore()
 	flushStore(s.T, s.store)
-	redistest.Await(s, "the outage to end", func() bool { return !s.store.Stats().Outage })
+	testutil.Await(s, "the outage to end", func() bool { return !s.store.Stats().Outage })
 	flushStore(s.T, s.store) // The units in flight are sent only then.
 }
 
@@ -261,7 +262,7 @@ func TestAWriteBackAddsToWhatOthersHaveSpent(t *testing.T) {
 
 			// The store needs neither a call nor a Flush to write back.
 			s.link.Restore()
-			redistest.Await(s, "the write-back", func() bool { return s.left(inRedis, "k") <= left && !s.store.Stats().Outage })
+			testutil.Await(s, "the write-back", func() bool { return s.left(inRedis, "k") <= left && !s.store.Stats().Outage })
 			assert.Equal(s, left, s.left(l, "k"))
 		}
 		s.cut(l)
@@ -284,7 +285,7 @@ func TestTheFirstCallAfterAnOutageSeesWhatItAdmitted(t *testing.T) {
 		s.link.Delay(10 * time.Millisecond)
 		s.link.Reconnect()
 		calls := 0
-		redistest.Await(s, "the outage to end", func() bool {
+		testutil.Await(s, "the outage to end", func() bool {
 			hasEnded := !s.store.Stats().Outage
 			calls++
 			require.False(s, take(s.T, l, strconv.Itoa(calls*37%keys), 1).Allowed)
@@ -384,7 +385,7 @@ func TestALostReplyCountsOnce(t *testing.T) {
 							return true
 						})
 					})
-					redistest.Await(t, "the reply to be lost", isLost.Load)
+					testutil.Await(t, "the reply to be lost", isLost.Load)
 					if cutsLink {
 						s.cut(l)
 					}
@@ -541,7 +542,7 @@ func storeGoroutines() map[string]string {
 func TestAnIdleStoreHoldsNoGoroutine(t *testing.T) {
 	others := storeGoroutines()
 	awaitIdle := func(after string) {
-		redistest.Await(t, "the store's goroutines to end after "+after, func() bool {
+		testutil.Await(t, "the store's goroutines to end after "+after, func() bool {
 			for id := range storeGoroutines() {
 				if others[id] == "" {
 					return false
@@ -561,7 +562,7 @@ func TestAnIdleStoreHoldsNoGoroutine(t *testing.T) {
 	s.cut(l)
 	take(t, l, "k", 1)
 	s.link.Restore()
-	redistest.Await(t, "the write-back", func() bool { return s.left(inRedis, "k") < 10_000 })
+	testutil.Await(t, "the write-back", func() bool { return s.left(inRedis, "k") < 10_000 })
 	awaitIdle("an outage")
 }
 
@@ -585,7 +586,7 @@ func TestWaitingBehindTheApplicationsCommandsIsNoOutage(t *testing.T) {
 	for range 100 {
 		application.Go(func() { assert.NoError(t, client.Ping(ctx).Err()) })
 	}
-	redistest.Await(t, "the pool to be crowded", func() bool { return client.PoolStats().PendingRequests > 60 })
+	testutil.Await(t, "the pool to be crowded", func() bool { return client.PoolStats().PendingRequests > 60 })
 	assert.False(t, take(t, l, "k", 1).Allowed)
 	application.Wait()
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
@@ -103,7 +104,7 @@ func TestTwoClientsShareOneQuota(t *testing.T) {
 		wg.Wait()
 		assert.EqualValues(t, 100, passed.Load(), name)
 		require.NoError(t, replicas[1].Reset(ctx, "k"))
-		redistest.Await(t, "the other to stop repeating its refusal", func() bool { return take(t, replicas[0], "k", 1).Allowed })
+		testutil.Await(t, "the other to stop repeating its refusal", func() bool { return take(t, replicas[0], "k", 1).Allowed })
 	}
 }
 
@@ -383,7 +384,7 @@ func TestCluster(t *testing.T) {
 		assert.InDelta(t, 30, fromMemory, 15, "only the stalled node's keys are decided here")
 		assert.True(t, store.Stats().Outage)
 		resume()
-		redistest.Await(t, "recovery", func() bool { return admitted() == 0 && !store.Stats().Outage })
+		testutil.Await(t, "recovery", func() bool { return admitted() == 0 && !store.Stats().Outage })
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
 
@@ -206,7 +207,7 @@ func TestSetUpMistakesAreNamedAndCanBeMended(t *testing.T) {
 			flushStore(t, store)
 			assert.NoError(t, checkSetUp(store))
 			assert.Equal(t, 2, passes(t, perYear(t, strict(server.Admin), 5), name, 5), "what was admitted is written back")
-			redistest.Await(t, "the log to tell of the recovery", func() bool { return lines.count("Redis is back") > 0 })
+			testutil.Await(t, "the log to tell of the recovery", func() bool { return lines.count("Redis is back") > 0 })
 			assert.Equal(t, 1, lines.count(mistakeEntry))
 			assert.Equal(t, 1, lines.count(c.fix))
 			assert.Zero(t, lines.count("Redis is unavailable"))
@@ -235,7 +236,7 @@ func TestSetUpMistakesOfTheClientAreNamed(t *testing.T) {
 			require.ErrorContains(t, err, c.fix)
 			assert.NotContains(t, err.Error(), appPassword)
 			assert.Equal(t, 5, passes(t, perYear(t, store, 5), "k", 6))
-			redistest.Await(t, "the log entry", func() bool { return lines.count("ratelimit: ") > 0 })
+			testutil.Await(t, "the log entry", func() bool { return lines.count("ratelimit: ") > 0 })
 			assert.Equal(t, 1, lines.count(mistakeEntry))
 			assert.Zero(t, lines.count(appPassword))
 		})
@@ -328,7 +329,7 @@ func TestARingsShardHasItsOwnOutage(t *testing.T) {
 			counts := ring.keyCounts()
 
 			resume := interrupt(t, ring.servers[0])
-			redistest.Await(t, "the ring to drop the shard", func() bool { return ring.Len() == 2 })
+			testutil.Await(t, "the ring to drop the shard", func() bool { return ring.Len() == 2 })
 			var wg sync.WaitGroup
 			wg.Go(func() { passesOfEachKey(t, perYear(t, unused, 1, ratelimit.WithName("unused")), 1) })
 			assert.Equal(t, 2*ringKeys, passesOfEachKey(t, l, 3))
@@ -346,7 +347,7 @@ func TestARingsShardHasItsOwnOutage(t *testing.T) {
 			flushStore(t, unused)
 			assert.False(t, store.Stats().Outage)
 			assert.Equal(t, []int{2 * counts[0], 2 * counts[1], 2 * counts[2]}, ring.keyCounts(), "no key has moved")
-			redistest.Await(t, "the ring to take the shard back", func() bool { return ring.Len() == 3 })
+			testutil.Await(t, "the ring to take the shard back", func() bool { return ring.Len() == 3 })
 			assert.Zero(t, passesOfEachKey(t, perYear(t, strict(ring.Ring), 5), 1), "all is written back")
 		})
 	}
@@ -375,7 +376,7 @@ func TestARingsNewAddressesAreFollowedAtOnce(t *testing.T) {
 	}
 	ring.SetAddrs(ring.addrs(2))
 	for i := range ringKeys {
-		redistest.Await(t, "recovery", func() bool {
+		testutil.Await(t, "recovery", func() bool {
 			_, err := l.Take(ctx, strconv.Itoa(i), 1)
 			return err == nil
 		})

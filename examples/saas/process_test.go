@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 func build(t *testing.T) string {
@@ -48,7 +48,7 @@ func start(t *testing.T, program string, args ...string) *process {
 			t.Log(read(t, p.log))
 		}
 	})
-	redistest.Await(t, program+" to listen", func() bool { return listening.MatchString(read(t, p.log)) })
+	testutil.Await(t, program+" to listen", func() bool { return listening.MatchString(read(t, p.log)) })
 	p.addr = listening.FindStringSubmatch(read(t, p.log))[1]
 	return p
 }
@@ -58,7 +58,7 @@ func startSaaS(t *testing.T, program string, args ...string) *process {
 }
 
 func (p *process) awaitLog(text string) {
-	redistest.Await(p.t, text, func() bool { return strings.Contains(read(p.t, p.log), text) })
+	testutil.Await(p.t, text, func() bool { return strings.Contains(read(p.t, p.log), text) })
 }
 
 type response struct {

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 func TestTheBuiltProgram(t *testing.T) {
@@ -170,7 +171,7 @@ func testReloads(t *testing.T, program string, copies int, args ...string) {
 	}
 	awaitEdition := func(edition int) {
 		for _, server := range servers {
-			redistest.Await(t, "the new limits", func() bool {
+			testutil.Await(t, "the new limits", func() bool {
 				return strings.Contains(server.get("/limits.md").body, fmt.Sprintf("`/edition-%d`", edition))
 			})
 		}
@@ -199,7 +200,7 @@ func testReloads(t *testing.T, program string, copies int, args ...string) {
 
 // testQueries makes the trouble that each query of the docs looks for: refusals, and a Redis that is gone.
 func testQueries(t *testing.T, program string) {
-	prometheusProgram, redis, dir := redistest.Need(t, "prometheus"), redistest.Start(t), t.TempDir()
+	prometheusProgram, redis, dir := testutil.Need(t, "prometheus"), redistest.Start(t), t.TempDir()
 	page := read(t, "../../docs/metrics.md")
 	blocks := func(language string) [][]string {
 		return regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(page, -1)
@@ -228,7 +229,7 @@ func testQueries(t *testing.T, program string) {
 		}
 		return found
 	}
-	redistest.Await(t, "two scrapes", func() bool { return len(values("rate(ratelimit_outcomes_total[5m])")) > 0 })
+	testutil.Await(t, "two scrapes", func() bool { return len(values("rate(ratelimit_outcomes_total[5m])")) > 0 })
 	queries := blocks("promql")
 	require.Len(t, queries, 6)
 	for _, alert := range queries[:3] {
@@ -242,12 +243,12 @@ func testQueries(t *testing.T, program string) {
 	}
 	clients.Wait()
 	for _, query := range queries {
-		redistest.Await(t, query[1], func() bool { return len(values(query[1])) > 0 })
+		testutil.Await(t, query[1], func() bool { return len(values(query[1])) > 0 })
 	}
 	names := regexp.MustCompile("`(ratelimit_\\w+)`").FindAllStringSubmatch(page, -1)
 	require.Len(t, names, 7)
 	for _, name := range names {
 		query := fmt.Sprintf(`{__name__=~"%s(_count)?"}`, name[1])
-		redistest.Await(t, query, func() bool { return len(values(query)) > 0 })
+		testutil.Await(t, query, func() bool { return len(values(query)) > 0 })
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/examples/internal/servetest"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 // nginxConfig takes the address to listen on and the server's URL. A request for /twice passes nginx twice.
@@ -42,7 +42,7 @@ http {
 
 // startNginx returns the URL of an nginx on loopback that passes requests on to upstream.
 func startNginx(t *testing.T, upstream string) string {
-	program, prefix := redistest.Need(t, "nginx"), t.TempDir()
+	program, prefix := testutil.Need(t, "nginx"), t.TempDir()
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	addr := free.Addr().String()
@@ -54,7 +54,7 @@ func startNginx(t *testing.T, upstream string) string {
 	cmd.Stderr = t.Output()
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // It reports that the test's end killed it.
-	redistest.Await(t, "nginx to listen", func() bool {
+	testutil.Await(t, "nginx to listen", func() bool {
 		_, err := os.Stat(filepath.Join(prefix, "nginx.pid")) // nginx writes it once its sockets are open.
 		return err == nil
 	})

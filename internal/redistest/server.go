@@ -11,31 +11,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
-
-// TB is what this package needs of a test.
-type TB interface {
-	Helper()
-	Cleanup(func())
-	TempDir() string
-	Fatalf(format string, args ...any)
-	Skipf(format string, args ...any)
-}
-
-// Need returns the path of program. Without it the test is skipped, or in CI fails.
-func Need(t TB, program string) string {
-	t.Helper()
-	path, err := exec.LookPath(program)
-	if err != nil && os.Getenv("CI") != "" {
-		t.Fatalf("CI needs %s: %v", program, err)
-	} else if err != nil {
-		t.Skipf("%s is not installed", program)
-	}
-	return path
-}
 
 // Server is one server process, which ends with its test.
 type Server struct {
@@ -43,24 +23,24 @@ type Server struct {
 	// Admin is a client for setting up and inspecting the server.
 	Admin *redis.Client
 
-	t             TB
+	t             testutil.TB
 	program, conf string
 	flags         []string
 	cmd           *exec.Cmd
 }
 
 // Start starts a server that stores nothing on disk, with further lines of configuration.
-func Start(t TB, config ...string) *Server {
+func Start(t testutil.TB, config ...string) *Server {
 	t.Helper()
-	return start(t, FreePort(t), nil, append(config, `save ""`))
+	return start(t, testutil.FreePort(t), nil, append(config, `save ""`))
 }
 
-func start(t TB, port string, flags, config []string) *Server {
+func start(t testutil.TB, port string, flags, config []string) *Server {
 	t.Helper()
 	dir := t.TempDir()
 	s := &Server{
 		Addr: "127.0.0.1:" + port, t: t, flags: flags, conf: filepath.Join(dir, "server.conf"),
-		program: Need(t, cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server")),
+		program: testutil.Need(t, cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server")),
 	}
 	config = append(config, "bind 127.0.0.1", "port "+port, fmt.Sprintf("dir %q", dir), "logfile server.log")
 	if err := os.WriteFile(s.conf, []byte(strings.Join(config, "\n")+"\n"), 0o600); err != nil {
@@ -83,11 +63,11 @@ func (s *Server) Restart() {
 	if err := s.cmd.Start(); err != nil {
 		s.t.Fatalf("%v", err)
 	}
-	Await(s.t, "the server to listen", func() bool {
+	testutil.Await(s.t, "the server to listen", func() bool {
 		conn, err := net.Dial("tcp", s.Addr)
 		return err == nil && conn.Close() == nil
 	})
-	Await(s.t, "the server to answer", func() bool { return s.Admin.Ping(context.Background()).Err() == nil })
+	testutil.Await(s.t, "the server to answer", func() bool { return s.Admin.Ping(context.Background()).Err() == nil })
 }
 
 // Stop kills the server.
@@ -104,14 +84,4 @@ func (s *Server) Client() *redis.Client {
 	client := redis.NewClient(&redis.Options{Addr: s.Addr})
 	s.t.Cleanup(func() { client.Close() })
 	return client
-}
-
-// Await polls until done, and fails the test after a minute.
-func Await(t TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }

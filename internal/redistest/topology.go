@@ -7,10 +7,12 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 // StartCluster starts three primaries that share the slots, and returns them with a client.
-func StartCluster(t TB) ([]*Server, *redis.ClusterClient) {
+func StartCluster(t testutil.TB) ([]*Server, *redis.ClusterClient) {
 	t.Helper()
 	servers := startNodes(t, 3)
 	var addrs []string
@@ -24,12 +26,12 @@ func StartCluster(t TB) ([]*Server, *redis.ClusterClient) {
 
 // StartClusterOfOne starts a server in cluster mode that has all slots. To a plain client it looks like
 // a managed cluster behind one address.
-func StartClusterOfOne(t TB) *Server {
+func StartClusterOfOne(t testutil.TB) *Server {
 	t.Helper()
 	return startNodes(t, 1)[0]
 }
 
-func startNodes(t TB, nodes int) (servers []*Server) {
+func startNodes(t testutil.TB, nodes int) (servers []*Server) {
 	t.Helper()
 	const slots = 16384
 	ctx := context.Background()
@@ -46,7 +48,7 @@ func startNodes(t TB, nodes int) (servers []*Server) {
 		}
 	}
 	for _, s := range servers {
-		Await(t, "the cluster to form", func() bool {
+		testutil.Await(t, "the cluster to form", func() bool {
 			info := s.Admin.ClusterInfo(ctx).Val()
 			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384")
 		})
@@ -56,11 +58,11 @@ func startNodes(t TB, nodes int) (servers []*Server) {
 
 // freeNodePort returns a port whose cluster bus port is free too, and below the ephemeral range.
 // Before Redis 7 that one cannot be chosen.
-func freeNodePort(t TB) string {
+func freeNodePort(t testutil.TB) string {
 	t.Helper()
 	const busOffset, firstEphemeral = 10000, 32768
 	for range 100 {
-		port, _ := strconv.Atoi(FreePort(t))
+		port, _ := strconv.Atoi(testutil.FreePort(t))
 		if bus := port + busOffset; bus < firstEphemeral {
 			if l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(bus)); err == nil && l.Close() == nil {
 				return strconv.Itoa(port)
@@ -72,23 +74,23 @@ func freeNodePort(t TB) string {
 }
 
 // StartSentinel starts a primary, its replica and a Sentinel, and returns a client that follows it.
-func StartSentinel(t TB) (primary, replica *Server, client *redis.Client) {
+func StartSentinel(t testutil.TB) (primary, replica *Server, client *redis.Client) {
 	t.Helper()
 	ctx := context.Background()
 	primary = Start(t, "repl-diskless-sync-delay 0")
 	hostPort := strings.Replace(primary.Addr, ":", " ", 1)
 	replica = Start(t, "replicaof "+hostPort)
-	Await(t, "the replica to sync", func() bool {
+	testutil.Await(t, "the replica to sync", func() bool {
 		return strings.Contains(replica.Admin.Info(ctx, "replication").Val(), "master_link_status:up")
 	})
-	sentinel := start(t, FreePort(t), []string{"--sentinel"}, []string{
+	sentinel := start(t, testutil.FreePort(t), []string{"--sentinel"}, []string{
 		"sentinel monitor main " + hostPort + " 1",
 		"sentinel down-after-milliseconds main 1000",
 		"sentinel failover-timeout main 3000",
 	})
 	watcher := redis.NewSentinelClient(&redis.Options{Addr: sentinel.Addr})
 	defer watcher.Close()
-	Await(t, "Sentinel to see the replica", func() bool {
+	testutil.Await(t, "Sentinel to see the replica", func() bool {
 		replicas := watcher.Replicas(ctx, "main").Val()
 		return len(replicas) == 1 && replicas[0]["master-link-status"] == "ok"
 	})

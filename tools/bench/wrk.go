@@ -9,14 +9,14 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 func init() { register(90, "A real server under wrk", wrkTable) }
 
 func wrkTable() {
 	inScope(func(s *scope) {
-		wrk := redistest.Need(s, "wrk")
+		wrk := testutil.Need(s, "wrk")
 		hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello\n") })
 		bare := server{"bare", false, func(int64) wrapper { return func(h http.Handler) http.Handler { return h } }}
 		servers := withPeers(bare, perIP())

@@ -17,7 +17,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 // View is a screen and a colour scheme.
@@ -46,7 +46,7 @@ type Tab struct {
 // Start starts the chromium on the PATH. Without one the test is skipped, or in CI fails.
 func Start(t *testing.T) *Tab {
 	options := slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(redistest.Need(t, "chromium")),
+		chromedp.ExecPath(testutil.Need(t, "chromium")),
 		chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true),

@@ -22,8 +22,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/internal/replay"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/policy"
 )
 
@@ -127,12 +127,12 @@ func newSite(t *testing.T) *site {
 }
 
 func (s *site) start(program string, args ...string) {
-	cmd := exec.CommandContext(s.t.Context(), redistest.Need(s.t, program), args...)
+	cmd := exec.CommandContext(s.t.Context(), testutil.Need(s.t, program), args...)
 	cmd.Dir, cmd.Stderr = s.dir, s.t.Output()
 	cmd.Env = append(os.Environ(), "XDG_CONFIG_HOME="+s.dir, "XDG_DATA_HOME="+s.dir)
 	require.NoError(s.t, cmd.Start())
 	s.t.Cleanup(func() { _ = cmd.Wait() }) // It reports that the test's end killed it.
-	redistest.Await(s.t, program+" to listen", func() bool {
+	testutil.Await(s.t, program+" to listen", func() bool {
 		conn, err := net.Dial("tcp", s.addr)
 		return err == nil && conn.Close() == nil
 	})
@@ -201,7 +201,7 @@ func (s *site) sendTraffic() {
 }
 
 func (s *site) awaitLines(log string, lines int64) {
-	redistest.Await(s.t, "the lines of "+log, func() bool {
+	testutil.Await(s.t, "the lines of "+log, func() bool {
 		text, _ := os.ReadFile(filepath.Join(s.dir, log))
 		return int64(bytes.Count(text, []byte("\n"))) >= lines
 	})

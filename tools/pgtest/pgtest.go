@@ -9,28 +9,28 @@ import (
 
 	_ "github.com/jackc/pgx/v5/stdlib" // It registers the driver "pgx".
 
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 // Server is one server process, which ends with its test.
 type Server struct {
 	Addr string
 
-	t                 redistest.TB
+	t                 testutil.TB
 	bin, dir, logPath string
 	flags             []string
 	cmd               *exec.Cmd
 }
 
 // Start starts a server with a new database, and further settings such as "fsync=off".
-func Start(t redistest.TB, settings ...string) *Server {
+func Start(t testutil.TB, settings ...string) *Server {
 	t.Helper()
-	program, err := filepath.EvalSymlinks(redistest.Need(t, "postgres"))
+	program, err := filepath.EvalSymlinks(testutil.Need(t, "postgres"))
 	check(t, err)
 	// The test's own directory is closed to the user that the server may have to run as.
 	dir, err := os.MkdirTemp("", "pgtest")
 	check(t, err)
-	port := redistest.FreePort(t)
+	port := testutil.FreePort(t)
 	s := &Server{Addr: "127.0.0.1:" + port, t: t, bin: filepath.Dir(program), dir: dir, logPath: filepath.Join(t.TempDir(), "server.log")}
 	for _, setting := range append(settings, "listen_addresses=127.0.0.1", "port="+port, "unix_socket_directories=") {
 		s.flags = append(s.flags, "-c", setting)
@@ -66,7 +66,7 @@ func (s *Server) Restart() {
 	db, err := sql.Open("pgx", URL("postgres", s.Addr))
 	check(s.t, err)
 	defer db.Close()
-	redistest.Await(s.t, "PostgreSQL to answer", func() bool { return db.Ping() == nil })
+	testutil.Await(s.t, "PostgreSQL to answer", func() bool { return db.Ping() == nil })
 }
 
 // Stop ends the server as a crash would, with no checkpoint.
@@ -90,7 +90,7 @@ func URL(user, addr string) string {
 	return "postgres://" + user + "@" + addr + "/postgres?sslmode=disable"
 }
 
-func check(t redistest.TB, err error) {
+func check(t testutil.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatalf("%v", err)

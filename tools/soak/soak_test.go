@@ -25,6 +25,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
@@ -223,7 +224,7 @@ func TestSoak(t *testing.T) {
 		server.Stop()
 		time.Sleep(400 * time.Millisecond)
 		server.Restart()
-		redistest.Await(t, "recovery", func() bool { return !shared.Stats().Outage || ctx.Err() != nil })
+		testutil.Await(t, "recovery", func() bool { return !shared.Stats().Outage || ctx.Err() != nil })
 		restarts++
 	})
 	var heaps, routines []float64
@@ -245,5 +246,5 @@ func TestSoak(t *testing.T) {
 		assert.Less(t, slices.Max(heaps[half:]), 1.25*slices.Max(heaps[:half])+1, "the heap grows")
 		assert.Less(t, slices.Max(routines[half:]), slices.Max(routines[:half])+20, "goroutines pile up")
 	}
-	redistest.Await(t, "all goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutines })
+	testutil.Await(t, "all goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutines })
 }

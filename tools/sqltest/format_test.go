@@ -12,7 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 	"github.com/ratelimit/ratelimit/sqlstore"
 )
@@ -94,7 +94,7 @@ func TestExpiredRowsAreRemovedDuringCalls(t *testing.T) {
 		}
 		wg.Wait()
 		db := d.open()
-		redistest.Await(d, "the sweep", func() bool {
+		testutil.Await(d, "the sweep", func() bool {
 			require.EqualValues(d, 4, left(lasting, "9"))
 			var rows int
 			require.NoError(d, db.QueryRow("SELECT count(*) FROM ratelimit WHERE length(state) > 9").Scan(&rows))

@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/modeltest"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/sqlstore"
 	"github.com/ratelimit/ratelimit/tools/pgtest"
 )
@@ -61,15 +61,15 @@ const commits = "commit\x00"
 
 // through returns the same PostgreSQL database, as it is reached through a link. That can lose the replies
 // to the statements with the marker.
-func (d *database) through(t *testing.T, marker string) (*database, *redistest.Link) {
-	link := redistest.NewLink(t, d.server.Addr, marker)
+func (d *database) through(t *testing.T, marker string) (*database, *testutil.Link) {
+	link := testutil.NewLink(t, d.server.Addr, marker)
 	return &database{t, d.driver, pgtest.URL("postgres", link.Addr), d.server}, link
 }
 
-func (d *database) recover(link *redistest.Link, store *sqlstore.Store) {
+func (d *database) recover(link *testutil.Link, store *sqlstore.Store) {
 	link.Restore()
 	d.flush(store)
-	redistest.Await(d, "the outage to end", func() bool { return !store.Stats().Outage })
+	testutil.Await(d, "the outage to end", func() bool { return !store.Stats().Outage })
 	d.flush(store)
 }
 

@@ -1,4 +1,4 @@
-package redistest
+package testutil
 
 import (
 	"math/rand/v2"
