@@ -21,6 +21,9 @@ import (
 // day is the window of the benchmarks' limits: long enough that every key stays live.
 const day = 24 * time.Hour
 
+// window is that of the limiters and servers that are being made. Only the rows of keys that recover change it.
+var window = day
+
 var ctx = context.Background()
 
 type constructor = func(int64, time.Duration, ...ratelimit.Option) (ratelimit.Limiter, error)
@@ -48,7 +51,7 @@ type decider struct {
 func ourDeciders(opts ...ratelimit.Option) (all []decider) {
 	for _, a := range algorithms {
 		all = append(all, decider{a.name, false, func(quota int64) func(string) bool {
-			return verdict(must(a.new(quota, day, opts...)))
+			return verdict(must(a.new(quota, window, opts...)))
 		}})
 	}
 	return all
@@ -64,19 +67,19 @@ func verdict(l ratelimit.Limiter) func(string) bool {
 
 func newSethvargo(quota int64) limiter.Store {
 	// Its sweeper would keep each row's store alive for the rest of the run.
-	return must(memorystore.New(&memorystore.Config{Tokens: uint64(quota), Interval: day, DisablePurge: true}))
+	return must(memorystore.New(&memorystore.Config{Tokens: uint64(quota), Interval: window, DisablePurge: true}))
 }
 
 func newThrottled(store throttled.GCRAStoreCtx, quota int64) *throttled.GCRARateLimiterCtx {
 	l := must(throttled.NewGCRARateLimiterCtx(store, throttled.RateQuota{
-		MaxRate: throttled.PerDuration(int(quota), day), MaxBurst: int(quota - 1),
+		MaxRate: throttled.PerDuration(int(quota), window), MaxBurst: int(quota - 1),
 	}))
 	l.SetMaxCASAttemptsLimit(1000)
 	return l
 }
 
 func newUlule(store ulule.Store, quota int64) *ulule.Limiter {
-	return ulule.New(store, ulule.Rate{Period: day, Limit: quota})
+	return ulule.New(store, ulule.Rate{Period: window, Limit: quota})
 }
 
 func throttledVerdict(l *throttled.GCRARateLimiterCtx) func(string) bool {
@@ -103,7 +106,7 @@ var peerDeciders = []decider{
 		return func(key string) bool {
 			b, ok := buckets.Load(key)
 			if !ok {
-				b, _ = buckets.LoadOrStore(key, rate.NewLimiter(rate.Limit(float64(quota)/day.Seconds()), int(quota)))
+				b, _ = buckets.LoadOrStore(key, rate.NewLimiter(rate.Limit(float64(quota)/window.Seconds()), int(quota)))
 			}
 			return b.(*rate.Limiter).Allow()
 		}
@@ -116,7 +119,7 @@ var peerDeciders = []decider{
 	}},
 	{"httprate", true, func(quota int64) func(string) bool {
 		// Its decision takes a request and a writer. With no header names it writes nothing.
-		l := httprate.NewRateLimiter(int(quota), day, httprate.WithResponseHeaders(httprate.ResponseHeaders{}))
+		l := httprate.NewRateLimiter(int(quota), window, httprate.WithResponseHeaders(httprate.ResponseHeaders{}))
 		w, r := newWriter(), new(http.Request)
 		return func(key string) bool { return !l.OnLimit(w, r, key) }
 	}},

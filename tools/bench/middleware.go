@@ -30,7 +30,7 @@ type server struct {
 }
 
 func perIP(opts ...ratelimit.MiddlewareOption) server {
-	return server{"ours", false, func(quota int64) wrapper { return ratelimit.PerIP(quota, day, opts...) }}
+	return server{"ours", false, func(quota int64) wrapper { return ratelimit.PerIP(quota, window, opts...) }}
 }
 
 // peerServers limit by the socket's address, and write their default headers.
@@ -46,10 +46,10 @@ var peerServers = []server{
 		return ululehttp.NewMiddleware(newUlule(ululememory.NewStore(), quota)).Handler
 	}},
 	{"httprate", true, func(quota int64) wrapper {
-		return httprate.LimitByIP(int(quota), day) //nolint:staticcheck // its one-liner, and what most of its users run
+		return httprate.LimitByIP(int(quota), window) //nolint:staticcheck // its one-liner, and what most of its users run
 	}},
 	{"tollbooth", true, func(quota int64) wrapper {
-		l := tollbooth.NewLimiter(float64(quota)/day.Seconds(), &tollboothlimiter.ExpirableOptions{DefaultExpirationTTL: time.Hour})
+		l := tollbooth.NewLimiter(float64(quota)/window.Seconds(), &tollboothlimiter.ExpirableOptions{DefaultExpirationTTL: time.Hour})
 		return tollbooth.HTTPMiddleware(l.SetBurst(int(quota)).SetIPLookup(tollboothlimiter.IPLookup{Name: "RemoteAddr"}))
 	}},
 }
@@ -107,5 +107,7 @@ func (l load) serve(handler http.Handler, shape func(*http.Request) func(string)
 func withPeers(ours ...server) []server { return append(ours, peerServers...) }
 
 func middlewareTable() {
-	eachLoad(socket4, func(r row, l load) { r.race(l.serve(nothing, fromSocket, withPeers(perIP())...)...) })
+	race := func(r row, l load) { r.race(l.serve(nothing, fromSocket, withPeers(perIP())...)...) }
+	eachLoad(socket4, race)
+	eachRecoveringLoad(socket4, race)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -67,6 +68,18 @@ func eachLoad(key func(int) string, run func(row, load)) {
 	}
 }
 
+// eachRecoveringLoad runs the rows whose limits last a second. A bucket is then full again before its key's
+// next call, as it is for most real clients.
+func eachRecoveringLoad(key func(int) string, run func(row, load)) {
+	window = time.Second
+	defer func() { window = day }()
+	for _, n := range []int{10_000, 100_000, 1_000_000} {
+		if r := (row{name: count(n) + " keys that recover"}); r.wanted() {
+			run(r, uniform(texts(n, key), false))
+		}
+	}
+}
+
 func takeTable() {
 	deciders := allDeciders()
 	// A million logs of several entries do not fit in the default 128 MiB.
@@ -89,6 +102,7 @@ func takeWideTable() {
 			r.race(load{keys: keys, calls: calls}.contenders(allDeciders())...)
 		}
 	}
+	eachRecoveringLoad(ipv4, func(r row, l load) { r.race(l.contenders(allDeciders())...) })
 	row{name: "ever-new keys"}.race(newKeys(func(decider) int { return 0 })...)
 	// The peers have no bound, so theirs stay as they are in the row above.
 	row{name: "ever-new keys, our table full"}.race(newKeys(func(d decider) int {
