@@ -29,8 +29,11 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 		if change.Delta == 0 || change.Delta < 0 && isBack {
 			return nil
 		}
-	} else if receipt.Order == 0 && change.Delta < 0 && !c.isAdjustedBare.Swap(true) {
-		hot.forget()
+	} else if receipt.Order == 0 && change.Delta < 0 {
+		wasBare := c.isAdjustedBare.Swap(true)
+		if !wasBare {
+			hot.forget()
+		}
 	}
 	defer hot.forgetRefusal()
 	op := c.op(s.Digest(change.Key, change.Limit), change.Limit)
@@ -55,8 +58,8 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	return nil
 }
 
-// adjustLocally does the part of a change that is this process's, and returns the call for the rest.
-// That is nil if the caller need not wait for one.
+// adjustLocally applies a change to the leases, the journal and the last known state. It returns the call
+// that tells the store, or nil if the caller need not wait for one.
 //
 // The last known state gets a refund only if its charge was made during this outage. What is left of
 // an older one depends on resets and refunds that only the store knows of.
@@ -73,7 +76,7 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 	case change.Delta == 0:
 	case isHeld:
 		s.hold(op, change.Delta)
-		if isDown { // The store will be told the sum.
+		if isDown { // After the outage, syncLeases sends the total.
 			change.Delta = 0
 		}
 	case isDown && change.Delta < 0 && (change.Receipt.InOutage || receipt.Order == 0) && l.journal.holding(op, receipt) != nil:

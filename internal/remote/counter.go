@@ -21,22 +21,22 @@ type Counter struct {
 	known   *memory.Counter // its last known state
 	hot     *hotKeys        // nil if none of its keys is treated as hot
 	salt    uint64
-	// isAdjustedBare is set once a charge has been changed with no more than its stamp. Prepaid units
-	// have no stamp of their own, so there are none from then on.
+	// isAdjustedBare is set once Limiter.Adjust has refunded a charge by its stamp alone. Prepaid units
+	// share one stamp and cannot be refunded that way, so prepaying stops.
 	isAdjustedBare atomic.Bool
 	// mayGiveBack is set once any of its charges has been open or refunded.
 	mayGiveBack atomic.Bool
 }
 
 func (c *Counter) noteGiveBack() {
-	if !c.mayGiveBack.Load() { // Reading is cheaper where cores share it.
+	if !c.mayGiveBack.Load() { // A load is cheaper than a store when cores share the field.
 		c.mayGiveBack.Store(true)
 	}
 }
 
 func counterOf(op *store.Op) *Counter { return op.Counter.(*Counter) }
 
-// op returns an op on a key, which asks nothing yet.
+// op returns an op on a key, with no cost yet.
 func (c *Counter) op(digest Digest, size *algo.Limit) Op {
 	op := Op{Spec: c.spec, Binding: c.binding, Limit: size, Digest: digest, counter: c}
 	op.readClock()
@@ -56,7 +56,7 @@ func (op Op) call(verb Verb) *Call {
 	return call
 }
 
-// adjustment returns the call that changes a charge to the key of op, and closes so much of it.
+// adjustment returns the call that changes a charge to the key of op, and closes the given open units.
 func (op *Op) adjustment(receipt algo.Receipt, delta int64, closes algo.OpenUnits) *Call {
 	change := op.counter.op(op.Digest, op.Limit)
 	change.Receipt, change.Cost, change.Closes = receipt, delta, closes
@@ -101,10 +101,12 @@ func (c *Counter) Take(ctx context.Context, ops []*store.Op, commit bool) error 
 
 // question is where an op's answer comes from.
 type question struct {
-	hot     *hotKey // nil if the key is not
+	hot     *hotKey // nil unless the key is hot
 	isLocal bool
 }
 
+// take answers what it can from hot keys, and asks the store for the rest in one call. If any op
+// refuses the request, the prepaid units that the others took go back to their grants.
 func (s *Store) take(ctx context.Context, ops []*store.Op, commit bool) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -182,7 +184,7 @@ func (s *Store) ask(ctx context.Context, ops []*store.Op, questions []question, 
 
 var errNotRun = errors.New("ratelimit: the store keeps turning a call away, as its time is far from this machine's")
 
-// run is do, and sends a call again that the store has turned away.
+// run is like do, but retries a call that the store reports as not run.
 func (s *Store) run(ctx context.Context, call *Call) (*Reply, error) {
 	for range 3 {
 		reply, err := s.do(ctx, call)
@@ -207,14 +209,14 @@ func (c *Counter) LiftBan(ctx context.Context, size *algo.Limit, key string) err
 	return c.pardon(ctx, LiftBan, size, key, c.known.LiftBan)
 }
 
-// pardon has the store do verb, and then does the same to the last known state.
+// pardon resets a key or lifts its ban: first in the store, and then in the last known state.
 func (c *Counter) pardon(ctx context.Context, verb Verb, size *algo.Limit, key string, inKnown func(context.Context, *algo.Limit, string) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	op, hot := c.op(c.store.Digest(key, size), size), c.hot.find(c, key)
 	hot.forget()
-	defer hot.forget() // It also forgets what is learned meanwhile.
+	defer hot.forget() // A refusal or a grant may arrive during the round trip.
 	_, err := c.store.run(ctx, op.call(verb))
 	if err == nil && c.spec.Kind != algo.InFlight {
 		c.known.RaiseOrder(op.knownKey(), size, c.store.order())

@@ -1,6 +1,11 @@
 // Package remote is what all stores outside the process share. It batches calls, tells a slow process
 // from a silent store, goes on from the last known state during an outage, writes back afterwards,
 // and answers for hot keys without a round trip. A [Driver] does the round trips.
+//
+// A call is one atomic step. A lane queues the calls for one server, and groups them into batches. A flight
+// is a batch with its waiting callers, and a sender is a goroutine that sends flights one after another.
+//
+// A hot key's lock is always taken before the store's lock.
 package remote
 
 import (
@@ -14,6 +19,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
+// This file is the contract with a driver.
+
 // Driver is one kind of store.
 type Driver interface {
 	// Bind returns what the driver wants to keep about a limit. The window is a whole number of ticks.
@@ -22,17 +29,17 @@ type Driver interface {
 	Tick() time.Duration
 	// IsSharded reports whether there is more than one shard. It can turn true, but not back.
 	IsSharded() bool
-	// Shard numbers the keys that can commit together.
+	// Shard returns the shard of a key. Keys in one shard can be charged in one atomic step.
 	Shard(key *Digest) int
 	// Node names the server of a shard. Each has its own batches and its own outages.
 	Node(shard int) string
 	// CanBeBrief reports whether Send can keep to [Batch.Brief].
 	CanBeBrief() bool
-	// Turnover is 0 unless calls to the shard may be waiting for a connection that other work has.
-	// Then it changes whenever the store shows itself alive to that work.
+	// Turnover is 0 unless calls to the shard may be waiting behind other work, such as for a connection.
+	// Then it changes whenever the store shows that it is alive, and each change restarts the timeout.
 	Turnover(shard int) int64
 	// Send runs the batch, and fills in the reply to each call that the store answers. It tries for as
-	// long as the store may only be slow, until ctx ends. The error is for the calls that are left.
+	// long as the store may only be slow, until ctx ends. The error is for the unanswered calls.
 	// It must not change the calls.
 	Send(ctx context.Context, b *Batch) error
 }
@@ -57,7 +64,7 @@ type Call struct {
 	Verb  Verb
 	Shard int
 	Ops   []Op
-	// CalendarAt is near the store's time, if a first attempt has shown that to be far from ours.
+	// CalendarAt is the store's time, if a first attempt has shown that it is in a far-off calendar period.
 	CalendarAt int64
 
 	// then is set for a call that no one waits for. It gets the reply, or nil if there will be none.
@@ -90,9 +97,9 @@ type Op struct {
 	// These are for Adjust.
 	Receipt algo.Receipt
 	Closes  algo.OpenUnits
-	// IsLate marks what an outage has kept from the store. For Adjust that is units that were admitted at
-	// Receipt.At. For Renew, Cost is all the units that this process has in flight. For Look, it is the
-	// microseconds that are left of a ban.
+	// IsLate marks a write-back after an outage. Cost is then, for Adjust, the units that were admitted at
+	// Receipt.At; for Renew, all the units that this process has in flight; and for Look, the microseconds
+	// that are left of a ban.
 	IsLate bool
 
 	counter *Counter
@@ -160,7 +167,7 @@ func (b *Batch) NoteProgress() { b.progress.Add(1) }
 // NoteTrouble keeps the error of an attempt that will be made again, in case the timeout ends first.
 func (b *Batch) NoteTrouble(err error) { b.trouble.Store(&err) }
 
-// shard returns one that the batch is for.
+// shard returns one of the batch's shards. They are all on one server.
 func (b *Batch) shard() int {
 	if len(b.Calls) == 0 {
 		return b.TrialShard
@@ -203,7 +210,7 @@ type Result struct {
 // ErrClosed is wrapped by the error of a Send that can never succeed again.
 var ErrClosed = errors.New("the client is closed")
 
-// Mistake is an error in the set-up, which no waiting will mend.
+// Mistake is an error in the set-up, which retrying cannot fix.
 type Mistake struct {
 	Cause error
 	Fix   string

@@ -75,14 +75,14 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 	}
 }
 
-// noteCharge sees to it that the store hears of a charge that was made without it. The caller holds the lock.
+// noteCharge schedules the write-back of a charge that was made without the store. The caller holds the lock.
 func (s *Store) noteCharge(op *Op, receipt algo.Receipt, units int64) {
 	l, isHeld := s.laneOfKey(&op.Digest), op.Limit.Kind == algo.InFlight
 	if isHeld {
 		s.hold(op, units)
 	}
 	switch {
-	case l.outage == nil: // It has ended meanwhile.
+	case l.outage == nil: // The outage has ended meanwhile.
 		s.post(op.lateCharge(algo.LateCharge{At: receipt.At, Units: units}), true)
 	case !isHeld:
 		l.journal.addCharge(s, op, receipt, units)

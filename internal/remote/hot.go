@@ -14,15 +14,15 @@ import (
 // This file finds the keys that are busy in this process, and repeats their refusals.
 
 const (
-	// stale is how long anything that the store has said of a hot key is used at most.
+	// stale is the longest time for which a hot key is decided without asking the store.
 	stale = 100 * time.Millisecond
-	// A key is hot from hotCalls within that time.
+	// A key becomes hot when it gets hotCalls calls within that time.
 	hotCalls = 16
-	// Its refusals are repeated once it has had so many, so that a short burst gets exact answers.
+	// Its refusals are repeated once it has had hotRefusals, so that a short burst gets exact answers.
 	hotRefusals = 64
 )
 
-// hotKeys has a fixed size. Keys that meet in one slot only fail to become hot.
+// hotKeys is a table of fixed size. If two keys collide, one is not treated as hot, which costs only speed.
 type hotKeys struct {
 	seed maphash.Seed
 	// A tally is the top 32 bits of a key's hash, 16 bits of the time in units of stale, and the calls.
@@ -33,7 +33,7 @@ type hotKeys struct {
 // hotKey is what is known of one key of one count.
 type hotKey struct {
 	hash     uint64
-	digest   Digest // for grants, which no calendar has
+	digest   Digest // It has no anchor in it, as only grants use it and calendars get none.
 	lastSeen atomic.Int64
 
 	mu sync.Mutex
@@ -47,7 +47,7 @@ type hotKey struct {
 	prepaid
 }
 
-// refusal is an answer that holds until a time for every op that asks the same.
+// refusal is an answer of the store that is repeated to equal ops until it expires.
 type refusal struct {
 	terms
 	need     int64
@@ -101,13 +101,14 @@ func (h *hotKeys) see(c *Counter, key string, now int64) *hotKey {
 		count = fresh
 	}
 	count = min(count+1, fresh+hotCalls)
-	tally.Store(count) // A call that is lost in a race only delays the finding.
+	tally.Store(count) // If a race loses a count, the key only becomes hot a little later.
 	if count-fresh < hotCalls || other != nil && now-other.lastSeen.Load() < int64(2*stale) {
 		return nil
 	}
 	k := &hotKey{hash: hash, digest: c.store.Digest(key, &c.spec.Limit), periodStart: now, callsBefore: hotCalls}
 	k.lastSeen.Store(now)
-	if !slot.CompareAndSwap(other, k) {
+	isStored := slot.CompareAndSwap(other, k)
+	if !isStored {
 		return nil
 	}
 	return k
@@ -160,7 +161,7 @@ func (k *hotKey) hasAnswer(now int64) bool {
 	return now < k.refusal.until || k.left(now) > 0
 }
 
-// learn takes in the store's answer to op, which was asked at that time.
+// learn records the store's answer to op. An admission may lead to a grant, and a refusal may be repeated.
 func (k *hotKey) learn(op *store.Op, askedAt int64) {
 	if op.Err != nil || op.Outage != nil {
 		return
@@ -183,7 +184,7 @@ func (k *hotKey) learn(op *store.Op, askedAt int64) {
 	}
 }
 
-// forgetRefusal is for when this process has changed the key's usage. It may be called on nil.
+// forgetRefusal stops repeating a refusal, as this process has changed the key's usage. It may be called on nil.
 func (k *hotKey) forgetRefusal() {
 	if k == nil {
 		return
@@ -193,7 +194,7 @@ func (k *hotKey) forgetRefusal() {
 	k.refusal, k.changedAt = refusal{}, sysclock.Now()
 }
 
-// forget also gives back the prepaid units. It may be called on nil.
+// forget is like forgetRefusal, and also gives back the prepaid units. It may be called on nil.
 func (k *hotKey) forget() {
 	k.forgetRefusal()
 	if k != nil {

@@ -8,12 +8,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file keeps what an outage has kept from the store, until it can be written back.
+// This file records the charges, changes and bans of an outage, until they can be written back.
 
 // maxPending bounds both the keys and the changes of a journal. A key takes about 200 bytes.
 const maxPending = 100_000
 
-// journal is guarded by the store's lock.
+// journal is what one lane has to write back. It is guarded by the store's lock.
 type journal struct {
 	usage map[countKey]*usage
 	// changes are to charges that the store has, or will have from an earlier write-back.
@@ -33,7 +33,7 @@ type usage struct {
 	counter    *Counter
 	size       *algo.Limit
 	since      int64 // the order of the first charge
-	sinceStamp int64 // and the lowest stamp, for receipts that have no order
+	sinceStamp int64 // the lowest stamp, for receipts that have no order
 	charges    []algo.LateCharge
 	bannedBy   *Counter // nil unless the key has earned a ban
 }
@@ -104,7 +104,8 @@ func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
 	return op.call(Look)
 }
 
-// holding returns the entry that has a charge, or nil if that has left the journal.
+// holding returns the entry that holds the charge with this receipt, or nil if the charge is from
+// before this outage.
 func (j *journal) holding(op *Op, receipt algo.Receipt) *usage {
 	if u := j.usage[op.countKey()]; u != nil && (receipt.Order >= u.since || receipt.Order == 0 && receipt.Stamp >= u.sinceStamp) {
 		return u

@@ -38,8 +38,8 @@ func roundUp[T ~int64](n, step T) T { return n + (step-n%step)%step }
 // order returns the order that the store would give a charge now, which is its time in ticks.
 func (s *Store) order() int64 { return storeClock{store: s}.unix() / int64(s.driver.Tick()) }
 
-// followClock takes in a reading of the store's clock. A reply that was slow to be read makes that
-// clock seem behind, so small steps back are not followed.
+// followClock updates the lead from a reading of the store's clock. A reply that is read late makes
+// that clock seem behind, so steps back of under a second are ignored.
 func (s *Store) followClock(storeTime, now int64) {
 	lead := storeTime - now
 	if change := time.Duration(lead - s.lead.Load()); change > time.Millisecond || change < -time.Second {
@@ -57,13 +57,14 @@ func (s *Store) bindKnown(spec store.Spec) *memory.Counter {
 		if i == len(s.tables) {
 			s.tables = append(s.tables, memory.New(memory.DefaultBytes))
 		}
-		if known, err := s.tables[i].Bind(&spec); err == nil { // Otherwise it has another clock.
+		if known, err := s.tables[i].Bind(&spec); err == nil { // A table refuses a limit with another clock than its own.
 			return known.(*memory.Counter)
 		}
 	}
 }
 
-// remember takes in the results of a batch, and puts their times on this machine's clock.
+// remember copies the results of a batch to the last known state, and converts their times to this
+// machine's clock.
 func (s *Store) remember(b *Batch) {
 	now := sysclock.Now() // It is after the reply, so that no wait ends early.
 	if b.StoreTime != 0 && !b.OnlyIfRun {

@@ -18,7 +18,7 @@ const (
 	worthOwnSender = 24
 	// maxBatchOps bounds how long one batch keeps the server to itself.
 	maxBatchOps = 128
-	// soonWithin is how long a call that is in no hurry may wait for another to travel with.
+	// soonWithin is how long a deferred call may wait to share a batch with another call.
 	soonWithin = 20 * time.Millisecond
 	// A caller sends its own call if the server usually answers within nearby. That saves two
 	// goroutine switches, but the caller cannot be interrupted, so it tries for at most briefly.
@@ -30,13 +30,13 @@ type lane struct {
 	store *Store
 
 	waiting, flying []*flight
-	soon            []*Call // They go ahead of the next call.
+	soon            []*Call // deferred calls, which are sent ahead of the next call
 	soonTimer       *time.Timer
-	followingUp     int       // flights that have ended, and may still lead to calls
-	busy            int       // senders at work since the last failure
-	idle            []*sender // without a goroutine
-	epoch           int       // counts failures; a sender from an earlier one may be stuck, and is let go
-	roundTrip       time.Duration
+	followingUp     int           // ended flights whose followUp has not finished
+	busy            int           // running senders of this epoch
+	idle            []*sender     // senders that can be used again
+	epoch           int           // counts failures; senders of earlier epochs may be stuck, and are not waited for
+	roundTrip       time.Duration // a moving average
 
 	outage     error // nil while it is up
 	trialShard int
@@ -82,10 +82,13 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 	}
 	l.addSoon()
 	f := l.append(call)
-	if !isAlone {
+	if isAlone {
+		isAnswered := l.sendHere(f)
+		if isAnswered {
+			return &f.Replies[call.index], nil
+		}
+	} else {
 		l.startSenders(f)
-	} else if l.sendHere(f) {
-		return &f.Replies[call.index], nil
 	}
 	if f.done == nil {
 		f.done = make(chan struct{})
@@ -97,7 +100,8 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 		select {
 		case <-done:
 		case <-ctx.Done():
-			if l.abandon(f, call) {
+			isAbandoned := l.abandon(f, call)
+			if isAbandoned {
 				return nil, ctx.Err()
 			}
 			<-done
@@ -109,8 +113,8 @@ func (s *Store) do(ctx context.Context, call *Call) (*Reply, error) {
 	return &f.Replies[call.index], nil
 }
 
-// abandon deals with a call whose caller leaves. It reports false if the caller is to have the
-// reply after all: the flight has ended meanwhile, or the reply may be the only one to show a crossing.
+// abandon withdraws a call whose context has ended. It reports false if the caller must take the reply
+// after all: the flight has ended meanwhile, or the call may cross a threshold that an observer watches.
 func (l *lane) abandon(f *flight, call *Call) bool {
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
@@ -128,8 +132,9 @@ func (l *lane) abandon(f *flight, call *Call) bool {
 	return call.isAbandoned
 }
 
-// sendHere sends the lane's only flight from the caller's goroutine. It is called with the lock held.
-// If it reports that the flight has been answered, it has released the lock. Otherwise a sender goes on.
+// sendHere sends the lane's only flight from the caller's goroutine. The caller holds the lock. If the
+// flight is answered, sendHere returns with the lock released. Otherwise it returns with the lock held,
+// and a sender takes over.
 func (l *lane) sendHere(f *flight) (isAnswered bool) {
 	s, from, epoch := l.store, l.newSender(), l.epoch
 	l.next(from, epoch)
@@ -139,12 +144,15 @@ func (l *lane) sendHere(f *flight) (isAnswered bool) {
 	f.Brief = min(briefly, s.Timeout/5)
 	err := s.driver.Send(context.Background(), &f.Batch)
 	f.Brief = 0
-	if err == nil && l.end(f, time.Since(start), from) {
+	if err == nil {
+		isAnswered = l.end(f, time.Since(start), from)
+	}
+	if isAnswered {
 		return true
 	}
 	s.mu.Lock()
 	if err != nil {
-		f.NoteContact() // It had a connection, so a new one shows nothing.
+		f.NoteContact() // It had a connection, so opening another is no progress.
 		go l.work(from, epoch, f, min(time.Since(start), briefly))
 	}
 	return false
@@ -175,6 +183,7 @@ func (s *Store) post(call *Call, isUrgent bool) {
 	}
 }
 
+// addSoon queues the deferred calls for sending.
 func (l *lane) addSoon() {
 	for _, call := range l.soon {
 		l.startSenders(l.append(call))
@@ -211,8 +220,8 @@ func (l *lane) newSender() *sender {
 
 func newSenderID() string { return rand.Text()[:16] }
 
-// work sends flights until none is left or one fails. It starts with f, if that is not nil, for which
-// the store has been silent for so long already.
+// work sends flights until none is left or one fails. If f is not nil it is sent first, and silence
+// is the part of its timeout that has already passed.
 func (l *lane) work(from *sender, epoch int, f *flight, silence time.Duration) {
 	s := l.store
 	for ; ; f, silence = nil, 0 {
@@ -237,7 +246,8 @@ func (l *lane) work(from *sender, epoch int, f *flight, silence time.Duration) {
 			l.fail(f, err)
 			return
 		}
-		if !l.end(f, time.Since(start), nil) {
+		isAnswered := l.end(f, time.Since(start), nil)
+		if !isAnswered {
 			return
 		}
 		if len(f.Calls) > 1 {
@@ -311,8 +321,8 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	return true
 }
 
-// account enters the units in flight that f has charged, and reports whether any of its calls has no
-// one waiting for it.
+// account adds the units in flight that f has charged to the leases. It reports whether any of the calls
+// has no caller waiting for it.
 func (l *lane) account(f *flight) (needsFollowUp bool) {
 	for i, call := range f.Calls {
 		if call.then != nil || call.isAbandoned || f.OnlyIfRun {
@@ -328,7 +338,8 @@ func (l *lane) account(f *flight) (needsFollowUp bool) {
 	return needsFollowUp
 }
 
-// followUp deals with the replies that no one waits for.
+// followUp handles the replies that no caller waits for. It runs their callbacks, resends the changes
+// that did not run, and undoes the takes that did.
 func (l *lane) followUp(f *flight) {
 	s := l.store
 	for i, call := range f.Calls {
@@ -368,14 +379,15 @@ func (s *Store) again(call *Call, reply *Reply) *Call {
 	next.Ops = slices.Clone(call.Ops)
 	for i := range next.Ops {
 		op := &next.Ops[i]
-		if op.readClock(); s.driver.Shard(&op.Digest) != next.Shard {
+		op.readClock()
+		if s.driver.Shard(&op.Digest) != next.Shard {
 			return nil
 		}
 	}
 	return next
 }
 
-// undo gives back what a take has charged for a caller that never heard of it.
+// undo refunds a take whose caller never got the reply.
 func (s *Store) undo(call *Call, reply *Reply) {
 	for i := len(reply.Results) - 1; i >= 0; i-- {
 		if op, result := &call.Ops[i], &reply.Results[i]; result.Charged && op.Cost > 0 {

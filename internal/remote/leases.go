@@ -7,7 +7,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/memory"
 )
 
-// This file keeps this process's units in flight alive in the store, for as long as it is alive itself.
+// This file renews the leases on this process's units in flight, so that they expire only if it dies.
 
 const (
 	// Lease is how long a store keeps a process's units in flight without hearing of them.
@@ -25,7 +25,8 @@ type leases struct {
 type lease struct {
 	op    Op
 	units int64
-	// isInStore is set if the store may have units of it, and isSyncing until it has confirmed their sum.
+	// isInStore is set if the store may count units of this lease. isSyncing is set from the end of an
+	// outage until the store has confirmed the total.
 	isInStore, isSyncing bool
 }
 
@@ -85,6 +86,7 @@ func (s *Store) syncLeases(of *lane) (calls []*Call) {
 	return calls
 }
 
+// confirm handles the reply to a call from syncLeases.
 func (s *Store) confirm(l *lease, of *lane, reply *Reply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -25,7 +25,10 @@ func (l *lane) fail(f *flight, cause error) {
 	var unanswered []*Call
 	for _, sent := range l.flying {
 		if !sent.IsTrial && !sent.OnlyIfRun {
-			l.lost = append(l.lost, &flight{Batch: Batch{Sender: sent.Sender, Sequence: sent.Sequence, Calls: sent.Calls, original: &sent.Batch}, lostAt: time.Now()})
+			l.lost = append(l.lost, &flight{
+				Batch:  Batch{Sender: sent.Sender, Sequence: sent.Sequence, Calls: sent.Calls, original: &sent.Batch},
+				lostAt: time.Now(),
+			})
 			unanswered = append(unanswered, sent.Calls...)
 		}
 		sent.giveUp(l.outage)
@@ -62,7 +65,7 @@ func (f *flight) giveUp(err error) {
 	}
 }
 
-// keep deals with a call that comes during an outage. A change is kept for later.
+// keep handles a call that is made during an outage. A change goes into the journal, and a grant is refused.
 func (l *lane) keep(call *Call) {
 	l.journal.keepChange(l.store, call)
 	if call.then != nil && call.Verb == Take {
@@ -84,10 +87,13 @@ func (l *lane) nextProbe() *flight {
 		return &flight{Batch: Batch{IsTrial: true, TrialShard: l.trialShard}}
 	}
 	lost := l.lost[0]
-	return &flight{Batch: Batch{Sender: lost.Sender, Sequence: lost.Sequence, Calls: lost.Calls, OnlyIfRun: true, original: lost.original}, lostAt: lost.lostAt}
+	return &flight{
+		Batch:  Batch{Sender: lost.Sender, Sequence: lost.Sequence, Calls: lost.Calls, OnlyIfRun: true, original: lost.original},
+		lostAt: lost.lostAt,
+	}
 }
 
-// recover ends the outage. What it has kept from the store goes ahead of every new call.
+// recover ends the outage. The write-backs are queued ahead of every new call.
 func (l *lane) recover() (log func()) {
 	s := l.store
 	log = s.setOutage(l, nil)
@@ -95,7 +101,8 @@ func (l *lane) recover() (log func()) {
 		if call.then == nil {
 			call.then = func(*Reply) {}
 		}
-		if f := l.append(call); !f.isWriteBack {
+		f := l.append(call)
+		if !f.isWriteBack {
 			f.isWriteBack = true
 			l.catchingUp++
 		}

@@ -10,11 +10,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file charges a hot key's units in advance, and hands them out without a round trip.
+// This file charges a batch of a hot key's units in advance, which is a grant, and hands them out without
+// a round trip.
 //
 // The store must count each unit for at least as long as if it had been charged when it is used.
-// A window does, as a unit is used only in the window that it was charged to. A log gets the used
-// units anew when their grant is closed. A bucket is also charged what it refills during the grant's
+// A window does, as a unit is used only in the window that it was charged to. A log is charged the used
+// units again when their grant is closed. A bucket is also charged what it refills during the grant's
 // life, so that the grant's own units cannot drain before they are used.
 
 const (
@@ -25,7 +26,7 @@ const (
 	shareOfLimit, shareOfTime = 1024, 10 * time.Millisecond
 	// minGrant is how many calls a grant must be good for, to be worth its two round trips.
 	minGrant = 4
-	// grantLife leaves a little of the time for which anything may be stale for the close.
+	// grantLife is a little shorter than stale, to leave time for giving the unused units back.
 	grantLife = stale * 9 / 10
 	// pendingFor is how long a close is put off at most, for requests that are not yet decided.
 	pendingFor = 5 * time.Second
@@ -114,7 +115,7 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 	return true
 }
 
-// offer takes in that the store has admitted op, and asks for a grant if one is worth it.
+// offer records that the store has admitted op, and asks for a grant if one is worth it.
 func (k *hotKey) offer(op *store.Op) {
 	if k.terms != termsOf(op) && (len(k.grants) > 0 || k.isAsking) {
 		return
@@ -127,7 +128,7 @@ func (k *hotKey) offer(op *store.Op) {
 	}
 }
 
-// noteAnswer keeps a decision of the store that left so many units as headroom.
+// noteAnswer keeps a decision of the store. Its Remaining leaves out headroom units, which are added back.
 func (p *prepaid) noteAnswer(a *store.Answer, headroom int64) {
 	p.last, p.lastAt, p.lead = a.Decision, a.At, a.Lead
 	p.last.Remaining = min(a.Remaining+headroom+p.left(a.At), p.size.Burst)
@@ -167,7 +168,7 @@ func (k *hotKey) ask(cost, now int64) {
 	k.terms.counter.store.postLocking(call)
 }
 
-// receive takes in the store's reply to the request for g, which is nil if there was none.
+// receive handles the store's reply to the request for g, which is nil if there was none.
 func (k *hotKey) receive(g *grant, reply *Reply) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -202,7 +203,7 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 	})
 }
 
-// giveBack returns any units to the grant with that order, for an op that may have been pending.
+// giveBack returns units to the grant with that order. If wasPending is set, the op no longer keeps it open.
 // It reports false if the grant has been closed. It may be called on nil.
 func (k *hotKey) giveBack(order, units int64, wasPending bool) bool {
 	if k == nil {

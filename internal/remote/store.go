@@ -59,18 +59,18 @@ func (c *Config) Validate() error {
 type Store struct {
 	Config
 	driver Driver
-	holder int64
+	holder int64    // identifies this process in leases
 	hot    *hotKeys // nil if they are turned off
 	logger atomic.Pointer[slog.Logger]
 	// lead is how far the store's clock is ahead of this machine's.
 	lead atomic.Int64
 
-	// mu guards the rest, and all lanes.
+	// mu guards the fields below, and all lanes.
 	mu      sync.Mutex
 	lanes   map[string]*lane
-	down    int // how many of the lanes are
-	tables  []*memory.Table
-	dropped int64 // the write-backs that there was no room for
+	down    int             // how many lanes are in an outage
+	tables  []*memory.Table // the last known state, with one table for each clock
+	dropped int64           // how many write-backs did not fit in a journal
 	leases  leases
 }
 
@@ -83,8 +83,8 @@ func New(driver Driver, config Config) *Store {
 	return s
 }
 
-// Check makes one round trip that writes to each of the shards, whatever is known of their health.
-// It does so for each list in turn, and asks for a list only once those before it have passed.
+// Check tests that each listed shard can be written to, even during an outage. It calls a list's function
+// only after the earlier lists have passed, because their round trips can reveal more shards.
 func (s *Store) Check(ctx context.Context, lists ...func() (shards []int)) error {
 	// A driver tries a silent store until ctx ends, and the caller's may never do so.
 	ctx, cancel := context.WithTimeout(ctx, max(5*time.Second, s.Timeout))
@@ -173,6 +173,7 @@ func (s *Store) Flush(ctx context.Context) error {
 	}
 }
 
+// sendPending starts sending the deferred calls, and reports whether any lane still has pending work.
 func (s *Store) sendPending() (isPending bool, outage error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -199,8 +200,8 @@ func (s *Store) laneOf(shard int) *lane {
 // laneOfKey is laneOf for the shard that has key.
 func (s *Store) laneOfKey(key *Digest) *lane { return s.laneOf(s.driver.Shard(key)) }
 
-// outageError is why a store gave no answer. A cancelled send must not pass for the caller's own
-// cancellation, so only some causes are wrapped.
+// outageError returns the error that callers get in an outage. Most causes are only quoted and not wrapped,
+// so that errors.Is does not take a cancelled send for the caller's own cancellation.
 func (s *Store) outageError(cause error) error {
 	if _, isMistake := errors.AsType[*Mistake](cause); isMistake || errors.Is(cause, ErrClosed) {
 		return fmt.Errorf("%w: %w", s.Unavailable, cause)
@@ -208,8 +209,8 @@ func (s *Store) outageError(cause error) error {
 	return fmt.Errorf("%w: %s", s.Unavailable, cause.Error())
 }
 
-// setOutage notes that l is down for cause, or up if that is nil. The caller holds s.mu. The function
-// that it returns logs the change, and is for when the lock is free.
+// setOutage marks l as down, or as up if cause is nil. The caller holds s.mu, and calls log after
+// releasing it.
 func (s *Store) setOutage(l *lane, cause error) (log func()) {
 	was, wasDown := l.outage, s.down > 0
 	l.outage = cause

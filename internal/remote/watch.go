@@ -10,19 +10,20 @@ import (
 // This file tells a silent store from a process that is too busy to listen.
 //
 // A timer that runs out says nothing by itself: the reply may be there, with no CPU free to read it.
-// So the timeout is cut into slices, and after each the watch queues for a CPU as the reader must.
-// A slice after which that took long counts only half, however long it was. A busy process thus gives
-// the reader fifty turns on a CPU, and a calm one gives the store the timeout.
+// So the timeout is cut into slices. After each slice the watch waits for a CPU, as the reader must.
+// If that wait is long, the slice counts as half a slice, however long it really took. So in a busy process
+// the reader gets fifty turns on a CPU before an outage starts, and in a calm one the store gets the timeout.
 
 const (
 	slicesInTimeout = 25
-	// maxProgress bounds how many handshake steps can start the timeout anew. A stalled server still
+	// maxProgress bounds how many handshake steps can restart the timeout. A stalled server still
 	// accepts connections, which a client with a short timeout of its own would open for ever.
 	maxProgress = 8
-	// maxCrowded bounds how long other work on the same connections can start it anew.
+	// maxCrowded bounds how long waiting behind other work can keep restarting it.
 	maxCrowded = 30 * time.Second
 )
 
+// watch is the timeout of one flight.
 type watch struct {
 	lane      *lane
 	flight    *flight
@@ -67,7 +68,7 @@ func (w *watch) endSlice() {
 	default:
 		w.silence += slice / 2
 	}
-	if w.silence < timeout-slice { // The last slice is for the decision that is made instead.
+	if w.silence < timeout-slice { // The last slice is left for the fallback's decision.
 		w.startSlice()
 		return
 	}
