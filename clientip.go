@@ -101,13 +101,13 @@ func (c *ClientIP) isDefault() bool {
 
 func (c *ClientIP) keyOf(r *http.Request) string {
 	if !c.trust.BelievesNetwork() {
-		if host, ok := forwarded.CanonicalIPv4(r.RemoteAddr); ok {
+		if host, _ := forwarded.CutIPv4(r.RemoteAddr); host != "" {
 			return host
 		}
 	}
 	addr, text := c.trust.Client(r)
-	if host, ok := forwarded.CanonicalIPv4(text); ok && addr.IsValid() {
-		return host
+	if text != "" {
+		return text
 	}
 	return c.addressKey(addr)
 }

@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"net/http"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
@@ -30,6 +31,17 @@ type Rule struct {
 	// DryRun counts, and reports refusals to the observer, but changes no response and never waits.
 	// Give it a limiter of its own.
 	DryRun bool
+}
+
+// plainLimiter returns the rule's limiter if the rule is a final charge of one unit, which memory decides
+// with no ban, queue or delay. Otherwise it returns nil.
+func (rule *Rule) plainLimiter() *limiter {
+	l, _ := rule.Limiter.(*limiter)
+	isPlain := rule.Cost == nil && !rule.Estimate && rule.Refund == nil && rule.Headroom == 0 && !rule.DryRun
+	if l == nil || !isPlain || !l.isDirect || l.engine.Size.Kind == algo.LeakyBucket {
+		return nil
+	}
+	return l
 }
 
 // prepare makes the op of each rule. That of a dry run which fails is left unset.

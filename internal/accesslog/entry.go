@@ -83,7 +83,7 @@ var (
 
 // setPeer takes an address or a host name, with or without a port.
 func (e *Entry) setPeer(text string) error {
-	if _, isIPv4 := forwarded.CanonicalIPv4(text); isIPv4 || forwarded.ParseAddr(text).IsValid() {
+	if forwarded.ParseAddr(text).IsValid() {
 		e.Peer = text
 		return nil
 	}

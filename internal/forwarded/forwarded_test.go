@@ -84,7 +84,7 @@ func FuzzHops(f *testing.F) {
 // FuzzParseAddr checks ParseAddr against netip, and that each address has only one form.
 func FuzzParseAddr(f *testing.F) {
 	for _, seed := range []string{"192.0.2.1", "192.0.2.1:80", "[::1]:80", "::ffff:192.0.2.1",
-		"[fe80::1%a]:1", "[]", "@", "1.2.3.256:1", "1.2.3.04:1", "1..3.4:1", "1.2.3.4.5:1", "1.2.3:1", "1.2.3.1000:1"} {
+		"[fe80::1%a]:1", "[]", "@", "1.2.3.256:1", "1.2.3.04:1", "1..3.4:1", "1.2.3.4.5:1", "1.2.3:1", "1.2.3.1000:1", "1.2.3.4:1:2"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -96,7 +96,8 @@ func FuzzParseAddr(f *testing.F) {
 		} else if want, err := netip.ParseAddrPort(text); err == nil {
 			require.Equal(t, want.Addr().Unmap().WithZone(""), got)
 		}
-		if host, ok := forwarded.CanonicalIPv4(text); ok {
+		if host, _ := forwarded.CutIPv4(text); host != "" {
+			require.Equal(t, strings.Count(text, ":") <= 1, got == netip.MustParseAddr(host))
 			require.Equal(t, netip.MustParseAddr(host).String(), host, "the middleware uses this text as the key")
 		} else if want, err := netip.ParseAddrPort(text); err == nil {
 			require.False(t, want.Addr().Is4())

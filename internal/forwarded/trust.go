@@ -51,9 +51,9 @@ func NewTrust(header string, proxies []netip.Prefix, hops int, unixSocket bool) 
 // BelievesNetwork reports whether the header of any peer with an address is believed.
 func (t *Trust) BelievesNetwork() bool { return t.anyPeer || len(t.peers) > 0 }
 
-// Client returns the address of r's client, and the text that it was read from.
+// Client returns the address of r's client, and its text if r has that in the usual IPv4 form.
 func (t *Trust) Client(r *http.Request) (addr netip.Addr, text string) {
-	addr, text = ParseAddr(r.RemoteAddr), r.RemoteAddr
+	addr, text = parse(r.RemoteAddr)
 	if !t.believes(addr, r) {
 		return addr, text
 	}
@@ -67,11 +67,11 @@ func (t *Trust) Client(r *http.Request) (addr netip.Addr, text string) {
 		if t.header == cloudFrontHeader {
 			entry = withoutPort(entry)
 		}
-		next := ParseAddr(entry)
+		next, nextText := parse(entry)
 		if !next.IsValid() {
 			break
 		}
-		addr, text = next, entry
+		addr, text = next, nextText
 		if t.hops > 0 || !contains(t.proxies, addr) {
 			break
 		}

@@ -1,5 +1,7 @@
 package header
 
+// This file makes the values of response headers with few allocations.
+
 import (
 	"strconv"
 	"strings"
@@ -9,15 +11,20 @@ import (
 const textBlockBytes, lineBlockSize = 512, 32
 
 // Arena cuts header values out of larger blocks, which saves a request a tenth of its time.
-// Nothing is ever handed out twice, so a value is its receiver's to keep or change.
+// No slice is handed out twice, so a value is its receiver's to keep or change.
 type Arena struct {
-	text  strings.Builder
-	lines []string
+	text      strings.Builder
+	lines     []string
+	linesUsed int
 
-	repeated     int64
-	repeatedText string
-	same         string
-	_            [64]byte // keeps two cores' arenas off one cache line
+	// numbers holds recent numbers with their text, each at its remainder by the length. Most responses
+	// have the same few. The length is a prime, so that round numbers do not collide.
+	numbers [127]struct {
+		value int64
+		text  string
+	}
+	same string
+	_    [64]byte // keeps two cores' arenas off one cache line
 }
 
 var arenas = sync.Pool{New: func() any { return new(Arena) }}
@@ -28,49 +35,38 @@ func GetArena() *Arena { return arenas.Get().(*Arena) }
 // Release passes the rest of the blocks on. What has been handed out stays valid.
 func (a *Arena) Release() { arenas.Put(a) }
 
-// Line returns a header's value, which is text alone.
+// Line returns a header's value that has the one line text.
 func (a *Arena) Line(text string) []string {
-	if len(a.lines) == 0 {
-		a.lines = make([]string, lineBlockSize)
+	if a.linesUsed == len(a.lines) {
+		a.lines, a.linesUsed = make([]string, lineBlockSize), 0
 	}
-	line := a.lines[:1:1]
-	line[0], a.lines = text, a.lines[1:]
-	return line
+	i := a.linesUsed
+	a.lines[i], a.linesUsed = text, i+1
+	return a.lines[i : i+1 : i+1]
 }
 
 // Bytes is Line for a copy of text.
-func (a *Arena) Bytes(text []byte) []string {
+func (a *Arena) Bytes(text []byte) []string { return a.Line(a.copyOf(text)) }
+
+func (a *Arena) copyOf(text []byte) string {
 	if a.text.Cap()-a.text.Len() < len(text) {
 		a.text.Reset()
 		a.text.Grow(max(textBlockBytes, len(text)))
 	}
 	start := a.text.Len()
 	a.text.Write(text)
-	return a.Line(a.text.String()[start:])
+	return a.text.String()[start:]
 }
 
 // Number is Line for n in decimal.
 func (a *Arena) Number(n int64) []string {
-	if n < 100 {
-		return a.Line(strconv.FormatInt(n, 10)) // strconv has 0 to 99 ready
+	known := &a.numbers[uint64(n)%uint64(len(a.numbers))]
+	if known.value == n && known.text != "" {
+		return a.Line(known.text)
 	}
-	var digits [19]byte // filled here, which spares strconv.AppendInt its calls and a copy
-	start := len(digits)
-	for rest := uint64(n); rest > 0; rest /= 10 {
-		start--
-		digits[start] = '0' + byte(rest%10)
-	}
-	return a.Bytes(digits[start:])
-}
-
-// Repeated is Number for an n that is likely to be the same as last time.
-func (a *Arena) Repeated(n int64) []string {
-	if n == a.repeated && a.repeatedText != "" {
-		return a.Line(a.repeatedText)
-	}
-	line := a.Number(n)
-	a.repeated, a.repeatedText = n, line[0]
-	return line
+	var digits [20]byte
+	known.value, known.text = n, a.copyOf(strconv.AppendInt(digits[:0], n, 10))
+	return a.Line(known.text)
 }
 
 // Same returns a copy of a text that is likely to be the same as last time.

@@ -14,7 +14,7 @@ func TestValuesStayTheirReceivers(t *testing.T) {
 	for i := range int64(2000) {
 		n, long := i*i*i-50, strings.Repeat("x", int(i%700))
 		number, text := a.Number(n), a.Bytes([]byte(long))
-		got = append(got, append(number, "added"), text, a.Repeated(i/3))
+		got = append(got, append(number, "added"), text, a.Number(i/3))
 		want = append(want, []string{strconv.FormatInt(n, 10), "added"}, []string{long}, []string{strconv.FormatInt(i/3, 10)})
 	}
 	require.Equal(t, want, got)

@@ -80,7 +80,7 @@ func (set Dialects) Write(h http.Header, values *Arena, limits []Limit) {
 }
 
 func (t *trio) set(h http.Header, values *Arena, l *Limit, reset int64) {
-	h[t.limit] = values.Repeated(l.Limit)
+	h[t.limit] = values.Number(l.Limit)
 	h[t.remaining] = values.Number(l.Remaining)
 	if reset == noReset {
 		delete(h, t.reset)
