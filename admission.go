@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -13,17 +14,6 @@ import (
 
 // This file takes an admitted request through its handler, and ends its charges afterwards.
 
-// admission is the context of a request whose handler, or an inner middleware, may ask about it.
-type admission struct {
-	context.Context
-	outer       *admission // of the middleware around this one
-	decision    Decision
-	hasDecision bool
-	answerBy    time.Time // set if the request has used up some of the server's WriteTimeout
-	charges     []charge
-	outcome     outcome
-}
-
 // charge is a rule's charge that can change once the handler has started.
 type charge struct {
 	engine.Tab
@@ -31,26 +21,18 @@ type charge struct {
 	estimate bool
 }
 
-type admissionKey struct{}
+// spareCharges lends zeroed charges to the requests that have no estimate.
+var spareCharges = sync.Pool{New: func() any { return new([]charge) }}
 
-func (a *admission) Value(key any) any {
-	if key == (admissionKey{}) {
-		return a
-	}
-	return a.Context.Value(key)
-}
-
-func admissionOf(ctx context.Context) *admission {
-	a, _ := ctx.Value(admissionKey{}).(*admission)
-	return a
-}
+// writeDeadline is when the server's WriteTimeout ends, for a request that has used up some of it by waiting.
+type writeDeadline time.Time
 
 // DecisionFrom returns the tightest decision that admitted the request with this context.
 // It reports false without [WithDecision], and for an exempt request.
 func DecisionFrom(ctx context.Context) (d Decision, ok bool) {
-	for a := admissionOf(ctx); a != nil; a = a.outer {
-		if a.hasDecision && (!ok || (*algo.Decision)(&a.decision).Tighter((*algo.Decision)(&d))) {
-			d, ok = a.decision, true
+	for n := noteIn[Decision](ctx); n != nil; n = n.outer() {
+		if !ok || (*algo.Decision)(&n.value).Tighter((*algo.Decision)(&d)) {
+			d, ok = n.value, true
 		}
 	}
 	return d, ok
@@ -70,51 +52,48 @@ func (x *exchange) needsAdmission(ops engine.Ops) bool {
 	return x.showDecision || x.body != nil || x.waited > 0 && !x.answerBy.IsZero()
 }
 
-// chargesOf returns the charges that can change once the handler has started.
-func (x *exchange) chargesOf(rules []Rule, ops engine.Ops) (charges []charge, hasEstimate, hasRefund bool) {
-	n := 0
-	for i := range ops {
-		if mayChange(&ops[i]) {
-			n++
-		}
-	}
-	charges = make([]charge, n)
-	for i, next := 0, 0; next < n; i++ {
-		if rule, op := &rules[i], &ops[i]; mayChange(op) {
-			c := &charges[next]
-			c.Hold(op)
-			c.refund, c.estimate = rule.Refund, rule.Estimate && !op.Held
-			if x.observe != nil && !op.Held {
-				c.Report = x.reporterOf(op)
-			}
-			hasEstimate, hasRefund, next = hasEstimate || c.estimate, hasRefund || c.refund != nil, next+1
-		}
-	}
-	return charges, hasEstimate, hasRefund
-}
-
 // serveAndSettle calls the handler, and afterwards gives back what is due and closes the other charges.
 // The original request is the one that the middleware was given.
 func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request, next http.Handler, rules []Rule, ops engine.Ops, shown *engine.Op) {
-	charges, hasEstimate, hasRefund := x.chargesOf(rules, ops)
-	r, hasDecision, hasUsedTime := x.r, x.showDecision && shown != nil, x.waited > 0 && !x.answerBy.IsZero()
+	n, hasEstimate, hasRefund := 0, false, false
+	for i := range ops {
+		if rule, op := &rules[i], &ops[i]; mayChange(op) {
+			n++
+			hasEstimate, hasRefund = hasEstimate || rule.Estimate && !op.Held, hasRefund || rule.Refund != nil
+		}
+	}
+	// Each note costs the request an allocation, so it gets only those that it can use.
+	ctx, hasNote := x.r.Context(), false
+	var charges []charge
+	if hasEstimate { // Settle and Spend can reach these after the handler has returned, so they are not reused.
+		charges = make([]charge, n)
+		ctx, hasNote = &note[[]charge]{ctx, charges}, true
+	} else if n > 0 {
+		spare := spareCharges.Get().(*[]charge)
+		if cap(*spare) < n {
+			*spare = make([]charge, n)
+		}
+		charges = (*spare)[:n]
+		defer func() {
+			clear(charges)
+			spareCharges.Put(spare)
+		}()
+	}
+	x.hold(charges, rules, ops)
 	var ending *outcome
-	if hasEstimate || hasRefund || hasDecision || hasUsedTime {
-		// One allocation holds the context, the writer and the copy of the request.
-		both := new(struct {
-			admission admission
-			request   http.Request
-		})
-		a := &both.admission
-		a.Context, a.outer, a.charges, a.hasDecision = r.Context(), admissionOf(r.Context()), charges, hasDecision
-		if hasDecision {
-			a.decision = Decision(shown.Decision)
-		}
-		if hasUsedTime {
-			a.answerBy = x.answerBy
-		}
-		both.request = *r.WithContext(a)
-		r, ending = &both.request, &a.outcome
+	if hasRefund {
+		watched := &note[outcome]{Context: ctx}
+		ctx, hasNote, ending = watched, true, &watched.value
+	}
+	if x.showDecision && shown != nil {
+		ctx, hasNote = &note[Decision]{ctx, Decision(shown.Decision)}, true
+	}
+	if x.waited > 0 && !x.answerBy.IsZero() {
+		ctx, hasNote = &note[writeDeadline]{ctx, writeDeadline(x.answerBy)}, true
+	}
+	r := x.r
+	if hasNote {
+		r = r.WithContext(ctx)
 	}
 	defer func() { // It also runs if the handler panics.
 		if r != original {
@@ -126,6 +105,20 @@ func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request,
 		ending.watch(w, r, next)
 	} else {
 		next.ServeHTTP(w, r)
+	}
+}
+
+// hold fills in charges, which has a place for each op whose charge can change once the handler has started.
+func (x *exchange) hold(charges []charge, rules []Rule, ops engine.Ops) {
+	for i := 0; len(charges) > 0; i++ {
+		if rule, op, c := &rules[i], &ops[i], &charges[0]; mayChange(op) {
+			c.Hold(op)
+			c.refund, c.estimate = rule.Refund, rule.Estimate && !op.Held
+			if x.observe != nil && !op.Held {
+				c.Report = x.reporterOf(op)
+			}
+			charges = charges[1:]
+		}
 	}
 }
 

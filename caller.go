@@ -40,10 +40,8 @@ func (x *caller) TimeLeft() time.Duration {
 			return Never
 		}
 		x.answerBy = time.Now().Add(server.WriteTimeout - min(server.WriteTimeout/20, 100*time.Millisecond))
-		for outer := admissionOf(x.r.Context()); outer != nil; outer = outer.outer {
-			if !outer.answerBy.IsZero() {
-				x.answerBy = outer.answerBy
-			}
+		if outer := noteIn[writeDeadline](x.r.Context()); outer != nil {
+			x.answerBy = time.Time(outer.value)
 		}
 	}
 	return time.Until(x.answerBy)

@@ -65,9 +65,9 @@ func estimatesOf(ctx context.Context, cost int64, limits []string, tabs []*engin
 			return nil, errorf("no limit is named %.130q", name)
 		}
 	}
-	for a := admissionOf(ctx); a != nil; a = a.outer {
-		for i := len(a.charges) - 1; i >= 0; i-- {
-			if c := &a.charges[i]; c.estimate && (len(limits) == 0 || isAmong(c.Name(), limits)) {
+	for n := noteIn[[]charge](ctx); n != nil; n = n.outer() {
+		for i := len(n.value) - 1; i >= 0; i-- {
+			if c := &n.value[i]; c.estimate && (len(limits) == 0 || isAmong(c.Name(), limits)) {
 				tabs = append(tabs, &c.Tab)
 			}
 		}

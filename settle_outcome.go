@@ -31,8 +31,8 @@ func CountAs(ctx context.Context, status int) {
 	if status < 100 || status > 999 {
 		panic(errorf("CountAs was given %d, which is not an HTTP status", status))
 	}
-	for a := admissionOf(ctx); a != nil; a = a.outer {
-		a.outcome.stated.Store(int32(status))
+	for n := noteIn[outcome](ctx); n != nil; n = n.outer() {
+		n.value.stated.Store(int32(status))
 	}
 }
 

@@ -1,0 +1,30 @@
+package ratelimit
+
+// This file passes values from the middleware to the handler, in the request's context.
+
+import "context"
+
+// note is a context that adds one value. Unlike context.WithValue it needs one allocation, and the value of an
+// inner middleware does not hide those of the outer ones.
+type note[T any] struct {
+	context.Context
+	value T
+}
+
+type noteKey[T any] struct{}
+
+func (n *note[T]) Value(key any) any {
+	if _, isOwn := key.(noteKey[T]); isOwn {
+		return n
+	}
+	return n.Context.Value(key)
+}
+
+// noteIn returns the innermost note of a type in ctx, or nil.
+func noteIn[T any](ctx context.Context) *note[T] {
+	n, _ := ctx.Value(noteKey[T]{}).(*note[T])
+	return n
+}
+
+// outer returns the note of the same type that the middleware around n's has added, or nil.
+func (n *note[T]) outer() *note[T] { return noteIn[T](n.Context) }
