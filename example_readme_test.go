@@ -1,19 +1,31 @@
 package ratelimit_test
 
 import (
+	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
 )
 
-func Example() {
-	mux := http.NewServeMux()
-	mux.Handle("GET /", helloHandler)
+// These examples are the package's introduction, and the README's snippets.
 
-	// 100 requests a minute for each client address.
-	log.Fatal(http.ListenAndServe(":8080", ratelimit.PerIP(100, time.Minute)(mux)))
+// Each client address may send two requests an hour. In a server, pass the handler to http.ListenAndServe.
+func Example() {
+	limit := ratelimit.PerIP(2, time.Hour)
+	handler := limit(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "Hello") }))
+
+	for range 3 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Print(w.Code, " ", w.Body)
+	}
+	// Output:
+	// 200 Hello
+	// 200 Hello
+	// 429 Too Many Requests
 }
 
 func Example_addressThenKey() {

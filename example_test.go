@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -17,6 +19,8 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
+
+// This file has the helpers of all examples, and the examples of limiters, keys and responses.
 
 // must stands for your own error handling.
 func must[T any](value T, err error) T {
@@ -96,6 +100,21 @@ func ExampleMiddleware() {
 	// Ratelimit-Remaining: 0
 	// Ratelimit-Reset: 60
 	// Retry-After: 60
+}
+
+func ExampleLimiter() {
+	ctx := context.Background()
+	lim := must(ratelimit.NewTokenBucket(1, time.Minute, ratelimit.WithClock(stoppedClock())))
+	for range 2 {
+		d, err := lim.Take(ctx, "alice", 1)
+		if err != nil {
+			log.Fatal(err) // The store has failed. A refusal is not an error.
+		}
+		if !d.Allowed {
+			fmt.Println("try again in", d.RetryAfter)
+		}
+	}
+	// Output: try again in 1m0s
 }
 
 func ExampleNewTokenBucket() {
@@ -250,6 +269,20 @@ func ExampleWithClientIP() {
 	// 200, 99 of 100 left
 }
 
+// A CDN and a load balancer each add an entry. The first entry is made up by the client.
+func ExampleClientIP_Addr() {
+	clients := ratelimit.ClientIP{
+		TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
+		TrustedHops:    2,
+	}
+
+	r := httptest.NewRequest(http.MethodGet, "/", nil)
+	r.RemoteAddr = "10.0.0.1:4711"
+	r.Header.Set("X-Forwarded-For", "198.51.100.9, 203.0.113.7, 192.0.2.50")
+	fmt.Println(clients.Addr(r))
+	// Output: 203.0.113.7
+}
+
 func ExampleWithHeaders() {
 	lim := must(ratelimit.NewFixedWindow(100, time.Minute, ratelimit.WithName("api"),
 		ratelimit.WithClock(stoppedClock())))
@@ -315,6 +348,23 @@ func ExampleWithErrorHandler() {
 	show(ratelimit.PerIP(100, time.Hour, ratelimit.WithKey(session),
 		ratelimit.WithErrorHandler(fail))(helloHandler), "/")
 	// Output: 401
+}
+
+func ExampleWithLogger() {
+	omitTime := func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			return slog.Attr{}
+		}
+		return a
+	}
+	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: omitTime}))
+	broken := []ratelimit.Rule{{Limiter: nil}}
+	limit := ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return broken }, ratelimit.WithLogger(logger))
+
+	show(limit(helloHandler), "/")
+	// Output:
+	// level=ERROR msg="ratelimit: could not apply a limit" error="ratelimit: the limiter is nil"
+	// 500
 }
 
 func ExampleWithObserver() {

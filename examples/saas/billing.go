@@ -32,7 +32,8 @@ func complete(w http.ResponseWriter, r *http.Request) {
 		if err != nil {
 			fmt.Fprint(w, "event: error\ndata: the quota cannot be checked\n\n")
 			return
-		} else if !d.Allowed {
+		}
+		if !d.Allowed {
 			fmt.Fprint(w, "event: error\ndata: the quota is used up\n\n")
 			return
 		}
