@@ -2,10 +2,10 @@ package header
 
 import (
 	"net/http"
-	"regexp"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/lazyregexp"
 )
 
 // This file reads what a response says about the caller's limit.
@@ -134,12 +134,10 @@ func isInMilliseconds(retryAfter, reset time.Duration) bool {
 }
 
 // refusalPhrases are how GitHub and Google tell a rate limit from a lack of rights, which has the same status.
-var refusalPhrases = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)secondary rate limit|abuse detection|rate ?limit ?exceeded`)
-})
+var refusalPhrases = lazyregexp.Pattern{Source: `(?i)secondary rate limit|abuse detection|rate ?limit ?exceeded`}
 
 // TellsOfRefusal reports whether the start of a 403's body says that a rate limit is the cause.
-func TellsOfRefusal(body []byte) bool { return refusalPhrases().Match(body) }
+func TellsOfRefusal(body []byte) bool { return refusalPhrases.Matches(string(body)) }
 
 type reader struct {
 	header   http.Header

@@ -2,10 +2,11 @@ package pace
 
 import (
 	"net/http"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/lazyregexp"
 )
 
 // This file tells from a request who is calling, so that callers never wait for each other's limits.
@@ -18,47 +19,46 @@ import (
 
 var (
 	// credentialName matches the ends of names such as api_key, PRIVATE-TOKEN and X-Amz-Credential.
-	credentialName = lazyPattern(`(?i)(key|token|secret|credentials?|password|auth|authorization|cookie|jwt|(app|client|key).?id)$`)
+	credentialName = lazyregexp.Pattern{Source: `(?i)(key|token|secret|credentials?|password|auth|authorization|cookie|jwt|(app|client|key).?id)$`}
 	// perRequestName matches what looks like a credential, but changes with each request or page.
 	// It goes by whole words, as vendors have names such as PagerDuty and Nextcloud.
-	perRequestName = lazyPattern(`(?i)idempoten|[cx]srf|dedup|(^|[^a-z]|next|prev|previous|exclusive)` +
+	perRequestName = lazyregexp.Pattern{Source: `(?i)idempoten|[cx]srf|dedup|(^|[^a-z]|next|prev|previous|exclusive)` +
 		`(page|paging|pagination|next|continuation|cursor|sync|skip|delta|scroll|resume|resumption|` +
-		`start|starting|end|after|before|sort|partition|row)[-_.]?(token|key)$`)
+		`start|starting|end|after|before|sort|partition|row)[-_.]?(token|key)$`}
 	// ownerHeader matches the names of headers that say whose request it is, such as X-Tenant-UUID.
-	ownerHeader = lazyPattern(`(?i)(tenant|account|customer|user|org|organi[sz]ation|requester|agent).?(gu|uu)?id$`)
+	ownerHeader = lazyregexp.Pattern{Source: `(?i)(tenant|account|customer|user|org|organi[sz]ation|requester|agent).?(gu|uu)?id$`}
 
 	// ordinaryHeader matches the names of headers that say nothing about the caller.
-	ordinaryHeader = lazyPattern(`(?i)` + strings.Join([]string{
+	ordinaryHeader = lazyregexp.Pattern{Source: `(?i)` +
 		// These belong to HTTP itself.
-		`^(accept|content|if|sec|access-control|x-forwarded|x-envoy|x-stainless|grpc|ce)-`,
-		`^(accept|cache-control|connection|dnt|dpop|expect|forwarded|host|keep-alive|last-event-id|origin|pragma|prefer)$`,
-		`^(priority|referer|te|trailer|transfer-encoding|upgrade|via|x-real-ip|x-requested-with|x-http-method-override)$`,
+		`^(accept|content|if|sec|access-control|x-forwarded|x-envoy|x-stainless|grpc|ce)-|` +
+		`^(accept|cache-control|connection|dnt|dpop|expect|forwarded|host|keep-alive|last-event-id|origin|pragma|prefer)$|` +
+		`^(priority|referer|te|trailer|transfer-encoding|upgrade|via|x-real-ip|x-requested-with|x-http-method-override)$|` +
 		// These trace or identify a request.
-		`trac(e|ing)|span|baggage|correlat|request|invocation|transaction|newrelic|datadog|instana|opentel`,
-		`(^|[-_])(b3|ot|sw8|uberctx|dd|ray|cv|req|rid|txn?|guid|uuid)([-_]|$)`,
-		`^x-(amz-cf|vercel)-id$`,
-		`(message|msg|event|call|operation|flow|activity|interaction|parent|delivery|debug|run|job|log|req).?id$`,
+		`trac(e|ing)|span|baggage|correlat|request|invocation|transaction|newrelic|datadog|instana|opentel|` +
+		`(^|[-_])(b3|ot|sw8|uberctx|dd|ray|cv|req|rid|txn?|guid|uuid)([-_]|$)|` +
+		`^x-(amz-cf|vercel)-id$|` +
+		`(message|msg|event|call|operation|flow|activity|interaction|parent|delivery|debug|run|job|log|req).?id$|` +
 		// These sign it, or describe the attempt.
-		`signature|nonce|digest|checksum|hmac|sha\d|md5|timestamp|timeout|deadline|retry|attempt|version`,
-		`(^|[-_])(sign|sig|ts|date|time|expires|range|agent|beta|target|meta|action|soapaction)([-_]|$)`,
+		`signature|nonce|digest|checksum|hmac|sha\d|md5|timestamp|timeout|deadline|retry|attempt|version|` +
+		`(^|[-_])(sign|sig|ts|date|time|expires|range|agent|beta|target|meta|action|soapaction)([-_]|$)|` +
 		// These choose a page of the results.
-		`(^|[-_])(page|next|continuation|cursor|sync|sort|partition)([-_]|$)`,
-	}, "|"))
+		`(^|[-_])(page|next|continuation|cursor|sync|sort|partition)([-_]|$)`}
 
 	// signerName matches the parameters that name the caller in Digest, Hawk and similar schemes.
-	signerName = lazyPattern(`(?i)^(id|username)$`)
+	signerName = lazyregexp.Pattern{Source: `(?i)^(id|username)$`}
 )
 
 var (
 	identifyingHeaders = nameTest{test: func(name string) bool {
-		return !perRequestName().MatchString(name) &&
-			(credentialName().MatchString(name) || ownerHeader().MatchString(name) || !ordinaryHeader().MatchString(name))
+		return !perRequestName.Matches(name) &&
+			(credentialName.Matches(name) || ownerHeader.Matches(name) || !ordinaryHeader.Matches(name))
 	}}
 	identifyingQueries = nameTest{test: func(name string) bool {
-		return !perRequestName().MatchString(name) && credentialName().MatchString(name)
+		return !perRequestName.Matches(name) && credentialName.Matches(name)
 	}}
 	identifyingParameters = nameTest{test: func(name string) bool {
-		return credentialName().MatchString(name) || signerName().MatchString(name)
+		return credentialName.Matches(name) || signerName.Matches(name)
 	}}
 )
 
@@ -144,9 +144,4 @@ func hashOfPairs(list, separator string, names *nameTest) (sum uint64) {
 		}
 	}
 	return sum
-}
-
-// lazyPattern compiles a pattern at its first use, so that a program with no Transport does not at its start.
-func lazyPattern(source string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(source) })
 }
