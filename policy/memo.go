@@ -1,5 +1,7 @@
 package policy
 
+// This file has the cache in which a table remembers the rules of recent requests.
+
 import (
 	"hash/maphash"
 	"math/bits"
@@ -7,46 +9,42 @@ import (
 	"sync/atomic"
 )
 
-// situation is all that a request's rules depend on.
+// situation is all that a request's choice depends on.
 type situation struct {
-	exception, plan *tier
-	shape           shape
+	excepted, plan *tier
+	shape          shape
 }
 
-// memo remembers the rules of recent situations, in a fixed number of slots and without a lock.
-// Finding them anew costs as much as the rest of the request, and several times that for odd paths.
-type memo struct {
-	seed  maphash.Seed
-	slots [][4]atomic.Pointer[remembered]
-}
+// memo is a cache of choices with a fixed size and no lock. Each situation has four slots, and when those are
+// full a new entry replaces one at random.
+type memo [][4]atomic.Pointer[remembered]
 
+// remembered is never changed once it is in a slot.
 type remembered struct {
-	situation situation
-	choice    *choice
+	key    situation
+	choice *choice
 }
 
-// newMemo returns a memo in which so many situations seldom displace one another.
-func newMemo(situations int) memo {
-	return memo{maphash.MakeSeed(), make([][4]atomic.Pointer[remembered], 1<<bits.Len(uint(situations)))}
-}
+// newMemo returns a memo in which that many situations seldom displace one another.
+func newMemo(situations int) memo { return make(memo, 1<<bits.Len(uint(situations))) }
 
-func (m *memo) slotsOf(s *situation) *[4]atomic.Pointer[remembered] {
-	return &m.slots[maphash.Comparable(m.seed, *s)&uint64(len(m.slots)-1)]
+func (m memo) slotsOf(key situation) *[4]atomic.Pointer[remembered] {
+	return &m[maphash.Comparable(seed, key)&uint64(len(m)-1)]
 }
 
 // get returns nil for a situation that is not remembered.
-func (m *memo) get(s *situation) *choice {
-	slots := m.slotsOf(s)
+func (m memo) get(key situation) *choice {
+	slots := m.slotsOf(key)
 	for i := range slots {
-		if r := slots[i].Load(); r != nil && r.situation == *s {
+		if r := slots[i].Load(); r != nil && r.key == key {
 			return r.choice
 		}
 	}
 	return nil
 }
 
-func (m *memo) put(s situation, c *choice) {
-	slots, r := m.slotsOf(&s), &remembered{s, c}
+func (m memo) put(key situation, c *choice) {
+	slots, r := m.slotsOf(key), &remembered{key, c}
 	for i := range slots {
 		if slots[i].CompareAndSwap(nil, r) {
 			return

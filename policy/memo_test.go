@@ -12,7 +12,7 @@ import (
 
 // One request must never decide the rules of another that ServeMux would tell apart from it.
 func TestRememberedRulesAreThoseOfAFreshMatch(t *testing.T) {
-	for _, depth := range []int{2, 9, 10, 11} {
+	for _, depth := range []int{1, 3, 4, 9, 10, 11} {
 		compareWithFreshMatches(t, "GET "+strings.Repeat("/x", depth)+"/y")
 	}
 }
@@ -37,7 +37,7 @@ routes:
 	table, random := p.inForce.Load(), rand.New(rand.NewPCG(5, 6))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
 	for range 3000 {
-		target := pick("", "", "", strings.Repeat("/x", 9+random.IntN(2)))
+		target := pick("", "", "", strings.Repeat("/x", 9+random.IntN(2)), strings.Repeat("/x", 2+random.IntN(4)), "/y/7/7/7/7")
 		for range 1 + random.IntN(3) {
 			target += "/" + pick("x", "y", "z%20", "100%25", "", ".", "..", "%2e", "%78", "x%2Fy", "7", "%00",
 				"GET", "%40", "a%40b", "7.json", "y.json", "y%2Ejson", "y.a.b.c", "y.a.b.c.d", ".a", "r.txt", "r.txt.gz",
@@ -52,5 +52,15 @@ routes:
 		for i := range want {
 			require.Same(t, want[i].Limiter, got[i].Limiter, "%s %s%s", r.Method, r.Host, target)
 		}
+	}
+}
+
+func TestChoosingRememberedRulesAllocatesNothing(t *testing.T) {
+	const text = "{version: 1, limits: {a: 1/s}, default: a, routes: {'/items/{id}': a, /login: a}}"
+	p, err := Load("p", Config{FS: fstest.MapFS{"p": {Data: []byte(text)}}})
+	require.NoError(t, err)
+	for _, target := range []string{"/items/7", "/login.json", strings.Repeat("/x", 30), strings.Repeat("/x", 30) + "/"} {
+		r := httptest.NewRequest("GET", target, nil)
+		require.Zero(t, testing.AllocsPerRun(5, func() { p.inForce.Load().choose(r) }), target)
 	}
 }

@@ -130,8 +130,7 @@ type routeFinder struct {
 // find returns the index of r's route. For an odd path with several, that is the first that is not the default.
 func (f *routeFinder) find(r *http.Request) int {
 	const maxKnown = 10_000
-	var s shape
-	shaped := f.router.shapeOf(r, &s)
+	s, shaped := f.router.shapeOf(r)
 	if i, ok := f.known[s]; ok && shaped {
 		return i
 	}
@@ -142,7 +141,6 @@ func (f *routeFinder) find(r *http.Request) int {
 		}
 	}
 	if shaped && len(f.known) < maxKnown {
-		s.host = strings.Clone(s.host)
 		f.known[s] = f.indexes[found]
 	}
 	return f.indexes[found]

@@ -1,6 +1,10 @@
 package policy
 
+// This file reduces a request to what decides its routes, so that those can be remembered.
+
 import (
+	"hash/maphash"
+	"math/bits"
 	"net/http"
 	"net/url"
 	"path"
@@ -9,26 +13,58 @@ import (
 	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
-const (
-	maxHostBytes = 260
-	// These stand for every word that no pattern has, without and with an extension. 0 ends a shape.
-	otherWord, otherDottedWord = 1, 2
-)
+// shape is a hash of a request's method, host and path. Requests with the same shape have the same
+// routes. Segments that no pattern names all count as the same, so /items/7 and /items/8 have one shape.
+//
+// Two shapes collide with a chance of about 2⁻⁶⁴, and the secret seed keeps clients from improving on that.
+type shape uint64
 
-// shape is a request as far as patterns can tell it from others. They compare its method and each
-// segment of its path with their own words, so /items/7 and /items/8 have one shape and one route.
-type shape struct {
-	words [12]uint32 // the method, then the segments
-	host  string     // if any pattern has one
+var seed = maphash.MakeSeed()
+
+func hashOf(word string) uint64 { return maphash.String(seed, word) }
+
+// These stand for a segment that no pattern names, without and with an extension, and for all the
+// segments that are deeper than any pattern. No segment has a slash, so none has one of these hashes.
+var otherWord, otherDottedWord, deeperWords = hashOf("/other"), hashOf("/dotted"), hashOf("/deeper")
+
+// then returns s with one more hash. The order counts.
+func (s shape) then(hash uint64) shape {
+	const oddMultiplier = 0x9e3779b97f4a7c15
+	return shape(bits.RotateLeft64(uint64(s)*oddMultiplier, 32) + hash)
 }
 
-// vocabulary numbers the words that the patterns, or the cleaning of a path, give a meaning.
-type vocabulary map[string]uint32
+// shapeOf returns the shape of r, or false if r has to be matched afresh.
+func (rt *router) shapeOf(r *http.Request) (shape, bool) {
+	rest, hasMore := strings.CutPrefix(r.URL.Path, "/")
+	if !hasMore || r.URL.RawPath != "" && rt.vocabulary.escapesMatter(r.URL) {
+		return 0, false
+	}
+	s := shape(hashOf(r.Method))
+	if rt.extent.HasHosts {
+		s = s.then(hashOf(r.Host))
+	}
+	for depth := 0; hasMore; depth++ {
+		if depth == rt.extent.Depth+1 && isPlain(r.URL.Path) {
+			return s.then(deeperWords), true
+		}
+		var segment string
+		segment, rest, hasMore = strings.Cut(rest, "/")
+		s = s.then(rt.vocabulary.hashFor(segment))
+	}
+	return s, true
+}
+
+// isPlain reports whether every reading of p has the same segments, apart from the last one's extension.
+func isPlain(p string) bool {
+	return !strings.Contains(p, "/.") && !strings.Contains(p, "//") && !strings.HasSuffix(p, "/")
+}
+
+// vocabulary has the hashes of the segments that mean something to a pattern, or to the cleaning of a path.
+type vocabulary map[uint64]bool
 
 func newVocabulary() vocabulary {
 	v := make(vocabulary)
 	v.learn("", ".", "..")
-	v.learn(methods...)
 	return v
 }
 
@@ -37,55 +73,32 @@ func (v vocabulary) learn(words ...string) {
 		if unescaped, err := url.PathUnescape(word); err == nil {
 			word = unescaped
 		}
-		if v[word] == 0 {
-			v[word] = otherDottedWord + 1 + uint32(len(v))
-		}
+		v[hashOf(word)] = true
 	}
 }
 
-// shapeOf fills in s, or reports false if no shape says enough about r.
-func (rt *router) shapeOf(r *http.Request, s *shape) bool {
-	rest, more := strings.CutPrefix(r.URL.Path, "/")
-	if rt.extent.HasHosts {
-		s.host = r.Host
-	}
-	if !more || len(s.host) > maxHostBytes || r.URL.RawPath != "" && rt.vocabulary.escapesMatter(r.URL) {
-		return false
-	}
-	s.words[0] = max(rt.vocabulary[r.Method], otherWord)
-	for i := 1; more && i < len(s.words); i++ {
-		var segment string
-		segment, rest, more = strings.Cut(rest, "/")
-		s.words[i] = rt.vocabulary.number(segment)
-		if s.words[i] == 0 {
-			return false
-		}
-	}
-	// In a clean path, segments deeper than every pattern change nothing, unless they are all extension.
-	return !more || rt.extent.Depth < len(s.words)-1 && r.URL.Path == path.Clean(r.URL.Path) && !strings.Contains(r.URL.Path, "/.")
-}
-
-// number returns what stands for a segment in a shape. That is 0 for a word with an extension, such as
-// login.json, which could match several patterns.
-func (v vocabulary) number(segment string) uint32 {
-	if n := v[segment]; n != 0 {
-		return n
+// hashFor returns what stands for a segment in a shape. A known word keeps its own hash, and so does
+// one with extensions, such as login.json.
+func (v vocabulary) hashFor(segment string) uint64 {
+	hash := hashOf(segment)
+	if v[hash] {
+		return hash
 	}
 	if strings.IndexByte(segment, '.') < 0 {
 		return otherWord
 	}
 	for range spelling.MaxExtensions {
 		segment = strings.TrimSuffix(segment, path.Ext(segment))
-		if v[segment] != 0 {
-			return 0
+		if v[hashOf(segment)] {
+			return hash
 		}
 	}
 	return otherDottedWord
 }
 
 func (v vocabulary) isOther(segment string) bool {
-	n := v.number(segment)
-	return n == otherWord || n == otherDottedWord
+	hash := v.hashFor(segment)
+	return hash == otherWord || hash == otherDottedWord
 }
 
 // escapesMatter reports whether u escapes a slash, or a segment that is a word in either spelling.

@@ -4,7 +4,6 @@ package policy
 
 import (
 	"net/http"
-	"strings"
 
 	timerate "golang.org/x/time/rate"
 
@@ -33,7 +32,7 @@ type table struct {
 	reportDenial   func(r *http.Request, refusal ratelimit.Event, isOfCaller bool)
 	failureLog     timerate.Sometimes
 	markdown, json func() string
-	memo           memo
+	choices        memo
 }
 
 // choice is what a request is charged, before a customer's own quotas and anchor.
@@ -57,21 +56,22 @@ func (t *table) choose(r *http.Request) []ratelimit.Rule {
 	return t.choiceFor(r, e, plan).rules
 }
 
-// choiceFor takes only the terms that are the file's, as those are few enough to remember.
+// choiceFor returns the choice for r under the file's own terms, which are few enough to remember.
+// Matching r afresh costs as much as the rest of the request, and several times that for an odd path.
 func (t *table) choiceFor(r *http.Request, e *exception, plan *tier) *choice {
 	var s situation
-	s.exception, s.plan = e.tiers(plan)
-	shaped := t.router.shapeOf(r, &s.shape)
-	if shaped {
-		if c := t.memo.get(&s); c != nil {
+	var hasShape bool
+	s.excepted, s.plan = e.tiers(plan)
+	s.shape, hasShape = t.router.shapeOf(r)
+	if hasShape {
+		if c := t.choices.get(s); c != nil {
 			return c
 		}
 	}
 	c := &choice{charges: chargesOf(t.router.matchAll(r))}
 	c.rules, _ = rulesOf(c.charges, &terms{exception: e, plan: plan}) // Only a customer's part can fail.
-	if shaped {
-		s.shape.host = strings.Clone(s.shape.host) // it can be part of a long request line
-		t.memo.put(s, c)
+	if hasShape {
+		t.choices.put(s, c)
 	}
 	return c
 }
