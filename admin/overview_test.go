@@ -44,7 +44,7 @@ exceptions: [{addresses: 192.0.2.66, deny: true}]
 		o := s.overview()
 		assert.Equal(t, map[string]outcomes{
 			"api": {Admitted: 7, Refused: 3}, "trial": {Admitted: 3, WouldRefuse: 7}, "idle": {},
-			"site": {Admitted: 7, Delayed: 6, Refused: 3}, policy.DeniedName: {Refused: 2},
+			"site": {Admitted: 7, Delayed: 6, Refused: 3}, "(denied)": {Refused: 2},
 		}, o.totals())
 		assert.Equal(t, map[string]int{
 			"api admitted": 7, "api refused": 3, "trial admitted": 3, "trial would_refuse": 7,

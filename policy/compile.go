@@ -69,8 +69,7 @@ func (p *Policy) compile(text string) (*table, error) {
 	t.reportDenial = settings.ReportDenial.(func(*http.Request, ratelimit.Event, bool))
 	t.options, t.enforce = options, ratelimit.Enforce(t.choose, options...)
 	t.choices = newMemo(256 + 2*len(t.routes) + 16*len(t.plans) + (len(t.byCaller)+len(t.byAddress.sorted))/4)
-	t.markdown = sync.OnceValue(func() string { return t.writeMarkdown(t.planColumns()) })
-	t.json = sync.OnceValue(func() string { return t.writeJSON(t.planColumns()) })
+	t.markdown, t.json = sync.OnceValue(t.writeMarkdown), sync.OnceValue(t.writeJSON)
 	return t, nil
 }
 

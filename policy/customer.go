@@ -15,7 +15,7 @@ import (
 
 // Customer is what the application knows of a caller. The zero value gets the limits as defined.
 type Customer struct {
-	// Plan names one of the file's plans. If it is empty, Config.Plan decides.
+	// Plan names one of the file's plans, as Config.Plan does. If it is empty, Config.Plan decides.
 	Plan string
 	// Quotas are the customer's own, by the limit's name, each from 0 to 10^12. One replaces the count
 	// in the plan's rate, and keeps its window. Only an exception's limits override it.
@@ -49,7 +49,7 @@ func (t *table) addCustomer(ctx context.Context, caller string, terms *terms) er
 		return lookupError{err}
 	}
 	if customer.Plan != "" {
-		terms.plan = t.planNamed(customer.Plan)
+		terms.plan = t.applicationsPlan(ctx, customer.Plan)
 	}
 	terms.anchor = customer.Anchor
 	terms.quotas = make([]ownQuota, 0, len(customer.Quotas))

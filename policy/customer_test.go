@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -253,4 +254,27 @@ func TestNothingButTheCountIsKeptForACustomer(t *testing.T) {
 	}
 	assert.Less(t, (heap()-before)/count, int64(100))
 	runtime.KeepAlive(s)
+}
+
+func TestAnUnknownPlanGetsTheDefaultLimitsAndIsLoggedOnceForEachLoad(t *testing.T) {
+	var logged bytes.Buffer
+	text := oneLimit("1/hour") + "plans: {paid: {api: 2/hour}}"
+	s := newSite(t, text, loggingTo(&logged), knowing(customers{
+		"good": {Plan: "Paid"}, "plain": {Plan: "Default"}, "secret-caller": {Plan: "secret-plan"},
+	}))
+	for _, caller := range []string{"good", "plain", "new", ""} {
+		s.get("/", "Caller", caller)
+	}
+	assert.Empty(t, logged.String())
+
+	const warning = `so it gets the default limits" plans="[default paid]"`
+	for range 2 {
+		assert.Equal(t, "1", s.limit("/", "Caller", "secret-caller"))
+	}
+	assert.Equal(t, 1, strings.Count(logged.String(), warning))
+
+	require.NoError(t, s.reload(text))
+	assert.Equal(t, "1", s.limit("/", "Plan", "secret-plan"))
+	assert.Equal(t, 2, strings.Count(logged.String(), warning))
+	assert.NotContains(t, logged.String(), "secret")
 }

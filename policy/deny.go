@@ -8,9 +8,8 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// DeniedName is the Name of the [ratelimit.Event] for a request that an exception denies. No limit in a
-// file can have it. The event's outcome is [ratelimit.Refused].
-const DeniedName = "(denied)"
+// deniedName is the limit's name in the event of a denial. No limit in a file can have it.
+const deniedName = "(denied)"
 
 // wrap puts the table in front of next. A denial comes before all else, so no exemption gets around it.
 func (t *table) wrap(next http.Handler) http.Handler {
@@ -19,23 +18,27 @@ func (t *table) wrap(next http.Handler) http.Handler {
 		return limited
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !t.isDenied(r) {
+		isDenied, isOfCaller := t.denial(r)
+		if !isDenied {
 			limited.ServeHTTP(w, r)
 			return
 		}
 		refusal := ratelimit.Decision{RetryAfter: ratelimit.Never, ResetAfter: ratelimit.Never}
-		t.reportDenial(r, ratelimit.Event{Name: DeniedName, Outcome: ratelimit.Refused, Decision: refusal}, t.deniesCaller(r))
+		t.reportDenial(r, ratelimit.Event{Name: deniedName, Outcome: ratelimit.Refused, Decision: refusal}, isOfCaller)
 		w.Header().Set("Cache-Control", "no-store")
 		http.Error(w, http.StatusText(http.StatusForbidden), http.StatusForbidden)
 	})
 }
 
-func (t *table) isDenied(r *http.Request) bool {
-	return t.deniesCaller(r) || denialAmong(t.exceptionOfAddress(r)) != nil
-}
-
-func (t *table) deniesCaller(r *http.Request) bool {
-	return len(t.byCaller) > 0 && denialAmong(t.callerException(t.callerOf(r))) != nil
+// denial reports whether an exception denies r, and whether that is the exception of its caller.
+func (t *table) denial(r *http.Request) (isDenied, isOfCaller bool) {
+	if !t.denies {
+		return false, false
+	}
+	if denialAmong(t.exceptionOfCaller(r)) != nil {
+		return true, true
+	}
+	return denialAmong(t.exceptionOfAddress(r)) != nil, false
 }
 
 // denialAmong returns the one of the exceptions that denies for longest, or nil. Any of them may be nil.

@@ -24,7 +24,7 @@ func TestADenialIsA403ThatChargesNothing(t *testing.T) {
 	assert.Empty(t, w.Header().Get("Retry-After")+w.Header().Get("RateLimit-Limit"))
 	assert.Zero(t, s.usage(t, policy.Client{})["api"].Used)
 	require.Len(t, events, 1)
-	assert.Equal(t, policy.DeniedName, events[0].Name)
+	assert.Equal(t, "(denied)", events[0].Name)
 	assert.Equal(t, ratelimit.Refused, events[0].Outcome)
 	assert.NotContains(t, s.JSON(), "abuser")
 
@@ -32,6 +32,18 @@ func TestADenialIsA403ThatChargesNothing(t *testing.T) {
 	s.handler = func(http.ResponseWriter, *http.Request) {}
 	assert.Equal(t, http.StatusOK, s.get("/", "Caller", "abuser").Code)
 	assert.Equal(t, http.StatusForbidden, s.get("/", "Peer", "192.0.2.9:1").Code)
+}
+
+func TestADenialAsksForTheCallerOnce(t *testing.T) {
+	calls := 0
+	s := newSite(t, oneLimit("9/hour")+"exceptions: {callers: abuser, deny: true}", func(c *policy.Config) {
+		c.Caller = func(*http.Request) (string, error) {
+			calls++
+			return "abuser", nil
+		}
+	})
+	assert.Equal(t, http.StatusForbidden, s.get("/").Code)
+	assert.Equal(t, 1, calls)
 }
 
 func TestNothingButANarrowerRangeGetsAroundADenial(t *testing.T) {

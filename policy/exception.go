@@ -75,20 +75,30 @@ func grant[K comparable](granted map[K]*exception, to K, e *exception, item valu
 	granted[to] = e
 }
 
-// exceptionFor returns that of r's caller, or else that of its address, or nil.
+// exceptionFor returns the exception of r's caller, or else that of its address, or nil.
 func (t *table) exceptionFor(r *http.Request) *exception {
-	if len(t.byCaller) > 0 {
-		if e := t.callerException(t.callerOf(r)); e != nil {
-			return e
-		}
-	}
-	if len(t.byAddress.sorted) == 0 {
-		return nil
+	if e := t.exceptionOfCaller(r); e != nil {
+		return e
 	}
 	return t.exceptionOfAddress(r)
 }
 
+// exceptionOfCaller returns nil if Config.Caller fails. The limits that are keyed by the caller report that error.
+func (t *table) exceptionOfCaller(r *http.Request) *exception {
+	if len(t.byCaller) == 0 {
+		return nil
+	}
+	caller, err := t.config.Caller(r)
+	if err != nil {
+		return nil
+	}
+	return t.callerException(caller)
+}
+
 func (t *table) exceptionOfAddress(r *http.Request) *exception {
+	if len(t.byAddress.sorted) == 0 {
+		return nil
+	}
 	client, _ := t.trust.Client(r)
 	if e := t.byAddress.narrowest(client, t.isInForce); e == nil || !t.trust.IsProxy(client, r) {
 		return e

@@ -3,7 +3,6 @@ package policy
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 
 	"github.com/ratelimit/ratelimit"
@@ -69,12 +68,4 @@ func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, partNames []string
 		return parts[0], partNames
 	}
 	return ratelimit.JoinKeys(parts...), partNames
-}
-
-// callerOf returns "" where the application's function fails. The limits keyed by it report that.
-func (t *table) callerOf(r *http.Request) string {
-	if caller, err := t.config.Caller(r); err == nil {
-		return caller
-	}
-	return ""
 }

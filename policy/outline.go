@@ -74,7 +74,7 @@ func (t *table) outline() *outline.Policy {
 		r.charges = slices.DeleteFunc(r.charges, func(c charge) bool { return slices.ContainsFunc(c.limit.keyNames, t.lacksKey) })
 	}
 	o.Choose = func(r *http.Request) outline.Choice {
-		if t.denies && t.isDenied(r) {
+		if isDenied, _ := t.denial(r); isDenied {
 			return outline.Choice{Route: finder.find(r), IsDenied: true}
 		}
 		return outline.Choice{Route: finder.find(r), Rules: t.choose(r)}

@@ -1,5 +1,14 @@
 package policy
 
+// This file reads the plans, and finds the one that the application names.
+
+import (
+	"context"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
 const (
 	maxPlans = 100
 	// defaultPlan is what the limits as defined are published under.
@@ -52,6 +61,20 @@ func (c *compiler) decodePlans(v value) {
 		c.plans[name], c.planNames = c.decodeTier(e.value), append(c.planNames, name)
 		c.plans[name].name = name
 	}
+}
+
+// applicationsPlan is planNamed for a name from Config.Plan or Config.Customer. An unknown name gets the
+// limits as defined and not an error, or else renaming a plan would lock out all of its customers.
+// The warning leaves the name out, since a mistake could have put a credential there.
+func (t *table) applicationsPlan(ctx context.Context, name string) *tier {
+	plan := t.planNamed(name)
+	if plan == nil && name != "" && !strings.EqualFold(name, defaultPlan) {
+		t.unknownPlanLog.Do(func() {
+			store.Logger(t.config.Logger).WarnContext(ctx, "policy: a caller's plan is not in the file, so it gets the default limits",
+				"plans", t.publishedPlans())
+		})
+	}
+	return plan
 }
 
 // planNamed returns nil for a plan that the file does not have. It ignores case without allocating.

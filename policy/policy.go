@@ -28,7 +28,9 @@ type Config struct {
 	// Caller says who is calling, or "" for someone unknown, who is then counted by address. It must
 	// return only what has been authenticated: each value has a quota, and may have an exception.
 	Caller ratelimit.KeyFunc
-	// Plan names the caller's plan. A plan that the file does not have gets the limits as defined.
+	// Plan names the caller's plan. For "" or "default" the caller gets the default limits, which are
+	// those of the file's limits section. A plan that the file does not have gets them too, and a warning
+	// is logged once for each load.
 	Plan func(*http.Request) string
 	// Customer looks up a caller's plan, own quotas and billing date. It needs Caller. It is called at most
 	// once for a request, and not for an unknown caller or a request that no limit could apply to. Nothing
@@ -39,7 +41,8 @@ type Config struct {
 	// Keys are the keys that the file may name, beside caller, address and all.
 	Keys map[string]ratelimit.KeyFunc
 
-	// Store keeps the counts, by default in memory. Requests in flight are always counted in memory.
+	// Store keeps the counts, by default in memory. An in_flight limit uses it only with all_servers,
+	// and otherwise counts in each process.
 	Store ratelimit.Store
 	// Clock replaces the store's clock, and the one by which exceptions end.
 	Clock ratelimit.Clock

@@ -17,33 +17,8 @@ func (p *Policy) Markdown() string { return p.inForce.Load().markdown() }
 // JSON returns what [Policy.Markdown] does, for programs.
 func (p *Policy) JSON() string { return p.inForce.Load().json() }
 
-// Markdown is [Policy.Markdown] with one column, which has the client's own sizes under the name of its plan.
-func (v *View) Markdown() string { return v.table.writeMarkdown(v.columns()) }
-
-// JSON returns what [View.Markdown] does, in the form of [Policy.JSON].
-func (v *View) JSON() string { return v.table.writeJSON(v.columns()) }
-
-// column is the sizes that are published under a plan's name.
-type column struct {
-	plan  string
-	sizes *tier
-}
-
-func (t *table) planColumns() []column {
-	columns := []column{{plan: defaultPlan}}
-	for _, name := range t.planNames {
-		columns = append(columns, column{name, t.plans[name]})
-	}
-	return columns
-}
-
-func (v *View) columns() []column {
-	own := &tier{sizes: make(map[*limit]*limit)}
-	for _, l := range v.limits {
-		own.sizes[l.defined] = l.sized
-	}
-	return []column{{v.Plan, own}}
-}
+// publishedPlans returns the names of all plans, of which the default is the first.
+func (t *table) publishedPlans() []string { return slices.Concat([]string{defaultPlan}, t.planNames) }
 
 type publishedEndpoint struct {
 	Route string                      `json:"route"`
@@ -58,7 +33,6 @@ type publishedLimit struct {
 	WindowSeconds   float64 `json:"window_seconds,omitzero"`
 	Calendar        string  `json:"calendar,omitzero"`
 	TimeZone        string  `json:"time_zone,omitzero"`
-	Anchor          string  `json:"anchor,omitzero"`
 	Burst           int64   `json:"burst,omitzero"`
 	Cost            int64   `json:"cost"`
 	Estimate        bool    `json:"estimate,omitzero"`
@@ -74,20 +48,21 @@ const otherRoutes = "*"
 
 const noLimit = "no limit"
 
-func (t *table) publishedEndpoints(columns []column) (endpoints []publishedEndpoint) {
+func (t *table) publishedEndpoints() (endpoints []publishedEndpoint) {
+	plans := t.publishedPlans()
 	for _, r := range slices.Concat(t.routes, []*route{t.router.fallback}) {
 		endpoint := publishedEndpoint{Route: r.pattern, Plans: make(map[string][]publishedLimit)}
 		if r == t.router.fallback {
 			endpoint.Route = otherRoutes
 		}
-		for _, column := range columns {
+		for _, plan := range plans {
 			limits := []publishedLimit{}
 			for _, c := range r.charges {
-				if l := resize(c.limit, column.sizes); l != nil && !l.dryRun {
+				if l := resize(c.limit, t.plans[plan]); l != nil && !l.dryRun {
 					limits = append(limits, publish(l, c))
 				}
 			}
-			endpoint.Plans[column.plan] = limits
+			endpoint.Plans[plan] = limits
 		}
 		endpoints = append(endpoints, endpoint)
 	}
@@ -104,9 +79,6 @@ func publish(l *limit, c charge) publishedLimit {
 	}
 	if l.zoneName != "" {
 		published.WindowSeconds, published.Calendar, published.TimeZone = 0, string(l.period()), l.zoneName
-	}
-	if !l.anchor.IsZero() {
-		published.Anchor = l.anchor.In(l.zone()).Format(time.RFC3339)
 	}
 	return published
 }
@@ -135,33 +107,30 @@ func describe(l *limit, c charge) string {
 	return strings.Join(phrases, ", ")
 }
 
-func (t *table) writeJSON(columns []column) string {
-	var plans []string
-	for _, column := range columns {
-		plans = append(plans, column.plan)
-	}
+func (t *table) writeJSON() string {
 	text, _ := json.MarshalIndent(struct { // strings and finite numbers cannot fail
 		Plans     []string            `json:"plans"`
 		Endpoints []publishedEndpoint `json:"endpoints"`
-	}{plans, t.publishedEndpoints(columns)}, "", "  ")
+	}{t.publishedPlans(), t.publishedEndpoints()}, "", "  ")
 	return string(text) + "\n"
 }
 
-func (t *table) writeMarkdown(columns []column) string {
+func (t *table) writeMarkdown() string {
 	var page strings.Builder
+	plans := t.publishedPlans()
 	page.WriteString("| Endpoint |")
-	for _, column := range columns {
-		fmt.Fprintf(&page, " %s |", code(column.plan))
+	for _, plan := range plans {
+		fmt.Fprintf(&page, " %s |", code(plan))
 	}
-	fmt.Fprintf(&page, "\n|---|%s\n", strings.Repeat("---|", len(columns)))
-	for _, endpoint := range t.publishedEndpoints(columns) {
+	fmt.Fprintf(&page, "\n|---|%s\n", strings.Repeat("---|", len(plans)))
+	for _, endpoint := range t.publishedEndpoints() {
 		if endpoint.Route == otherRoutes {
 			page.WriteString("| Any other |")
 		} else {
 			fmt.Fprintf(&page, "| %s |", code(endpoint.Route))
 		}
-		for _, column := range columns {
-			fmt.Fprintf(&page, " %s |", cell(endpoint.Plans[column.plan]))
+		for _, plan := range plans {
+			fmt.Fprintf(&page, " %s |", cell(endpoint.Plans[plan]))
 		}
 		page.WriteString("\n")
 	}

@@ -4,6 +4,7 @@ package policy
 
 import (
 	"net/http"
+	"sync"
 
 	timerate "golang.org/x/time/rate"
 
@@ -30,6 +31,7 @@ type table struct {
 	options        []ratelimit.MiddlewareOption
 	enforce        func(http.Handler) http.Handler
 	reportDenial   func(r *http.Request, refusal ratelimit.Event, isOfCaller bool)
+	unknownPlanLog sync.Once
 	failureLog     timerate.Sometimes
 	markdown, json func() string
 	choices        memo
@@ -48,7 +50,7 @@ func (t *table) choose(r *http.Request) []ratelimit.Rule {
 		return nil
 	}
 	if (e == nil || e.plan == nil) && t.config.Plan != nil && len(t.plans) > 0 {
-		plan = t.planNamed(t.config.Plan(r))
+		plan = t.applicationsPlan(r.Context(), t.config.Plan(r))
 	}
 	if t.config.Customer != nil {
 		return t.chooseForCustomer(r, &terms{exception: e, plan: plan})

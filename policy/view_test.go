@@ -176,15 +176,9 @@ func TestAViewActsOnRedisForAllServers(t *testing.T) {
 	assert.ErrorIs(t, err, ratelimit.ErrUnavailable)
 }
 
-func TestAViewPublishesTheCustomersOwnLimits(t *testing.T) {
+func TestAViewDescribesTheCustomersOwnLimit(t *testing.T) {
 	s := newSite(t, oneLimit("{rate: 1/month, time_zone: Europe/Berlin}")+"plans: {paid: {api: 2/month}}",
 		knowing(customers{"a": {Plan: "paid", Quotas: quotas{"api": 3}, Anchor: start.AddDate(0, 0, -9)}}))
-	forAll := s.JSON()
-	view := s.view(t, policy.Client{Caller: "a"})
-	const description = "3 per calendar month (Europe/Berlin), from day 23 at 01:00:00"
-	assert.JSONEq(t, `{"plans": ["paid"], "endpoints": [{"route": "*", "plans": {"paid": [{
-		"name": "api", "description": "`+description+`", "algorithm": "fixed_window", "quota": 3, "cost": 1,
-		"calendar": "month", "time_zone": "Europe/Berlin", "anchor": "2027-01-23T01:00:00+01:00"}]}}]}`, view.JSON())
-	assert.Equal(t, "| Endpoint | `paid` |\n|---|---|\n| Any other | `api`: "+description+" |\n", view.Markdown())
-	assert.NotContains(t, forAll, "anchor")
+	const want = "3 per calendar month (Europe/Berlin), from day 23 at 01:00:00"
+	assert.Equal(t, want, s.usage(t, policy.Client{Caller: "a"})["api"].Description)
 }
