@@ -3,20 +3,25 @@ package ratelimit
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
 
-// This file lets a handler say what its request costs.
+// This file lets a handler report what its request costs.
 
-// Settle tells the real cost of the request with this context to its rules with [Rule.Estimate], as
-// [Reservation.Settle] does. That replaces what it has spent with [Spend]. If it fails it can be called
-// again, and then settles the rules that are left.
+// Settle reports the real cost of the request that ctx belongs to. The cost replaces the estimate of each rule
+// with [Rule.Estimate], and anything charged by [Spend]. See [Reservation.Settle] for refunds and debt.
+// After an error you can call it again, and it settles the remaining rules. After a success it returns [ErrSettled].
 //
-// If limits are named, in any letter case, it settles only the rules of those. It does nothing for a limit that the request
-// has no such rule for, as with an exempt request. A name that no limiter in the program has is an error.
+// To settle only some limits, pass the names that they got from [WithName], in any letter case.
+// A name that no limiter in the program has is an error.
+//
+// If the request has no Estimate rule for a limit, as when it is exempt, nothing is charged to that limit.
+// To catch a forgotten Estimate, a warning goes to [slog.Default] if that happens on the first call for a name.
 func Settle(ctx context.Context, cost int64, limits ...string) error {
 	tabs, err := estimatesOf(ctx, cost, limits, make([]*engine.Tab, 0, stackOps))
 	if err != nil {
@@ -41,12 +46,14 @@ func Settle(ctx context.Context, cost int64, limits ...string) error {
 	return repeated
 }
 
-// Spend charges cost while the handler runs, to the request's estimated limits or the named ones, as
-// for [Settle]. It charges all of them or none, and returns the tightest decision. Stop the work when
-// that is a refusal. A refusal starts no ban, and Spend never waits.
+// Spend charges cost while the handler runs, as when it streams a response. Stop the work when the decision is
+// a refusal. Spend never waits, and its refusals start no ban.
 //
-// It draws on the estimate first, and then takes units from the store in growing batches, so it can be
-// called for each token. If the handler never calls Settle, what it has spent is the cost.
+// It charges the same limits as [Settle] would, all of them or none, and returns the tightest decision.
+// If there are none, the decision is allowed and its Limit is 0.
+//
+// It uses up the estimate first, and then takes units from the store in growing batches, so it is cheap enough to
+// call for each token. Unless the handler calls Settle, the request costs what it has spent.
 // After Settle, or after the handler has returned, Spend returns [ErrSettled].
 func Spend(ctx context.Context, cost int64, limits ...string) (Decision, error) {
 	tabs, err := estimatesOf(ctx, cost, limits, make([]*engine.Tab, 0, stackOps))
@@ -57,14 +64,9 @@ func Spend(ctx context.Context, cost int64, limits ...string) (Decision, error) 
 	return Decision(d), err
 }
 
-// estimatesOf checks the arguments of Settle or Spend, and appends the tabs that they mean. The last
-// charged goes first, because a leaky bucket takes back only its last slot.
+// estimatesOf checks the arguments of Settle or Spend, and appends the tabs of the rules that they select.
+// The rule that was charged last comes first, because a leaky bucket can refund only its last slot.
 func estimatesOf(ctx context.Context, cost int64, limits []string, tabs []*engine.Tab) ([]*engine.Tab, error) {
-	for _, name := range limits {
-		if !engine.IsKnownName(name) {
-			return nil, errorf("no limit is named %.130q", name)
-		}
-	}
 	for n := noteIn[[]charge](ctx); n != nil; n = n.outer() {
 		for i := len(n.value) - 1; i >= 0; i-- {
 			if c := &n.value[i]; c.estimate && (len(limits) == 0 || isAmong(c.Name(), limits)) {
@@ -72,10 +74,47 @@ func estimatesOf(ctx context.Context, cost int64, limits []string, tabs []*engin
 			}
 		}
 	}
+	if len(limits) == 0 && !usedWithoutName.Load() {
+		usedWithoutName.Store(true)
+		if len(tabs) == 0 {
+			slog.WarnContext(ctx, noEstimateWarning)
+		}
+	}
+	for _, name := range limits {
+		if err := checkName(ctx, name, tabs); err != nil {
+			return nil, err
+		}
+	}
 	return tabs, checkCost(cost)
 }
 
-// isAmong ignores case, as a policy file does.
+// A rule without Estimate leaves nothing in the request's context, because that would cost every request a copy.
+// So a forgotten Estimate looks like an exempt request, and cannot be an error. But it shows on the very first
+// call, so only that call warns. These record which calls have been made in this process.
+var (
+	usedNames       engine.NameSet
+	usedWithoutName atomic.Bool
+)
+
+const noEstimateWarning = "ratelimit: Settle or Spend found no rule with Estimate, and charged nothing. " +
+	"Unless this request is exempt from the limit, set Rule.Estimate, or estimate: true in the policy file."
+
+// checkName returns an error if no limit has the name. On the name's first use, it warns if none of tabs has it.
+func checkName(ctx context.Context, name string, tabs []*engine.Tab) error {
+	if usedNames.MayHave(name) {
+		return nil
+	}
+	if !engine.IsKnownName(name) {
+		return errorf("no limit is named %.130q", name)
+	}
+	usedNames.Add(name)
+	if !slices.ContainsFunc(tabs, func(tab *engine.Tab) bool { return strings.EqualFold(tab.Name(), name) }) {
+		slog.WarnContext(ctx, noEstimateWarning, "limit", name)
+	}
+	return nil
+}
+
+// isAmong reports whether names has name. It ignores case, as a policy file does.
 func isAmong(name string, names []string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(name, other) })
 }

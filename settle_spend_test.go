@@ -3,6 +3,7 @@ package ratelimit_test
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -63,6 +64,36 @@ func TestSpendTellsAMisspeltNameFromALimitThatTheRequestIsFreeOf(t *testing.T) {
 	}, rule)
 	assert.Zero(t, usedOf(l))
 	assert.True(t, must(ratelimit.Spend(t.Context(), 5)).Allowed, "an exempt request")
+}
+
+func TestAForgottenEstimateIsLoggedOnce(t *testing.T) {
+	_, input := tokens(1000, "input")
+	_, output := tokens(1000, "output")
+	forgotten := output
+	forgotten.Estimate = false
+	for name, c := range map[string]struct {
+		requests [][]ratelimit.Rule
+		limits   []string
+		warnings int
+	}{
+		"the only rule":          {[][]ratelimit.Rule{{forgotten}, {forgotten}}, nil, 1},
+		"the only rule, by name": {[][]ratelimit.Rule{{forgotten}, {forgotten}}, []string{"output"}, 1},
+		"beside an estimate":     {[][]ratelimit.Rule{{input, forgotten}}, []string{"OUTPUT"}, 1},
+		"then an exempt request": {[][]ratelimit.Rule{{output}, nil}, nil, 0},
+		"then an unlimited plan": {[][]ratelimit.Rule{{input, output}, {input}}, []string{"Output"}, 0},
+	} {
+		for _, call := range []func(context.Context){
+			func(ctx context.Context) { assert.True(t, must(ratelimit.Spend(ctx, 1, c.limits...)).Allowed, name) },
+			func(ctx context.Context) { assert.NoError(t, ratelimit.Settle(ctx, 1, c.limits...), name) },
+		} {
+			ratelimit.ForgetSettleCalls()
+			logged := captureSlog(t)
+			for _, rules := range c.requests {
+				hit(enforcing(rules)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { call(r.Context()) })))
+			}
+			assert.Equal(t, c.warnings, strings.Count(logged.String(), "found no rule with Estimate"), name)
+		}
+	}
 }
 
 func TestWhatWasSpentIsTheCostAfterAPanic(t *testing.T) {

@@ -64,7 +64,7 @@ var hashSeed = maphash.MakeSeed()
 // Bind completes c, whose exported fields but Counter are set, and binds it to s and clock.
 func (c *Count) Bind(s *Store, clock Clock) (err error) {
 	c.store, c.remote, c.idBit = s, s.backend.Remote(), uint16(maphash.String(hashSeed, c.ID)%idBits)
-	noteName(c.Name)
+	knownNames.Add(c.Name)
 	if clock != nil {
 		c.clock, c.Clock = clock, clock
 	}

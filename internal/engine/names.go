@@ -6,26 +6,33 @@ import (
 	"sync/atomic"
 )
 
-// This file remembers which names the program's limits have. That tells a misspelt name from that of a
-// limit which a request is free of. It is a set of hashes with a fixed size, so it can only err by
-// taking a name for a known one.
+// This file remembers the names of the program's limits. That tells a misspelt name from the name of a
+// limit that a request is exempt from.
 
 const nameBits = 1 << 16
 
-var names [nameBits / 32]atomic.Uint32
+// NameSet is a set of limits' names, which ignores case. It keeps one bit for each name's hash, so its size is
+// fixed, and it can mistake an absent name for a present one. The zero value is empty, and safe for concurrent use.
+type NameSet struct{ words [nameBits / 32]atomic.Uint32 }
 
-func bitOfName(name string) (word *atomic.Uint32, bit uint32) {
+func (s *NameSet) bitOf(name string) (word *atomic.Uint32, bit uint32) {
 	hash := maphash.String(hashSeed, strings.ToLower(name)) % nameBits
-	return &names[hash/32], 1 << (hash % 32)
+	return &s.words[hash/32], 1 << (hash % 32)
 }
 
-func noteName(name string) {
-	word, bit := bitOfName(name)
+// Add puts name in the set.
+func (s *NameSet) Add(name string) {
+	word, bit := s.bitOf(name)
 	word.Or(bit)
 }
 
-// IsKnownName reports whether any limit in this process may have had the name.
-func IsKnownName(name string) bool {
-	word, bit := bitOfName(name)
-	return word.Load()&bit != 0 || name == CustomName
+// MayHave reports true for every name that has been added, and rarely for another.
+func (s *NameSet) MayHave(name string) bool {
+	word, bit := s.bitOf(name)
+	return word.Load()&bit != 0
 }
+
+var knownNames NameSet
+
+// IsKnownName reports whether any limit in this process may have had the name.
+func IsKnownName(name string) bool { return knownNames.MayHave(name) || name == CustomName }
