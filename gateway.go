@@ -8,15 +8,16 @@ import (
 	"github.com/ratelimit/ratelimit/internal/httpwrap"
 )
 
-// This file keeps a response's rate-limit headers right when another server writes the response.
+// This file merges a limit's headers with those of an upstream server.
 
-// Gateway wraps a proxy, such as an httputil.ReverseProxy, and goes inside all the limits:
+// Gateway wraps a proxy, such as an httputil.ReverseProxy, whose upstream may send rate-limit headers too.
+// Put it inside all your limits:
 //
 //	limit(ratelimit.Gateway(proxy))
 //
-// The response then has one value in each rate-limit header, which tells of the tighter of your limit
-// and the upstream's. Without Gateway the upstream's headers are added to yours, and a 1xx response
-// removes yours. If no limit has set a header, the upstream's pass unchanged. It panics if proxy is nil.
+// Each rate-limit header then has one value, which shows the tighter of your limit and the upstream's.
+// Without Gateway, the upstream's values are added to yours, and a 1xx response removes yours.
+// If none of your limits has set a header, the upstream's pass unchanged. Gateway panics if proxy is nil.
 func Gateway(proxy http.Handler) http.Handler {
 	if proxy == nil {
 		panic(errorf("Gateway needs a handler"))
@@ -45,8 +46,8 @@ func (g *gatewayWriter) WillSend(status int) {
 	g.merger.Merge(g.ResponseWriter.Header(), status, time.Now())
 }
 
-// Header merges on each call after a hijack. For a 101, ReverseProxy takes over the connection, adds the
-// upstream's headers, and then asks for the headers again to write them itself.
+// Header returns the headers. After a hijack it merges them first, because no WriteHeader follows: for a 101,
+// ReverseProxy hijacks the connection, adds the upstream's headers, and calls Header again to write them itself.
 func (g *gatewayWriter) Header() http.Header {
 	if g.IsHijacked() {
 		g.WillSend(http.StatusSwitchingProtocols)

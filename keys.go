@@ -1,7 +1,5 @@
 package ratelimit
 
-// This file has the ready-made key functions.
-
 import (
 	"errors"
 	"net/http"
@@ -11,14 +9,17 @@ import (
 	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
-// KeyFunc returns a request's key. Requests with the same key share one counter. An empty key stands
-// for the client's address, in a space that no other key can reach.
-// An error gives a 500 that does not show its text.
+// This file holds the built-in key functions.
+
+// KeyFunc returns a request's key. Requests with the same key share one counter.
+//
+// If the key is empty, the request is counted by its client's address, on a counter that no other key can share.
+// If the function returns an error, the request gets a 500 that does not show the error's text.
 type KeyFunc func(*http.Request) (string, error)
 
-// KeyByIP keys by the client's address. With trustedProxies it is shorthand for a [ClientIP] of its
-// own, and panics on an invalid prefix. Without, it is the middleware's default key, and follows
-// [WithClientIP].
+// KeyByIP keys by the client's address. With no arguments it is the middleware's default key, and follows
+// [WithClientIP]. With arguments it trusts those proxies instead, as [ClientIP.TrustedProxies] does.
+// It panics on an invalid prefix.
 func KeyByIP(trustedProxies ...netip.Prefix) KeyFunc {
 	if len(trustedProxies) == 0 {
 		return func(r *http.Request) (string, error) { return addressOf(r), nil }
@@ -27,11 +28,11 @@ func KeyByIP(trustedProxies ...netip.Prefix) KeyFunc {
 	return func(r *http.Request) (string, error) { return client.keyOf(r), nil }
 }
 
-// KeyByHeader keys by a request header. Anyone can invent a value, and each value gets a whole
-// quota, so use it only behind the middleware that authenticates that header.
+// KeyByHeader keys by the value of a request header. Anyone can invent a value, and each value gets a whole
+// quota. So put the limit after the middleware that authenticates that header.
 func KeyByHeader(name string) KeyFunc {
 	name = http.CanonicalHeaderKey(name)
-	if name == "Host" { // net/http takes this one out of the map
+	if name == "Host" { // net/http moves this header to r.Host.
 		return func(r *http.Request) (string, error) { return strings.ToLower(r.Host), nil }
 	}
 	return func(r *http.Request) (string, error) {
@@ -42,19 +43,18 @@ func KeyByHeader(name string) KeyFunc {
 	}
 }
 
-// KeyForAll is one key for everyone: the limit is the whole site's.
+// KeyForAll is a [KeyFunc] that gives every request the same key, for a site-wide limit.
 func KeyForAll(*http.Request) (string, error) { return "all", nil }
 
 var errNoPattern = errors.New("ratelimit: the request's endpoint is not known yet: give KeyByRoute the patterns")
 
-// KeyByRoute keys by endpoint, on any router: the key is the one of patterns, written as for
-// [http.ServeMux], that the request matches. Requests that match none share the key "other".
-// Spellings that other routers accept, such as /search/ or /search.json, have the endpoint's key.
-// It panics on patterns that ServeMux rejects or could never match.
+// KeyByRoute keys by endpoint, on any router. Write the patterns as for [http.ServeMux]. The key is the pattern
+// that the request matches, or "other" if it matches none. Paths that only some routers accept, such as /search/
+// or /search.json, get their endpoint's key. It panics on a pattern that ServeMux rejects or could never match.
 //
-// Without patterns the key is [http.Request.Pattern], for middleware around a single handler.
-// In a router's Use that is still empty, or only says where the router is mounted. So an empty
-// pattern, or one for a whole subtree, gives an error rather than one shared key.
+// With no patterns, the key is [http.Request.Pattern]. Use that for middleware around a single handler. It does
+// not work in a router's Use, where the route is not known yet. If the pattern is empty or covers a subtree, the
+// function returns an error, because all endpoints would otherwise share one counter.
 func KeyByRoute(patterns ...string) KeyFunc {
 	if len(patterns) == 0 {
 		return keyByPattern
@@ -70,7 +70,7 @@ func KeyByRoute(patterns ...string) KeyFunc {
 		extent.Add(pattern)
 	}
 	return func(r *http.Request) (string, error) {
-		if _, pattern := mux.Handler(r); known[pattern] { // For a CONNECT it can be a path.
+		if _, pattern := mux.Handler(r); known[pattern] { // For a CONNECT, Handler can return a path instead of a pattern.
 			return pattern, nil
 		}
 		for host, path := range extent.Others(r) {
@@ -82,8 +82,9 @@ func KeyByRoute(patterns ...string) KeyFunc {
 	}
 }
 
+// keyByPattern is KeyByRoute with no patterns.
 func keyByPattern(r *http.Request) (string, error) {
-	subtree := strings.HasSuffix(r.Pattern, "/*") || // chi's
+	subtree := strings.HasSuffix(r.Pattern, "/*") || // This is how chi writes a subtree.
 		strings.HasSuffix(r.Pattern, "/") && !strings.HasSuffix(r.URL.Path, "/")
 	if r.Pattern == "" || subtree {
 		return "", errNoPattern

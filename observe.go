@@ -12,49 +12,62 @@ import (
 	"github.com/ratelimit/ratelimit/internal/track"
 )
 
+// This file turns each limit's decisions and settlements into events for the observer.
+
 // Outcome is what one limit did with a request.
 type Outcome string
 
-// The outcomes. A limit that had room for a request which another refused has none.
+// The outcomes of an [Event]. If one limit refuses a request, the limits that had room for it send no event.
 const (
-	Admitted    Outcome = "admitted"
-	Delayed     Outcome = "delayed" // admitted after a wait
-	Refused     Outcome = "refused"
-	WouldRefuse Outcome = "would_refuse" // by a dry run
-	// StoreFailed is followed by a second event if a fallback made the decision.
+	// Admitted means that the limit charged the request.
+	Admitted Outcome = "admitted"
+	// Delayed means that the limit made the request wait, and then charged it.
+	Delayed Outcome = "delayed"
+	// Refused means that the limit had no room for the request.
+	Refused Outcome = "refused"
+	// WouldRefuse means that a dry run had no room for the request.
+	WouldRefuse Outcome = "would_refuse"
+	// StoreFailed means that the store could not decide. If the outage mode decided instead,
+	// a second event follows with that outcome.
 	StoreFailed Outcome = "store_failed"
-	// Settled follows the admission by a rule with an Estimate or a Refund, when its charge becomes
-	// final. A request that has spent beyond its estimate can have several.
+	// Settled means that the charge of a rule with Estimate or Refund has become final. It follows
+	// Admitted or Delayed. A request that spends more than its estimate can send several.
 	Settled Outcome = "settled"
 )
 
-// Event is what the observer of [WithObserver] sees. It holds no key.
+// Event tells the function in [WithObserver] what one limit did with a request. It never contains a key.
 type Event struct {
-	Name     string // the limit's; "custom" for a Limiter of your own that wraps no built-in one
+	// Name is the limit's name. It is "custom" for [FromRate], and for a Limiter of your own that wraps
+	// no built-in one.
+	Name     string
 	Outcome  Outcome
 	Decision Decision
-	Err      error // why the store failed
-	Store    Store // nil where the name is "custom"
-	// Waited is how long the request was held back, and StoreTime how long the rest of its decision
-	// took. Both are the whole request's, and so the same in each of its events.
+	// Err is the cause of a StoreFailed.
+	Err error
+	// Store is the limit's store. It is nil for a custom limiter.
+	Store Store
+	// Waited is how long the request was made to wait, and StoreTime is how long the rest of the decision
+	// took. Both cover all the request's limits. They are 0 in a Settled event.
 	Waited, StoreTime time.Duration
-	// Cost is what an admission has charged, or by how much a settlement has changed that. So the costs
-	// of a request's events add up to what it has been charged.
+	// Cost is the number of units charged. In a Settled event it is the change, which is negative for
+	// a refund. So the costs of a request's events add up to what it was charged.
 	Cost int64
 
-	// These are the key's final usage around this event, and the limit that it counts against.
+	// before and after are the key's usage around this event, without open charges, out of limit.
 	before, after, limit int64
 }
 
-// Crossed reports whether this event has taken the key's usage to a share of its limit or beyond, such as
-// 0.8. Estimates count once they are settled. On a calendar quota one event in each period reports it, on
-// one server. With the other algorithms usage also falls, so it can cross again.
+// Crossed reports whether this event took the key's usage from below a share of its limit to that share or more.
+// For 80%, pass 0.8. An estimate counts only once it is settled.
+//
+// On a calendar window it is true for one event in each period, on one server. With the other algorithms usage
+// also falls over time, so it can be true again.
 func (e Event) Crossed(share float64) bool {
 	limit := float64(e.limit)
 	return float64(e.before)/limit < share && share <= float64(e.after)/limit
 }
 
-// eventOf returns an event that tells which limit op is on.
+// eventOf returns an event with the name, store and size of op's limit.
 func eventOf(op *engine.Op) Event {
 	e := Event{Name: op.Name(), limit: op.Decision.Limit}
 	if op.Count != nil {
@@ -77,7 +90,7 @@ func (x *exchange) reporterOf(op *engine.Op) func(int64, store.Reading) {
 	}
 }
 
-// admitObserved admits the request as usual, and reports the outcomes.
+// admitObserved is admit for a middleware with an observer. It sends an event for each op.
 func (x *exchange) admitObserved(ops engine.Ops) error {
 	for i := range ops {
 		ops[i].Measures = true
@@ -87,7 +100,7 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 	storeTime := max(time.Duration(sysclock.Now()-start)-x.waited, 0)
 	reported := false
 	defer func() {
-		if !reported { // The observer has panicked, and no one else would release the units in flight.
+		if !reported { // The observer has panicked. Nothing else would release the units in flight.
 			ops.GiveBack(x.r.Context())
 		}
 	}()
@@ -117,14 +130,14 @@ func (x *exchange) admitObserved(ops engine.Ops) error {
 	return err
 }
 
-// outcomeOf returns what op, which has been decided, did with the request. That may be nothing.
+// outcomeOf returns the outcome of a decided op, or "" if it has none.
 func (x *exchange) outcomeOf(op *engine.Op) Outcome {
 	return outcomeNames[x.afterWaiting(op, verdictOf(op))]
 }
 
 var outcomeNames = [...]Outcome{track.Admitted: Admitted, track.Delayed: Delayed, track.Refused: Refused, track.WouldRefuse: WouldRefuse}
 
-// verdictOf is the outcome of op, leaving any wait aside. It and afterWaiting are apart so that both are inlined.
+// verdictOf returns the outcome of op, ignoring any wait. It is separate from afterWaiting so that both are inlined.
 func verdictOf(op *engine.Op) track.Outcome {
 	switch {
 	case op.Err != nil:
@@ -139,7 +152,7 @@ func verdictOf(op *engine.Op) track.Outcome {
 	return track.Admitted
 }
 
-// afterWaiting turns an admission into a delay if op has held the request back.
+// afterWaiting turns Admitted into Delayed if op made the request wait.
 func (x *exchange) afterWaiting(op *engine.Op, verdict track.Outcome) track.Outcome {
 	if x.waited > 0 && verdict == track.Admitted && !op.Optional && (op.Delay > 0 || op.HasWaited || op.Queue != nil && op.Cost > 0) {
 		return track.Delayed
@@ -147,16 +160,17 @@ func (x *exchange) afterWaiting(op *engine.Op, verdict track.Outcome) track.Outc
 	return verdict
 }
 
-// storeFailure returns why the store of op has failed, or nil.
+// storeFailure returns the error of op's store, or nil. The end of the request's context is not such an error.
 func (x *exchange) storeFailure(op *engine.Op) error {
-	if cause := cmp.Or(op.Err, op.Outage); cause != nil && !isCallersEnd(x.r, cause) {
+	cause := cmp.Or(op.Err, op.Outage)
+	if cause != nil && !isCallersEnd(x.r, cause) {
 		return cause
 	}
 	return nil
 }
 
-// reportDenial reports a request that another package has refused before it reached the middleware,
-// either for its caller or else for its address.
+// reportDenial reports a request that a policy file denied before it reached the middleware.
+// If isOfCaller is set, its caller was denied, and otherwise its address.
 func (m *middleware) reportDenial(r *http.Request, refusal Event, isOfCaller bool) {
 	if m.observe != nil {
 		m.observe(r, refusal)
@@ -166,7 +180,7 @@ func (m *middleware) reportDenial(r *http.Request, refusal Event, isOfCaller boo
 	}
 }
 
-// isCallersEnd reports whether err only says that r was cancelled or ran out of time.
+// isCallersEnd reports whether err is the error of r's context, which was cancelled or ran out of time.
 func isCallersEnd(r *http.Request, err error) bool {
 	ended := r.Context().Err()
 	return ended != nil && errors.Is(err, ended)

@@ -10,6 +10,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
 
+// This file holds the options of limiters and of the middleware. WithBurst and WithAnchor are in size.go.
+
 // Option configures a Limiter.
 type Option interface{ configure(*settings) error }
 
@@ -17,6 +19,7 @@ type option func(*settings) error
 
 func (o option) configure(s *settings) error { return o(s) }
 
+// settings is what a limiter's options have set.
 type settings struct {
 	sizing
 	name   string
@@ -39,8 +42,9 @@ func applyOptions(opts []Option) (settings, error) {
 	return s, nil
 }
 
-// WithBan locks a key out for length once it goes over the limit. Attempts during the ban do not
-// extend it, and the key earns no second ban until it has been admitted again.
+// WithBan bans a key that goes over the limit: all its calls are refused for length, which is at most
+// 366 days. Calls during the ban do not extend it. The key cannot be banned again until one of its calls
+// has been admitted.
 func WithBan(length time.Duration) Option {
 	return option(func(s *settings) error {
 		s.ban = length
@@ -48,7 +52,8 @@ func WithBan(length time.Duration) Option {
 	})
 }
 
-// WithClock replaces the system's clock, or on Redis the server's.
+// WithClock makes the limiter read the time from clock, usually in a test. The default is the system's
+// clock, or the server's for a Redis or PostgreSQL store.
 func WithClock(clock Clock) Option {
 	return option(func(s *settings) error {
 		if clock == nil {
@@ -59,9 +64,10 @@ func WithClock(clock Clock) Option {
 	})
 }
 
-// WithName names the limit in headers, metrics and its store: 1 to 128 printable ASCII characters.
-// Limiters in one store with the same name, algorithm and window share each key's usage, whatever
-// their quotas, so usage follows a customer across a change of plan.
+// WithName names the limit in headers, events and its store. A name has 1 to 128 printable ASCII characters.
+//
+// Limiters share their counters if they have the same store, name, algorithm and window. Their quotas
+// may differ, so a customer's usage is kept across a change of plan.
 func WithName(name string) Option {
 	return option(func(s *settings) error {
 		if len(name) < 1 || len(name) > 128 {
@@ -77,11 +83,11 @@ func WithName(name string) Option {
 	})
 }
 
-// WithStore keeps the state in store instead of a memory store of the limiter's own.
-// It requires [WithName].
+// WithStore keeps the counters in store. It requires [WithName]. By default each limiter has its own
+// memory store.
 func WithStore(store Store) Option {
 	return option(func(s *settings) error {
-		if v := reflect.ValueOf(store); store == nil || v.Kind() == reflect.Pointer && v.IsNil() || engine.StoreOf(store) == nil {
+		if isNilStore(store) {
 			return errorf("the store is nil")
 		}
 		s.store = store
@@ -89,8 +95,15 @@ func WithStore(store Store) Option {
 	})
 }
 
-// WithLogger replaces the default [slog.Logger]. A middleware logs errors and advice to it. A limiter
-// gives it to its store, which logs when it is full or cannot be reached.
+// isNilStore reports whether store is nil, a nil pointer, or the zero value of a store's type.
+func isNilStore(store Store) bool {
+	value := reflect.ValueOf(store)
+	return store == nil || value.Kind() == reflect.Pointer && value.IsNil() || engine.StoreOf(store) == nil
+}
+
+// WithLogger sends logs to logger instead of [slog.Default]. It is an option of both middleware and
+// limiters. Middleware logs errors and configuration warnings. A limiter passes the logger to its store,
+// which logs when it is full or unreachable.
 func WithLogger(logger *slog.Logger) interface {
 	Option
 	MiddlewareOption
@@ -107,10 +120,10 @@ func (o loggerOption) configure(s *settings) error {
 	return nil
 }
 
-// clockOption returns the clock that opts set, or nil. They must set nothing else.
+// clockOption returns the clock that opts set, or nil. Any other option is an error.
 func clockOption(opts []Option) (Clock, error) {
 	s, err := applyOptions(opts)
-	if err == nil && (s.name != "" || s.sizing != sizing{} || s.ban != 0 || s.store != nil) {
+	if err == nil && (s.name != "" || s.sizing != sizing{} || s.ban != 0 || s.store != nil || s.logger != nil) {
 		err = errorf("WithClock is the only option for a limiter that wraps another")
 	}
 	return s.clock, err
@@ -130,8 +143,8 @@ type middlewareOption func(*middleware)
 
 func (o middlewareOption) apply(m *middleware) { o(m) }
 
-// WithKey sets the key of the rules that have none. The default is the client's address.
-// It also names the caller: in a queue, requests with different such keys take turns.
+// WithKey sets the key for the rules that have no [Rule.Key]. The default is the client's address.
+// This key also identifies the caller in a queue, where different callers take turns.
 func WithKey(key KeyFunc) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.key = key })
 }
@@ -142,54 +155,55 @@ func WithClientIP(c ClientIP) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.client = prepared })
 }
 
-// WithHeaders chooses the response headers. Join several with |.
+// WithHeaders chooses the format of the rate-limit headers. Combine several with |.
 func WithHeaders(headers Headers) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.headers = headers })
 }
 
-// WithExempt lets the requests that exempt picks through, uncounted and without headers.
+// WithExempt skips the requests for which exempt returns true. They are not counted, and get no headers.
 func WithExempt(exempt func(*http.Request) bool) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.exempt = exempt })
 }
 
-// IsPreflight reports whether r is a CORS preflight, for [WithExempt]. Anyone can send one, so the
-// handler behind must answer it and do nothing else.
+// IsPreflight reports whether r is a CORS preflight request. Pass it to [WithExempt]. Anyone can send
+// a preflight, so your handler must only answer it, and do no other work.
 func IsPreflight(r *http.Request) bool {
 	return r.Method == http.MethodOptions &&
 		r.Header.Get("Origin") != "" && r.Header.Get("Access-Control-Request-Method") != ""
 }
 
-// WithRefundWait sets how long a request may wait, and how many may wait for a key, when all that
-// refuses it is charges that a [Rule.Refund] may still give back. The defaults are 5 s and 100.
-// If either is not positive, such a request is refused at once. A limiter from [NewQueue] keeps its
-// own bounds.
+// WithRefundWait bounds the wait for refunds. Running requests with a [Rule.Refund] can fill a limit, as when
+// many people log in at once. The next request then waits to see whether they are refunded.
+//
+// It waits for at most maxWait, and at most maxWaiters wait for each key. The defaults are 5 s and 100.
+// If either is 0 or less, the request is refused at once. A limiter from [NewQueue] uses its own bounds.
 func WithRefundWait(maxWait time.Duration, maxWaiters int) MiddlewareOption {
-	var terms *engine.Queue
+	var queue *engine.Queue
 	if maxWait > 0 && maxWaiters > 0 {
-		terms = &engine.Queue{MaxWait: min(maxWait, algo.MaxWindow), MaxWaiters: maxWaiters}
+		queue = &engine.Queue{MaxWait: min(maxWait, algo.MaxWindow), MaxWaiters: maxWaiters}
 	}
-	return middlewareOption(func(m *middleware) { m.refundWait = terms })
+	return middlewareOption(func(m *middleware) { m.refundWait = queue })
 }
 
-// WithDecision lets the handler call [DecisionFrom]. It costs a copy of the request.
+// WithDecision lets the handler call [DecisionFrom]. It is off by default, because it copies each request.
 func WithDecision() MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.showDecision = true })
 }
 
-// WithRefusal replaces the 429. The limit's headers and Cache-Control are set already, and respond
-// writes the status and the body.
+// WithRefusal replaces the default 429 response. The function respond writes the status and the body.
+// The rate-limit headers and Cache-Control are already set when it runs.
 func WithRefusal(respond func(http.ResponseWriter, *http.Request, Decision)) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.onRefusal = respond })
 }
 
-// WithErrorHandler replaces the response to an error, and its log line. By default that is a 503
-// for [ErrUnavailable] or a request that ended while it waited, and otherwise a 500.
+// WithErrorHandler makes respond answer errors, which the middleware then does not log. The default
+// response is a 503 for [ErrUnavailable] or for a request that ended while it waited, and otherwise a 500.
 func WithErrorHandler(respond func(http.ResponseWriter, *http.Request, error)) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.onError = respond })
 }
 
-// WithObserver calls observe with each limit's outcome, before the handler or the 429, and with each
-// settlement. It runs on the goroutine that has caused the event, so it should be quick.
+// WithObserver calls observe with an [Event] for each limit of a request, before the handler runs or the
+// 429 is sent. It also calls it when a charge is settled. The request waits for observe, so keep it quick.
 func WithObserver(observe func(*http.Request, Event)) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.observe = observe })
 }

@@ -6,18 +6,20 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
 
-// NewQueue returns a limiter whose Take waits for l instead of refusing, and also waits out a leaky
-// bucket's delay. In a [Rule] it holds none of the request's other limits while it waits for its turn.
+// This file makes a limiter wait instead of refusing. The engine does the waiting.
+
+// NewQueue returns a limiter whose Take waits until l admits the call, instead of refusing it. It also waits
+// for a leaky bucket's delay. In a [Rule], the request is not charged to its other limits while it waits.
 //
-// Each key has a line. Requests with less [Rule.Headroom] go first. Among equals, callers take turns,
-// and one caller's requests go in order of arrival. The caller is the middleware's key, and all
-// direct calls of Take are one caller. The order holds within this process, among requests that go
-// through a queue.
+// Each key has its own queue in this process. Requests with less [Rule.Headroom] go first. Among equals,
+// callers take turns, and one caller's requests go in order of arrival. The caller is the middleware's key
+// (see [WithKey]). All direct calls of Take are one caller.
 //
-// A request is refused at once if its turn cannot come within maxWait or before its context's
-// deadline. If maxWaiters wait already, it takes the place of the newest one of lower priority, or
-// else of the caller with the most places, or else it is refused. One that is cancelled gets the
-// context's error. The only option is [WithClock], for an l of your own.
+// A request is refused if its turn cannot come within maxWait, or before its context's deadline. If its
+// context is cancelled, Take returns the context's error. If maxWaiters requests already wait, a new one takes
+// the place of a request of lower priority, or of the caller with the most places. If it cannot, it is refused.
+//
+// The limiter l must not have a ban. The only option is [WithClock], which is needed only if l is your own type.
 func NewQueue(l Limiter, maxWait time.Duration, maxWaiters int, opts ...Option) (Limiter, error) {
 	if l == nil {
 		return nil, errNilLimiter
@@ -44,7 +46,7 @@ func NewQueue(l Limiter, maxWait time.Duration, maxWaiters int, opts ...Option) 
 	return &limiter{engine: queued}, nil
 }
 
-// withQueue returns l with queue in place of any that it has.
+// withQueue returns l with queue, which replaces any queue that l has.
 func withQueue(l engine.Limiter, queue *engine.Queue) (engine.Limiter, error) {
 	if l.Count != nil && l.Count.Ban != nil {
 		return l, errorf("limit %q bans a key that goes over it, so no caller could wait for it", l.Count.Name)

@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strconv"
@@ -322,6 +323,7 @@ func TestNewQueueNamesTheBadValue(t *testing.T) {
 		"0 waiters":       failure(ratelimit.NewQueue(l, time.Second, 0)),
 		"bans":            failure(ratelimit.NewQueue(banning, time.Second, 1)),
 		"only option":     failure(ratelimit.NewQueue(l, time.Second, 1, ratelimit.WithBurst(2))),
+		"WithClock is":    failure(ratelimit.NewQueue(l, time.Second, 1, ratelimit.WithLogger(slog.Default()))),
 	} {
 		assert.ErrorContains(t, err, want)
 	}

@@ -1,14 +1,21 @@
-// Package ratelimit limits the rate of requests to a net/http server, and keeps a client under the
-// limits of others.
+// Package ratelimit limits the rate of requests to a net/http server. It also keeps an HTTP client
+// under other servers' limits.
 //
-//	http.ListenAndServe(":8080", ratelimit.PerIP(100, time.Minute)(mux))
+//	limit := ratelimit.PerIP(100, time.Minute)
+//	http.ListenAndServe(":8080", limit(mux))
 //
-// A [Limiter] counts what each key spends. [NewTokenBucket] is the usual choice. [Middleware] puts
-// one limiter in front of a handler, and [Enforce] several, chosen for each request and charged all
-// or nothing. [Transport] is the calling side.
+// Learn these five names first:
 //
-// State is in memory unless [WithStore] says otherwise, and there is nothing to close. Everything
-// is safe for concurrent use.
+//   - [PerIP] is middleware that limits each client address.
+//   - [NewTokenBucket] makes a [Limiter], which keeps one counter for each key.
+//   - [Middleware] puts any Limiter in front of a handler.
+//   - [Enforce] applies several limits to a request, each as a [Rule].
+//   - [Transport] makes an http.Client wait and retry.
+//
+// Behind a proxy, add [WithClientIP], or all clients share one counter.
+//
+// Counters are kept in memory, and there is nothing to close. [WithStore] moves them to Redis or SQL.
+// Everything is safe for concurrent use.
 package ratelimit
 
 import (
@@ -18,50 +25,56 @@ import (
 	"time"
 )
 
-// Limiter decides what each key may spend. A refusal is a Decision, never an error.
-// Your own implementation works wherever a built-in one does, and package ratelimittest checks it.
-// One that wraps a built-in limiter keeps all of its features, if it passes the context on.
+// Limiter keeps a counter for each key, and decides whether a cost fits. A refusal is a [Decision],
+// not an error.
+//
+// You can implement it, and check your type with package ratelimittest. A type that wraps a built-in
+// limiter keeps all of that limiter's features, if it passes the context on.
 type Limiter interface {
-	// Take charges cost to key if it fits. Cost 0 looks without charging.
+	// Take charges cost to key if it fits. A cost of 0 checks the state and charges nothing.
 	Take(ctx context.Context, key string, cost int64) (Decision, error)
 
-	// Adjust changes by delta the charge that Take answered with receipt. An increase always goes
-	// on, as debt if need be. A decrease must not exceed the charge, and comes off only as far as
-	// the charge still counts. Prefer [Reserve]: a receipt alone does not always tell whether the
-	// charge came before or after a reset or another refund.
+	// Adjust changes an earlier charge by delta. The receipt comes from that charge's Decision.
+	//
+	// An increase is always charged, even if it takes the key over its limit. A decrease must not be
+	// larger than the charge, and returns only the units that still count against the key.
+	//
+	// Prefer [Reserve]. A receipt alone does not always show whether the charge came before a reset
+	// or another refund.
 	Adjust(ctx context.Context, key string, receipt, delta int64) error
 
-	// Reset forgets key's usage, and lifts its ban.
+	// Reset clears key's usage, and ends its ban.
 	Reset(ctx context.Context, key string) error
 }
 
 // Decision is a Limiter's answer.
 type Decision struct {
+	// Allowed reports whether the cost fitted and was charged.
 	Allowed bool
-	// Held is set by a limit on units in flight: they stay in use until they are given back.
+	// Held is true for a limiter from [NewInFlight]: the units stay in use until they are given back.
 	Held bool
-	// Limit is the most that can be spent at once: the burst of a bucket, otherwise the quota.
+	// Limit is the most that can be spent at once: a bucket's burst, otherwise the quota.
 	// Remaining is what can still be spent now.
 	Limit, Remaining int64
-	// ResetAfter is the time until everything is restored, or with nothing remaining until one
-	// more unit fits. On a refusal it equals RetryAfter.
+	// ResetAfter is the time until the whole limit is available again. If nothing remains, it is the
+	// time until one unit is available. On a refusal it equals RetryAfter.
 	ResetAfter time.Duration
-	// RetryAfter is 0 when allowed. Otherwise it is the time until the same call passes, or [Never].
+	// RetryAfter is the time until the same call would pass, or [Never]. It is 0 if the call was allowed.
 	RetryAfter time.Duration
-	// Delay is how long a leaky bucket wants an admitted caller to wait before it goes on.
+	// Delay is how long the admitted caller of a leaky bucket must wait before it goes on.
 	Delay time.Duration
-	// Receipt identifies the charge to [Limiter.Adjust]. It means nothing to anyone else.
+	// Receipt identifies the charge in a call of [Limiter.Adjust]. It has no other meaning.
 	Receipt int64
 }
 
-// Never is the RetryAfter of a cost that cannot ever fit.
+// Never is the RetryAfter of a call that no wait would help, such as one that costs more than the limit.
 const Never time.Duration = math.MaxInt64
 
-// Clock tells the time and waits. Package ratelimittest has a fake one.
+// Clock tells the time and sleeps. Package ratelimittest has a fake one for tests.
 type Clock interface {
 	Now() time.Time
-	// SleepUntil returns nil once the time is t, or ctx's error if ctx ends first.
-	// The time is absolute, so a test that advances the clock cannot race the sleeper.
+	// SleepUntil returns nil once the clock has reached t, or ctx's error if ctx ends first.
+	// It takes a time and not a duration, so a test can advance the clock before the sleep starts.
 	SleepUntil(ctx context.Context, t time.Time) error
 }
 

@@ -6,19 +6,21 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
 
-// This file holds charges that are made and corrected outside the middleware.
+// This file charges an estimate and corrects it later, outside the middleware.
 
-// ErrSettled is the error of a second settlement, which changes nothing.
+// ErrSettled is returned when a charge is settled a second time, or by [Spend] when it is too late to spend.
+// The call has changed nothing.
 var ErrSettled = engine.ErrSettled
 
-// Reservation is a charge that can be corrected once. If it never is, the estimate stands.
+// Reservation is the result of [Reserve]. Check Allowed, do the work, and then call Settle with the real cost.
+// If you never call Settle, the estimate is the cost.
 type Reservation struct {
 	Decision
 	charge engine.Charge
 }
 
-// Reserve takes estimate from l, for work whose cost is known only at its end. An estimate above
-// the limit is capped at the limit, unless that is on units in flight.
+// Reserve charges an estimate to key, for work whose cost is known only when it is done. An estimate above
+// the limit is lowered to the limit, except on a limiter from [NewInFlight].
 func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reservation, error) {
 	if l == nil {
 		return nil, errNilLimiter
@@ -27,8 +29,11 @@ func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reser
 		return nil, err
 	}
 	r := new(Reservation)
-	if d, ok := l.(describer); ok && d.reserveDirectly(r, key, estimate) && r.RetryAfter != Never {
-		return r, nil
+	if builtIn, ok := l.(describer); ok {
+		isDecided := builtIn.reserveDirectly(r, key, estimate)
+		if isDecided && r.RetryAfter != Never { // An estimate that can never fit goes on, for the engine to lower it.
+			return r, nil
+		}
 	}
 	described := describe(l)
 	d, err := described.ReserveEstimate(ctx, key, estimate, nil, &r.charge)
@@ -39,11 +44,14 @@ func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reser
 	return r, nil
 }
 
-// Settle replaces the estimate with cost, even if ctx has ended. An overrun becomes debt, which
-// later windows pay off, except in a calendar. A refund is made only as far as the estimate still counts, so it never
-// adds to a later window's quota, or to what was spent after a reset. Units in flight are all given
-// back, whatever the cost, and a reservation that was refused has nothing to settle.
-// If Settle fails it can be called again.
+// Settle replaces the estimate with cost. It works even if ctx has ended, and you can call it again after an error.
+//
+// A cost above the estimate is charged in full. What does not fit becomes debt, and the key is refused until
+// that is paid off. A calendar window forgets debt when its period ends. A cost below the estimate is refunded,
+// but only the units that still count against the key. A later window never gains from it.
+//
+// On a limiter from [NewInFlight], Settle gives back all the units, whatever the cost.
+// On a reservation that was refused, it does nothing.
 func (r *Reservation) Settle(ctx context.Context, cost int64) error {
 	if err := checkCost(cost); err != nil {
 		return err

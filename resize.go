@@ -6,24 +6,25 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file gives a limiter another size.
+// This file gives a limiter another quota, with a single allocation.
 
-// Resize returns l with another quota, on the same counts. It is cheap enough to call for each
-// request, and nothing is kept for it afterwards. The options are [WithBurst] and [WithAnchor].
-// Without them the burst is the default for the new quota, and the anchor stays. So do the name,
-// the ban and the queue.
+// Resize returns a limiter that shares l's counters but has another quota. It is cheap enough to call for
+// each request, and stores nothing. Use it to give each customer a different quota.
 //
-// It returns an error for a Limiter of your own, and for one from [FromRate]. To have a wrapper,
-// resize the limiter inside it.
+// The options are [WithBurst] and [WithAnchor]. Without WithBurst, a bucket gets the default burst for the
+// new quota. The name, the ban and the queue stay the same, and so does the anchor without WithAnchor.
+//
+// It returns an error for a Limiter of your own, and for one from [FromRate]. If you wrap a limiter,
+// resize it first and wrap the result.
 func Resize(l Limiter, quota int64, opts ...Option) (Limiter, error) {
 	if l == nil {
 		return nil, errNilLimiter
 	}
 	base := describe(l)
 	if base.Count == nil || base.Size.Kind == 0 {
-		return nil, errorf("only this package's algorithms can be resized, and a %T is none or wraps one", l)
+		return nil, errorf("only this package's algorithms can be resized, and a %T is not one: resize a limiter before you wrap it", l)
 	}
-	// A call of an option's method would put it, and the settings, on the heap.
+	// The options are read directly. Calling them through the interface would move them and s to the heap.
 	var s sizing
 	for _, opt := range opts {
 		var err error
@@ -46,6 +47,7 @@ func Resize(l Limiter, quota int64, opts ...Option) (Limiter, error) {
 	if anchor == size.Anchor() {
 		return new(resized).of(base, size), nil
 	}
+	// Another anchor needs another calendar, which shares the limiter's allocation.
 	both := new(struct {
 		resized
 		calendar algo.Calendar
@@ -56,12 +58,13 @@ func Resize(l Limiter, quota int64, opts ...Option) (Limiter, error) {
 	return both.of(base, size), nil
 }
 
-// resized has a limiter and its size in one allocation.
+// resized holds a limiter and its size, so that they share one allocation.
 type resized struct {
 	limiter
 	size algo.Limit
 }
 
+// of makes r a copy of base with the given size, and returns its limiter.
 func (r *resized) of(base engine.Limiter, size algo.Limit) *limiter {
 	r.size, r.engine = size, base
 	r.engine.Size, r.burst = &r.size, size.Burst

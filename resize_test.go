@@ -24,7 +24,7 @@ func TestResizeNamesWhatIsWrong(t *testing.T) {
 		opts  []ratelimit.Option
 	}{
 		"is nil":                 {nil, 1, nil},
-		"wraps one":              {wrapper, 1, nil},
+		"before you wrap it":     {wrapper, 1, nil},
 		"can be resized":         {must(ratelimit.NewQueue(wrapper, time.Second, 1)), 1, nil},
 		"package's algorithms":   {must(ratelimit.FromRate(rate.NewLimiter(1, 1))), 1, nil},
 		"quota -1":               {bucket, -1, nil},
@@ -102,4 +102,14 @@ func TestEachKeyCanHaveItsOwnQuotaAndAnchor(t *testing.T) {
 		take(0, 0)
 	}
 	assert.Less(t, store.Stats().Keys, int64(keys/2), "old periods are swept")
+}
+
+func TestAZeroAnchorIsIgnored(t *testing.T) {
+	anchor := time.Date(2026, time.January, 15, 10, 0, 0, 0, time.UTC)
+	both := []ratelimit.Option{ratelimit.WithAnchor(anchor), ratelimit.WithAnchor(time.Time{})}
+	made := must(ratelimit.NewCalendarWindow(1, ratelimit.Month, time.UTC, both...))
+	resized := must(ratelimit.Resize(must(ratelimit.NewCalendarWindow(1, ratelimit.Month, time.UTC)), 2, both...))
+	for _, l := range []ratelimit.Limiter{made, resized} {
+		assert.Equal(t, 15, must(ratelimit.ReadUsage(t.Context(), l, "k")).End.Day())
+	}
 }

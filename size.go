@@ -7,16 +7,17 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file works out a limit's size from its quota and the options that [Resize] also takes.
+// This file computes a limit's size from its quota, WithBurst and WithAnchor. Constructors and Resize both use it.
 
-// sizing is what those options have set.
+// sizing is what WithBurst and WithAnchor have set.
 type sizing struct {
 	burst     int64 // 0 for the default
 	anchor    int64 // in Unix seconds
 	hasAnchor bool
 }
 
-// WithBurst sets how much a token bucket holds, or how much a leaky bucket queues.
+// WithBurst sets how many tokens a token bucket holds, or how many units a leaky bucket queues.
+// With the other algorithms it is an error.
 func WithBurst(burst int64) Option { return burstOption(burst) }
 
 type burstOption int64
@@ -31,10 +32,11 @@ func (o burstOption) setIn(s *sizing) error {
 	return nil
 }
 
-// WithAnchor starts a calendar window's periods at the anchor's day of the month and time of day,
-// to the second, in the window's zone. A month without that day uses its last. A key has a count of
-// its own for each such day and time, so a customer whose anchor changes starts with a whole quota.
-// The zero time changes nothing.
+// WithAnchor starts a calendar window's periods on a customer's own date, such as the day they signed up.
+// It uses the anchor's day of the month and its time of day, to the second, in the window's zone.
+// A month without that day uses its last day. The zero time is ignored.
+//
+// Each day and time has its own counters, so a customer whose anchor changes starts with a whole quota.
 func WithAnchor(anchor time.Time) Option { return anchorOption{anchor.Unix(), !anchor.IsZero()} }
 
 type anchorOption struct {
@@ -47,24 +49,30 @@ func (o anchorOption) configure(s *settings) error {
 	return nil
 }
 
-func (o anchorOption) setIn(s *sizing) { s.anchor, s.hasAnchor = o.unix, o.isSet }
+func (o anchorOption) setIn(s *sizing) {
+	if o.isSet {
+		s.anchor, s.hasAnchor = o.unix, true
+	}
+}
 
-// apply returns l with the quota and the burst, and the anchor that its calendar is to have.
+// apply returns l with its new quota and burst. It returns the anchor separately, because l's calendar
+// may be shared with other limiters and must not be changed.
 func (s *sizing) apply(l algo.Limit, quota int64) (_ algo.Limit, anchor algo.Anchor, err error) {
 	if quota < 0 || quota > algo.MaxQuota {
 		return l, 0, errorf("quota %d is not between 0 and 10^12", quota)
 	}
 	l.Quota, anchor = quota, l.Anchor()
-	if s.hasAnchor && l.Calendar == nil {
-		return l, 0, errorf("an anchor was given, but only a calendar window has one")
-	} else if s.hasAnchor {
+	if s.hasAnchor {
+		if l.Calendar == nil {
+			return l, 0, errorf("an anchor was given, but only a calendar window has one")
+		}
 		anchor = l.Calendar.AnchorAt(time.Unix(s.anchor, 0))
 	}
 	l.Burst, err = burstOf(l, s.burst)
 	return l.Derive(), anchor, err
 }
 
-// burstOf returns the most that l lets a key spend at once. The user chose burst, unless it is 0.
+// burstOf returns the most that l lets a key spend at once. The argument burst is the user's choice, or 0.
 func burstOf(l algo.Limit, burst int64) (int64, error) {
 	switch {
 	case burst != 0 && !l.Kind.IsBucket():

@@ -6,15 +6,19 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
-// NewSlidingLog returns a limiter that admits quota units in any span of one window: a unit taken
-// at t leaves at exactly t + window. It keeps 16 bytes for each admission still in the window.
+// This file holds the constructors of the sliding log and the sliding counter.
+
+// NewSlidingLog returns a limiter that admits at most quota units in any span of one window. Each unit
+// counts for exactly one window from when it was taken. It keeps 16 bytes for each admitted call in the window.
 func NewSlidingLog(quota int64, window time.Duration, opts ...Option) (Limiter, error) {
 	return newLimiter(algo.Limit{Kind: algo.SlidingLog, Quota: quota, Window: int64(window)}, opts)
 }
 
-// NewSlidingCounter returns a limiter that counts the current fixed window, and the previous one
-// in proportion to how much of the current is still to come. It comes close to the sliding log in
-// constant memory, but sustains only quota − 1 in each window, which matters at small quotas.
+// NewSlidingCounter returns a limiter that approximates [NewSlidingLog] in constant memory. It adds the
+// current fixed window's count to a part of the previous window's. That part shrinks to nothing as the
+// current window passes.
+//
+// A client that never pauses gets only quota − 1 units in each window, so prefer the log for small quotas.
 func NewSlidingCounter(quota int64, window time.Duration, opts ...Option) (Limiter, error) {
 	return newLimiter(algo.Limit{Kind: algo.SlidingCounter, Quota: quota, Window: int64(window)}, opts)
 }

@@ -1,13 +1,13 @@
 package ratelimit
 
-// This file takes a request through the middleware step by step, for the replay of a log.
-
 import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/inspect"
 )
+
+// This file lets a log replay run a request through the middleware one step at a time, on a simulated clock.
 
 func init() {
 	inspect.Exchanges = func(choose, options any) func() inspect.Exchange {
@@ -21,7 +21,7 @@ func init() {
 	}
 }
 
-// stepwise implements inspect.Exchange. It writes no headers and no refusal.
+// stepwise implements inspect.Exchange. It decides like the middleware, but never sleeps, and writes no headers or 429.
 type stepwise struct {
 	caller caller
 	rules  []Rule
@@ -35,7 +35,8 @@ func (s *stepwise) Start(r *http.Request, alarm engine.Alarm) (wait engine.Wait,
 	if err := c.prepare(s.rules, ops); err != nil || len(ops) == 0 {
 		return wait, true, err
 	}
-	if mayWait, err := c.Decide(r.Context()); !mayWait {
+	mayWait, err := c.Decide(r.Context())
+	if !mayWait {
 		return wait, true, err
 	}
 	s.waiter = new(engine.Waiter)

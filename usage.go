@@ -9,23 +9,24 @@ import (
 
 // This file reads what a key has used, and lifts its ban.
 
-// Usage is what a key has used of one limit.
+// Usage is a key's state on one limit, as [ReadUsage] returns it.
 type Usage struct {
 	// Limit is the quota, or the burst of a bucket.
 	Limit int64
-	// Used counts the units of final charges, and Over is the part of them beyond the limit.
+	// Used is the number of units that count against the key now, without Pending.
+	// Over is the part of Used that is above the limit. A sliding log can show less than
+	// a debt of several quotas, so bill from a calendar window.
 	Used, Over int64
-	// Pending is what running requests hold beside that. It counts against the limit, but may come back.
+	// Pending is the number of units that running requests hold. They count against the limit, but may be refunded.
 	Pending int64
-	// Start and End are those of the current period, for a calendar or a fixed window. For the other
-	// algorithms they are zero.
+	// Start and End bound the current period of a calendar or fixed window. For other algorithms they are zero.
 	Start, End time.Time
 	// BannedUntil is zero unless the key is banned.
 	BannedUntil time.Time
 }
 
-// ReadUsage returns what key has used of l. It charges nothing and never waits in a queue.
-// While a shared store cannot be reached it returns [ErrUnavailable], rather than a guess.
+// ReadUsage returns what key has used of l. It charges nothing, and never waits in a queue.
+// While a shared store is unreachable, it returns [ErrUnavailable] instead of an outdated number.
 func ReadUsage(ctx context.Context, l Limiter, key string) (Usage, error) {
 	if l == nil {
 		return Usage{}, errNilLimiter
@@ -40,7 +41,8 @@ func ReadUsage(ctx context.Context, l Limiter, key string) (Usage, error) {
 	if op.BanLeft > 0 {
 		u.BannedUntil = time.Unix(0, op.At).Add(op.BanLeft)
 	}
-	if size := op.Limit; op.HasAlgorithm() && size.Kind == algo.FixedWindow {
+	size := op.Limit
+	if op.HasAlgorithm() && size.Kind == algo.FixedWindow {
 		zone := time.UTC
 		if size.Calendar != nil {
 			zone = size.Calendar.Zone
@@ -51,8 +53,10 @@ func ReadUsage(ctx context.Context, l Limiter, key string) (Usage, error) {
 	return u, nil
 }
 
-// LiftBan ends any ban that key has on l. Unlike [Limiter.Reset] it keeps the usage, so the key is admitted
-// as soon as the limit has room. Until then it earns no new ban.
+// LiftBan ends key's ban on l, if it has one. Unlike [Limiter.Reset] it keeps the usage, so the key is
+// admitted only when the limit has room. It cannot be banned again before that.
+//
+// It does nothing for a Limiter of your own that wraps no built-in one.
 func LiftBan(ctx context.Context, l Limiter, key string) error {
 	if l == nil {
 		return errNilLimiter

@@ -11,29 +11,32 @@ import (
 	"time"
 )
 
-// This file reads the body of a request that waits. On HTTP/1 the server notices that a client has
-// gone only once the body has been read to its end.
+// This file reads the body of a waiting request into memory. On HTTP/1, the server notices that a client has
+// hung up only after the whole body has been read.
 
-// MaxReadAhead is how many bytes of a body are read ahead at most.
+// MaxReadAhead is the size of the longest body that is read ahead, in bytes. It bounds the memory of a waiting request.
 const MaxReadAhead = 64 << 10
 
-// CanReadAhead reports whether reading r's body early is of use and changes nothing for the client.
-// It would answer "Expect: 100-continue", and it could get in the way of a hijack.
+// CanReadAhead reports whether reading r's body early is useful and safe. It is not safe with
+// "Expect: 100-continue", because a read tells the client to send the body. Nor is it safe before an upgrade
+// or a CONNECT, because a read could take bytes from the handler that hijacks the connection.
 func CanReadAhead(r *http.Request) bool {
 	return r.ProtoMajor == 1 && r.Body != nil && r.Body != http.NoBody && r.ContentLength <= MaxReadAhead &&
 		r.Method != http.MethodConnect && len(r.Header["Expect"]) == 0 && len(r.Header["Upgrade"]) == 0
 }
 
-// ReadAhead is a body that a goroutine reads into memory until it is stopped. Its Read gives the
-// same bytes and the same error as the body would have.
+// ReadAhead is a request body that a goroutine reads into memory until Stop is called. Read then returns the
+// same bytes and the same error as the original body would have.
 type ReadAhead struct {
-	body       io.ReadCloser
-	mayOverlap bool          // A read may still be under way while others use the request and the response.
-	done       chan struct{} // closed when the goroutine has left the body alone
+	body io.ReadCloser
+	// mayOverlap is set if the handler can start while the goroutine is still in a read.
+	mayOverlap bool
+	// done is closed when the goroutine has ended. Until then, only the goroutine reads body.
+	done chan struct{}
 
-	mu      sync.Mutex
-	read    bytes.Buffer
-	err     error
+	mu      sync.Mutex   // guards the fields below
+	read    bytes.Buffer // what the goroutine has read, and Read has not returned yet
+	err     error        // the error of the goroutine's last read
 	stopped bool
 	closed  bool
 }
@@ -45,17 +48,19 @@ func StartReadAhead(r *http.Request) *ReadAhead {
 	return a
 }
 
-// readsAlone reports whether reading the body of r touches nothing else. The server's own body does not,
-// unless it fills in trailers. A wrapper may: http.MaxBytesReader writes to the response's headers,
-// and two goroutines in one map would end the process.
+// readsAlone reports whether reading r's body changes nothing else in the request or the response. That is true
+// of the server's own body, unless it fills in trailers. It may be false of a wrapper: http.MaxBytesReader writes
+// to the response's headers, and a concurrent write to that map would crash the process. The server's body type
+// is unexported, so only its name identifies it. If that name changes, the answer is false, which is safe.
 func readsAlone(r *http.Request) bool {
 	isServed := r.Context().Value(http.ServerContextKey) != nil
 	return !isServed || len(r.Trailer) == 0 && reflect.TypeOf(r.Body).String() == "*http.body"
 }
 
+// fill reads the body until it ends, the bound is reached or Stop is called.
 func (a *ReadAhead) fill() {
 	defer close(a.done)
-	defer func() { // On the handler's goroutine, the server would have recovered.
+	defer func() { // The server recovers from panics only on the handler's goroutine.
 		if failure := recover(); failure != nil {
 			a.mu.Lock()
 			defer a.mu.Unlock()
@@ -63,7 +68,7 @@ func (a *ReadAhead) fill() {
 		}
 	}()
 	chunk := make([]byte, 2<<10)
-	// A chunked body tells of its end only on a further read, so this goes one byte past the bound.
+	// A chunked body reports its end only on one more read, so this reads one byte past the bound.
 	for room, more := MaxReadAhead+1, true; more; {
 		n, err := a.body.Read(chunk[:min(len(chunk), room)])
 		room -= n
@@ -74,11 +79,12 @@ func (a *ReadAhead) fill() {
 	}
 }
 
-// lastReadTime is how long an admitted request waits for a read that must not overlap its handler.
+// lastReadTime is how long an admitted request waits for the end of a read that must not overlap its handler.
 const lastReadTime = time.Second
 
-// Stop lets no further read start. It reports whether the request, if it is admitted, can go on to its
-// handler. If not, it ends any read that is under way, which uses up the connection.
+// Stop prevents further reads by the goroutine. It reports whether the request can go on to its handler, which
+// is never true unless isAdmitted. If the request cannot go on and a read is still blocked, Stop interrupts
+// that read, and marks the connection to be closed.
 func (a *ReadAhead) Stop(ctx context.Context, w http.ResponseWriter, isAdmitted bool) (goesOn bool) {
 	a.mu.Lock()
 	a.stopped = true
@@ -94,7 +100,9 @@ func (a *ReadAhead) Stop(ctx context.Context, w http.ResponseWriter, isAdmitted 
 		case <-time.After(lastReadTime):
 		}
 	}
-	if err := http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)); err == nil {
+	// A deadline in the past interrupts the read. If the writer cannot set one, the read has to end by itself.
+	err := http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0))
+	if err == nil {
 		<-a.done
 	} else if !a.mayOverlap {
 		select {
@@ -106,13 +114,15 @@ func (a *ReadAhead) Stop(ctx context.Context, w http.ResponseWriter, isAdmitted 
 	return false
 }
 
-// Read must not be called before Stop.
+// Read returns the buffered bytes first, and then the rest of the body. It must not be called before Stop.
 func (a *ReadAhead) Read(p []byte) (int, error) {
-	if n, err := a.readBuffered(p); n > 0 || err != nil || len(p) == 0 {
+	n, err := a.readBuffered(p)
+	if n > 0 || err != nil || len(p) == 0 {
 		return n, err
 	}
-	<-a.done
-	if n, err := a.readBuffered(p); n > 0 || err != nil {
+	<-a.done // The goroutine's last read may add to the buffer.
+	n, err = a.readBuffered(p)
+	if n > 0 || err != nil {
 		return n, err
 	}
 	return a.body.Read(p)

@@ -8,14 +8,14 @@ import (
 	"strings"
 )
 
-// This file recognises a redirect back to where a request was sent, which is how a form reports a failure.
+// This file recognises a redirect back to the request's own path, which is how a login form often reports a failure.
 
 // IsRedirect reports whether a response with this status may send the client elsewhere.
 func IsRedirect(status int) bool { return status/100 == 3 && status != http.StatusNotModified }
 
-// RedirectsBack reports whether a response with this status and the headers of w sends the client back to
-// the path of r. It ignores the host, which a proxy may have changed. A Location that it cannot parse
-// counts as leading back, because the client may have had a hand in it.
+// RedirectsBack reports whether a response with this status and the headers of w redirects to the path of r.
+// It ignores the host, which a proxy may have changed. A Location that cannot be parsed counts as a redirect
+// back, because the client may have supplied part of it to get a free attempt.
 func RedirectsBack(r *http.Request, status int, w http.ResponseWriter) bool {
 	if !IsRedirect(status) {
 		return false
@@ -37,18 +37,18 @@ func RedirectsBack(r *http.Request, status int, w http.ResponseWriter) bool {
 	return err == nil && leadsTo(target, sent)
 }
 
-// leadsTo reports whether target, as a link on the page requested, has that page's path.
+// leadsTo reports whether target, resolved against the requested URL, has the same path as that URL.
 func leadsTo(target, requested *url.URL) bool {
 	to := clean(requested.ResolveReference(target).Path)
-	// A ".." means different things to a router that decodes the path first, to one that cleans it first,
-	// and to a browser. A path that cannot be decoded has only the other two meanings.
+	// A path with ".." has three readings: that of a router that decodes it first, that of a router that cleans
+	// it first, and that of a browser. Any of them counts. The second is skipped if it cannot be decoded.
 	cleanedFirst, err := url.PathUnescape(clean(cmp.Or(requested.RawPath, requested.EscapedPath())))
 	return spells(requested.Path, to) || err == nil && spells(cleanedFirst, to) ||
 		spells(requested.ResolveReference(&url.URL{}).Path, to)
 }
 
-// spells reports whether a router may take requested to the handler of route, which is clean. Case, needless
-// slashes and dots, and an extension or parameters at the end make no difference to some router.
+// spells reports whether some router would send requested to the handler of route, which is a clean path.
+// Some routers ignore case, extra slashes and dots, a final extension, or parameters after a semicolon.
 func spells(requested, route string) bool {
 	requested = clean(requested)
 	withoutParameters, _, _ := strings.Cut(requested, ";")

@@ -1,4 +1,4 @@
-// Package httpwrap has the middleware's wrappers around a response's writer and a request's body.
+// Package httpwrap holds the middleware's wrappers around a response writer and a request body.
 package httpwrap
 
 import (
@@ -9,17 +9,17 @@ import (
 	"net/http"
 )
 
-// This file watches for the moment at which a response's status and headers are sent.
+// This file records a response's status, and calls a hook just before the headers are sent.
 
-// Hook is told when a response's headers are about to go out.
+// Hook is called just before a response's headers are sent.
 type Hook interface {
-	// WillSend is called with the final status, and can still change the headers. It is called
-	// again if nothing was sent after all, as by a copy from an empty source.
+	// WillSend receives the final status, and can still change the headers. It can be called more than once,
+	// if an earlier call sent nothing after all, as when ReadFrom copies an empty source.
 	WillSend(status int)
 }
 
-// StatusWriter notes the status. It has each optional method through which a handler can send one,
-// so that none goes past it. Where the writer below cannot do the same, they return http.ErrNotSupported.
+// StatusWriter records a response's status. It has every optional method that can send a status, so that a handler
+// cannot bypass it. If the wrapped writer lacks such a method, FlushError and Hijack return http.ErrNotSupported.
 type StatusWriter struct {
 	http.ResponseWriter
 	Hook Hook
@@ -28,13 +28,13 @@ type StatusWriter struct {
 	hijacked bool
 }
 
-// Status returns the final status. There is none if the handler took over the connection first.
+// Status returns the final status. There is none if nothing has been sent, or if the handler hijacked the connection first.
 func (w *StatusWriter) Status() (status int, isSent bool) { return w.status, w.status != 0 }
 
 // IsHijacked reports whether the handler has taken over the connection.
 func (w *StatusWriter) IsHijacked() bool { return w.hijacked }
 
-// isFirstFinal reports whether status would be the response's. As in net/http, the first final one is.
+// isFirstFinal reports whether status would become the response's status. As in net/http, the first final status wins.
 func (w *StatusWriter) isFirstFinal(status int) bool {
 	return w.status == 0 && !w.hijacked && (status >= http.StatusOK || status == http.StatusSwitchingProtocols)
 }
@@ -45,7 +45,7 @@ func (w *StatusWriter) announce(status int) {
 	}
 }
 
-// NoteSent calls the hook and keeps status, unless the response has one already. It sends nothing.
+// NoteSent calls the hook and records status, unless the response already has one. It sends nothing itself.
 func (w *StatusWriter) NoteSent(status int) {
 	w.announce(status)
 	w.keep(status)
@@ -57,7 +57,7 @@ func (w *StatusWriter) keep(status int) {
 	}
 }
 
-// Unwrap serves http.ResponseController.
+// Unwrap returns the wrapped writer, for http.ResponseController.
 func (w *StatusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // WriteHeader implements http.ResponseWriter.
@@ -77,7 +77,8 @@ func (w *StatusWriter) WriteString(text string) (int, error) {
 	return io.WriteString(w.ResponseWriter, text)
 }
 
-// ReadFrom does not unwrap the writer below, which may change what is written.
+// ReadFrom implements io.ReaderFrom. It does not call Unwrap on the wrapped writer to find a faster path, because
+// that writer may change the bytes, as a compressor does.
 func (w *StatusWriter) ReadFrom(src io.Reader) (n int64, err error) {
 	w.announce(http.StatusOK)
 	if direct, ok := w.ResponseWriter.(io.ReaderFrom); ok {
@@ -111,7 +112,7 @@ func (w *StatusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return conn, buffered, err
 }
 
-// CloseNotify is here because gin's Stream asserts it without a check, and would panic.
+// CloseNotify implements http.CloseNotifier. That is deprecated, but gin's Stream panics without it.
 func (w *StatusWriter) CloseNotify() <-chan bool {
 	if notifier, ok := w.ResponseWriter.(interface{ CloseNotify() <-chan bool }); ok {
 		return notifier.CloseNotify()

@@ -1,4 +1,4 @@
-// Package xrate makes a store of a rate.Limiter from golang.org/x/time. All keys share its one bucket.
+// Package xrate adapts a rate.Limiter from golang.org/x/time to the store contract. All keys share its one bucket.
 package xrate
 
 import (
@@ -19,13 +19,15 @@ type Bucket struct {
 	limiter *rate.Limiter
 	clock   store.Clock
 
-	mu     sync.Mutex
+	mu sync.Mutex // guards the fields below
+	// latest is the latest time that the clock has shown. The limiter is never given an earlier one,
+	// because it would then refill for the same period twice.
 	latest time.Time
-	ledger algo.Ledger
-	order  int64
+	ledger algo.Ledger // open charges, refunds and the last reset
+	order  int64       // numbers charges, refunds and resets, for the ledger
 }
 
-// New returns the Bucket of limiter, which its owner may go on using.
+// New returns the Bucket of limiter. Other code can keep using limiter directly.
 func New(limiter *rate.Limiter) *Bucket { return &Bucket{limiter: limiter} }
 
 // Bind implements store.Backend.
@@ -42,7 +44,7 @@ func (b *Bucket) Group(string) any { return b }
 
 // level is the bucket at one moment.
 type level struct {
-	now               time.Time     // It never goes back, since a rate.Limiter would refill that time twice.
+	now               time.Time     // Bucket.latest
 	lag               time.Duration // how far the clock is behind now
 	tokens, perSecond float64
 	burst             int64
@@ -60,7 +62,7 @@ func (b *Bucket) read() level {
 	return level{b.latest, b.latest.Sub(now), b.limiter.TokensAt(b.latest), float64(b.limiter.Limit()), int64(b.limiter.Burst())}
 }
 
-// until returns the time until the bucket holds so many tokens.
+// until returns the time until the bucket holds the given number of tokens.
 func (l *level) until(tokens float64) time.Duration {
 	wait := float64(l.lag) + math.Ceil((tokens-l.tokens)/l.perSecond*1e9)
 	switch {
@@ -85,7 +87,9 @@ func (b *Bucket) counting(l *level, charge algo.Receipt, units int64) int64 {
 	case l.perSecond == 0:
 		return units
 	}
-	left := time.Unix(0, b.ledger.Restored(charge, int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery))))).Sub(l.now).Seconds() * l.perSecond
+	refillTime := int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery)))
+	refilledAt := time.Unix(0, b.ledger.Restored(charge, refillTime))
+	left := refilledAt.Sub(l.now).Seconds() * l.perSecond
 	return int64(min(float64(units), max(math.Round(left), 0)))
 }
 
@@ -101,14 +105,18 @@ func (b *Bucket) Take(_ context.Context, ops []*store.Op, commit bool) error {
 			total = wide.Add(total, op.Cost)
 		}
 	}
-	if commit && b.limiter.Limit() != rate.Inf && !b.limiter.AllowN(l.now, int(total)) {
-		for _, op := range ops { // The limiter's owner has come in between.
+	if !commit {
+		return nil
+	}
+	isTaken := b.limiter.Limit() == rate.Inf || b.limiter.AllowN(l.now, int(total))
+	if !isTaken { // Other code has taken tokens since the level was read.
+		for _, op := range ops {
 			op.Refuse(max(time.Duration(float64(total)/l.perSecond*1e9), 1))
 		}
 		return nil
 	}
 	for _, op := range ops {
-		if !commit || !op.Allowed {
+		if !op.Allowed {
 			continue
 		}
 		l.tokens -= float64(op.Cost)
@@ -138,7 +146,7 @@ func (b *Bucket) TakeAlone(ctx context.Context, limit *algo.Limit, key string, c
 	return lone.op.Answer
 }
 
-// answer says whether need fits in l, and charges nothing.
+// answer sets op's answer to whether need fits in l. It charges nothing.
 func (b *Bucket) answer(l *level, op *store.Op, need int64) {
 	op.Answer = store.Answer{At: l.now.Add(-l.lag).UnixNano()}
 	if b.limiter.Limit() == rate.Inf {
@@ -162,14 +170,16 @@ func (b *Bucket) answer(l *level, op *store.Op, need int64) {
 	}
 }
 
-// refuse sets the wait of op, for which the bucket must hold so many tokens.
+// refuse sets the wait of op, which needs the bucket to hold the given number of tokens. Open charges may be refunded,
+// so they do not lengthen the wait.
 func (b *Bucket) refuse(l *level, op *store.Op, tokens float64) {
 	var back algo.OpenUnits
 	for _, open := range b.ledger.Open {
 		back.All += b.counting(l, open.Newest, open.All)
 		back.Refundable += b.counting(l, open.Newest, open.Refundable)
 	}
-	if spare := l.tokens + float64(back.All) - tokens; back.All > 0 && spare >= 0 {
+	spare := l.tokens + float64(back.All) - tokens
+	if back.All > 0 && spare >= 0 {
 		op.RetryAfter = max(l.until(tokens), 1)
 		op.BlameOpenCharges(int64(spare), back)
 		return
@@ -187,7 +197,8 @@ func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
 	if delta < 0 {
 		delta = -b.counting(&l, charge, -max(delta, -algo.MaxQuota))
 	}
-	// A reservation takes at most the burst, and takes it as debt. A negative one gives back.
+	// ReserveN takes tokens even if that leaves a debt, but at most one burst in each call.
+	// With a negative number it gives tokens back.
 	const maxBursts = 1 << 16
 	for i, left := 0, delta; i < maxBursts && left != 0 && l.burst > 0; i++ {
 		step := max(min(left, l.burst), -l.burst)
@@ -210,7 +221,7 @@ func (b *Bucket) Reset(context.Context, *algo.Limit, string) error {
 	b.order++
 	b.ledger.NoteReset(b.order, l.now.UnixNano(), l.restored())
 	missing := math.Ceil(float64(l.burst) - l.tokens)
-	b.limiter.ReserveN(l.now, -int(min(missing, math.MaxInt/2))) // The bucket spills what is too much.
+	b.limiter.ReserveN(l.now, -int(min(missing, math.MaxInt/2))) // The limiter drops any tokens above its burst.
 	return nil
 }
 
