@@ -102,7 +102,7 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		rate = g.sizes[i].rate()
 		slot.unpack(&s, p.partBits, rate)
 	default:
-		i = g.load(p, hash, &s)
+		i = g.loadAt(i, p, hash, &s)
 	}
 	if z.size.Decide(d, &s, now, cost, cost, capacity) {
 		if packed, fits := pack(&s, p.partBits); fits && s.Rate == rate {

@@ -71,6 +71,22 @@ func (g *segment) lossOfEndedBan(i int, ban *algo.State) loss {
 	return overrun
 }
 
+// dropExpired drops the keys that have expired, except those that may linger.
+func (g *segment) dropExpired() {
+	var linger time.Duration
+	if t := g.table; t.bytes.Load() < t.maxBytes/2 {
+		linger = lingerFor
+	}
+	for i := range g.fullSlots {
+		if idle := time.Duration(g.latest - g.slots[i].at); idle.Abs() < linger {
+			continue
+		}
+		if level, _ := g.lossOf(i); level == 0 {
+			g.remove(i)
+		}
+	}
+}
+
 // prune drops the expired keys, and then those with the least to lose, up to a loss of most, until
 // at most keep are left. It drops only from the limits that take the most room here.
 func (g *segment) prune(keep int, most loss) {
@@ -79,10 +95,8 @@ func (g *segment) prune(keep int, most loss) {
 	losses := slices.Grow(lossBuffer[:0], len(g.slots))[:len(g.slots)]
 	owners := slices.Grow(ownerBuffer[:0], len(g.slots))[:len(g.slots)]
 	var keysAt [spared + 1]int32
-	empty := 0
 	for i := range g.slots {
 		if g.slots[i].tag == 0 {
-			empty = i
 			continue
 		}
 		level, c := g.lossOf(i)
@@ -90,7 +104,7 @@ func (g *segment) prune(keep int, most loss) {
 		keysAt[level]++
 	}
 	excess := g.count - keep
-	if expired := int(keysAt[0]); most > 0 && excess > expired && len(*g.table.counts.Load()) > 2 {
+	if expired := int(keysAt[0]); excess > expired && len(*g.table.counts.Load()) > 2 {
 		exposed := g.spareSmallLimits(losses, owners, &keysAt)
 		excess = min(excess, expired+(exposed+1)/2) // After that, another limit may be the largest.
 	}
@@ -106,13 +120,9 @@ func (g *segment) prune(keep int, most loss) {
 		ties = tied
 	}
 
-	// Going backwards from an empty slot, a removal only moves keys that have been passed.
 	before, owed := g.count, 0
-	for i, n := empty, len(g.slots); n > 0; n-- {
-		if i--; i < 0 {
-			i = len(g.slots) - 1
-		}
-		if g.slots[i].tag == 0 || losses[i] > cut {
+	for i := range g.fullSlots {
+		if losses[i] > cut {
 			continue
 		}
 		if losses[i] == cut {

@@ -19,6 +19,9 @@ const (
 	sweepEvery = 10 * time.Millisecond
 	// A segment that had to grow does so for a while without looking for expired keys again.
 	lookAgainAfter = 2 * time.Second
+	// While there is room, a key stays this long after its last charge, even if it has expired. Most keys
+	// recover between their requests, and a table that dropped them at once would shrink and grow all the time.
+	lingerFor = 2 * time.Second
 	// A table smaller than this is not worth sweeping.
 	sweepAboveBytes = 16 << 10
 	// earlyBytes is more than a segment of plain keys grows in one step.
@@ -32,15 +35,15 @@ func (g *segment) makeRoom() {
 	// Such a segment grows, and others give way.
 	isSample := g.count >= 256 && int64(len(g.ledgers))*ledgerBytes < g.bytes/4
 	if isSample && t.bytes.Load()+g.bytes/2 > t.maxBytes && t.longestClass() == 0 {
-		g.crowded = len(g.slots) * 85 / 100
-		g.prune(len(g.slots)*62/100, mostLoss)
+		g.crowded = len(g.slots) * crowdedPercent / 100
+		g.prune(len(g.slots)*roomyPercent/100, mostLoss)
 		if g.count >= g.crowded-g.crowded/32 { // The largest limit has few keys here, so the table must shrink another way.
 			g.resize()
 		}
 		return
 	}
 	if since := time.Duration(g.latest - g.outgrown); t.bytes.Load() > sweepAboveBytes && since.Abs() >= lookAgainAfter {
-		g.prune(g.count, 0)
+		g.dropExpired()
 		if g.count < g.crowded*7/8 {
 			return
 		}
@@ -142,7 +145,11 @@ func (t *Table) sweepNext(now int64, most loss) bool {
 	if most > 0 && freed > g.bytes/16 {
 		return true
 	}
-	g.prune(before*7/8, most)
+	if most > 0 {
+		g.prune(before*7/8, most)
+	} else {
+		g.dropExpired()
+	}
 	size, _ := g.slotsFor(g.count + 1)
 	if size < len(g.slots)/2 || most > 0 && g.count < before {
 		g.resize()

@@ -13,19 +13,21 @@ const (
 	slotBytes    = 24
 	sizeBytes    = 8
 	recordBytes  = 136
-	ledgerBytes  = 144 // with its share of the map
+	ledgerBytes  = 160 // with its share of a map that has had more entries
 	refundBytes  = 32
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.
 type segment struct {
+	// These fill one cache line. They are all that most calls write, so only that line moves between cores.
 	mu           sync.Mutex
 	latest       int64 // the time of the last call
+	order        int64 // the latest that was handed out for a receipt, a refund or a reset
 	mask, prefix uint64
 	slots        []slot
-	table        *Table
-	order        int64 // the latest that was handed out for a receipt, a refund or a reset
-	grew         bool  // since the table last tidied up after it
+
+	table *Table
+	grew  bool // since the table last tidied up after it
 
 	ledgers        map[uint64]*ledger
 	nearLedger     *ledger // It has only open charges, if anything. Most requests so never touch the map.
@@ -85,12 +87,31 @@ func (g *segment) remove(i int) {
 	}
 }
 
-// slotsFor returns the size at which a segment starts out with count keys.
-func (g *segment) slotsFor(count int) (size, crowdedPercent int) {
-	if g.table.bytes.Load() < g.table.maxBytes/64 {
-		return max(count*3, 4), 50 // memory is plenty, and a half-empty table is faster
+// fullSlots yields the index of each key. The caller may remove the key that it was given: the walk goes
+// backwards from an empty slot, so a removal only moves keys that have been passed.
+func (g *segment) fullSlots(yield func(i int) bool) {
+	i := slices.IndexFunc(g.slots, func(s slot) bool { return s.tag == 0 })
+	for range g.slots {
+		if i == 0 {
+			i = len(g.slots)
+		}
+		i--
+		if g.slots[i].tag != 0 && !yield(i) {
+			return
+		}
 	}
-	return max(count*100/72, 4), 85
+}
+
+// In a large table, a segment starts out with roomyPercent of its slots in use, and needs more room at
+// crowdedPercent. Beyond that, the search for a new key's slot gets long quickly.
+const roomyPercent, crowdedPercent = 60, 80
+
+// slotsFor returns the size at which a segment starts out with count keys, and the percentage at which it is crowded.
+func (g *segment) slotsFor(count int) (size, crowdedAt int) {
+	if g.table.bytes.Load() < g.table.maxBytes/64 {
+		return max(count*3, 4), 50 // Memory is plenty, and a half-empty table is faster.
+	}
+	return max(count*100/roomyPercent, 4), crowdedPercent
 }
 
 // contents is the keys of a segment.
@@ -104,10 +125,10 @@ func (g *segment) contents() contents { return contents{g.slots, g.sizes, g.reco
 
 // refill replaces g's contents with the count keys in from that it owns.
 func (g *segment) refill(from contents, count int) {
-	length, crowdedPercent := g.slotsFor(count + 1)
+	length, crowdedAt := g.slotsFor(count + 1)
 	g.slots = slices.Grow([]slot(nil), length)
 	g.slots = g.slots[:cap(g.slots)] // what the allocator rounded up to
-	g.count, g.crowded = count, len(g.slots)*crowdedPercent/100
+	g.count, g.crowded = count, len(g.slots)*crowdedAt/100
 	g.sizes, g.records = nil, nil
 	if len(from.records) > 0 {
 		g.records = make([]record, 0, min(len(from.records), count))

@@ -68,7 +68,11 @@ func (g *segment) read(i int, s *algo.State) (c *count, burst int64) {
 // load sets the zero State s to that of hash, and returns the index for save. Both are good until
 // the segment is next read or changed.
 func (g *segment) load(p *plan, hash uint64, s *algo.State) int {
-	i := g.find(hash)
+	return g.loadAt(g.find(hash), p, hash, s)
+}
+
+// loadAt is load for a caller that has the index from find.
+func (g *segment) loadAt(i int, p *plan, hash uint64, s *algo.State) int {
 	switch from := &g.slots[i]; {
 	case from.tag == hash|p.quickID:
 		from.unpack(s, p.partBits, p.Quota)
