@@ -69,22 +69,29 @@ func (t *Table) enter(hash uint64) (*segment, int64) {
 // capacity. It returns the time and the order of the decision. If open charges may
 // explain a refusal, it reports false, and the caller must ask Take.
 func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
-	// The clock is read outside the lock, to keep that short. The common case of each step is spelled
-	// out here, as calls to enter, load, save and unlock show in the time.
+	// The common case of each step is spelled out here, as calls to enter, load, save and unlock show in the
+	// time. The clock is read outside the lock, to keep that short, and after the hash, which the processor
+	// can then work out meanwhile.
 	t, p := z.table, z.plan
+	hash := z.hash(key)
+	g := t.segmentOf(hash)
 	if t.clock == nil {
 		now = sysclock.Now()
 	} else {
 		now = store.Now(t.clock)
 	}
-	hash := z.hash(key)
-	g := t.segmentOf(hash)
+	if r := g.refusal.Load(); r != nil && r.hash == hash && r.repeat(d, z.size, now, cost, capacity) {
+		return now, 0, true
+	}
 	g.mu.Lock()
 	if !g.owns(hash) || now < g.latest { // It split, or a later reading of the clock came first.
 		g.mu.Unlock()
 		g, now = t.enter(hash)
 	}
 	g.latest = now
+	if r := g.refusal.Load(); r != nil && r.hash == hash {
+		g.refusal.Store(nil)
+	}
 
 	if z.measures && g.openCharges(hash) != nil {
 		g.mu.Unlock()
@@ -112,6 +119,9 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		}
 	}
 	order, decided = g.nextOrder(), d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
+	if !d.Allowed && decided && order%publishEvery == 0 {
+		g.publish(d, hash, z.size, now, cost)
+	}
 	due := g.needsTidying()
 	g.mu.Unlock()
 	if due {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
@@ -49,4 +50,22 @@ func TestALongLogDoesNotLeaveOneCallToEvictForAll(t *testing.T) {
 	}
 	assert.Less(t, table.bytes.Load(), table.maxBytes)
 	assert.Zero(t, table.evictions.Load(), "the log is coarse before the table is full")
+}
+
+func TestAKeyThatHasRecoveredLingersForAWhile(t *testing.T) {
+	const keys = 5000
+	table, clock, limit := New(DefaultBytes), &testClock{now: int64(1000 * time.Hour)}, perMinute(algo.TokenBucket, 6000, 10)
+	counter := bindTo(t, table, limit, clock)
+	for i := range keys {
+		counter.TakeAlone(t.Context(), limit, strconv.Itoa(i), 1, false)
+	}
+	heldAfter := func(span time.Duration) int64 {
+		for end := clock.now + int64(span); clock.now < end; clock.now += int64(sweepEvery) {
+			counter.TakeAlone(t.Context(), limit, "0", 0, false)
+		}
+		held, _, _ := table.Stats()
+		return held
+	}
+	require.EqualValues(t, keys, heldAfter(lingerFor))
+	require.Zero(t, heldAfter(time.Second))
 }

@@ -3,6 +3,7 @@ package memory
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
@@ -26,8 +27,9 @@ type segment struct {
 	mask, prefix uint64
 	slots        []slot
 
-	table *Table
-	grew  bool // since the table last tidied up after it
+	table   *Table
+	refusal atomic.Pointer[refusal] // It is read without the lock.
+	grew    bool                    // since the table last tidied up after it
 
 	ledgers        map[uint64]*ledger
 	nearLedger     *ledger // It has only open charges, if anything. Most requests so never touch the map.

@@ -118,15 +118,19 @@ func (t *Table) segmentOf(hash uint64) *segment {
 	return dir.segments[hash>>(64-dir.depth)].Load()
 }
 
-// lock returns the segment of hash, locked.
+// lock returns the segment of hash, locked. The caller may change any key, so no refusal stays published.
 func (t *Table) lock(hash uint64) *segment {
 	for {
 		g := t.segmentOf(hash)
 		g.mu.Lock()
-		if g.owns(hash) {
-			return g
+		if !g.owns(hash) { // It has split meanwhile.
+			g.mu.Unlock()
+			continue
 		}
-		g.mu.Unlock() // it split meanwhile
+		if g.refusal.Load() != nil {
+			g.refusal.Store(nil)
+		}
+		return g
 	}
 }
 

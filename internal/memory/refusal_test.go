@@ -1,0 +1,68 @@
+package memory
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
+
+// A key is hammered, and between the bursts something else happens to it. Each answer must be that of a
+// table which never publishes a refusal.
+func TestARepeatedRefusalIsExact(t *testing.T) {
+	for kind := algo.TokenBucket; kind <= algo.InFlight; kind++ {
+		random, clock := rand.New(rand.NewPCG(uint64(kind), 2)), &testClock{now: int64(1000 * time.Hour)}
+		sizes := []*algo.Limit{perMinute(kind, 3, 3), perMinute(kind, 6, 3), perMinute(kind, 3, 5)}
+		hammered, plain := New(DefaultBytes), New(DefaultBytes)
+		counters := []store.Counter{bindTo(t, hammered, sizes[0], clock), bindTo(t, plain, sizes[0], clock)}
+		var charge store.Receipt
+		repeated := 0
+		take := func(size *algo.Limit, cost int64) {
+			plain.first.refusal.Store(nil)
+			got, want := counters[0].TakeAlone(t.Context(), size, "key", cost, false), counters[1].TakeAlone(t.Context(), size, "key", cost, false)
+			if want.Allowed {
+				charge.Stamp = want.Receipt
+			} else {
+				got.Receipt = want.Receipt
+			}
+			if got.Order == 0 {
+				repeated++
+			}
+			if got.Decision != want.Decision { // It keeps testify's reflection out of the loop.
+				require.Equal(t, want.Decision, got.Decision, "kind %d", kind)
+			}
+		}
+		for range 150 {
+			for range publishEvery + 10 {
+				take(sizes[0], 1)
+				clock.now += random.Int64N(int64(time.Millisecond))
+			}
+			switch random.IntN(6) {
+			case 0:
+				for _, c := range counters {
+					require.NoError(t, c.Reset(t.Context(), sizes[0], "key"))
+				}
+			case 1:
+				change := store.Change{Limit: sizes[0], Key: "key", Receipt: charge, Delta: random.Int64N(5) - 2}
+				for _, c := range counters {
+					require.NoError(t, c.Adjust(t.Context(), change))
+				}
+			case 2:
+				take(sizes[1+random.IntN(2)], 1)
+			case 3:
+				take(sizes[0], 2*random.Int64N(2))
+			case 4:
+				clock.now -= random.Int64N(int64(3 * time.Minute))
+			case 5:
+				if r := hammered.first.refusal.Load(); r != nil {
+					clock.now = r.until - random.Int64N(2)
+				}
+			}
+		}
+		require.Equal(t, kind != algo.InFlight, repeated > 1000, "kind %d repeated %d", kind, repeated)
+	}
+}
