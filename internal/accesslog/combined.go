@@ -43,6 +43,9 @@ func (c *columns) start(line string) (virtualHost string, err error) {
 		return "", errFormat
 	}
 	host, rest, _ := strings.Cut(line[:open], " ")
+	for strings.HasSuffix(host, ",") { // Traefik logs all of X-Forwarded-For.
+		host, rest, _ = strings.Cut(rest, " ")
+	}
 	ident, user, hasUser := strings.Cut(rest, " ")
 	if ident != "-" && strings.Contains(user, " ") && areServerAndClient(host, ident) {
 		virtualHost, host = host, ident

@@ -81,8 +81,9 @@ var (
 	errUnit     = errors.New("its duration has no unit: give one with -duration-unit")
 )
 
-// setPeer takes an address or a host name, with or without a port.
+// setPeer takes an address or a host name, with or without a port, or a list of them.
 func (e *Entry) setPeer(text string) error {
+	text = lastOfList(text)
 	if forwarded.ParseAddr(text).IsValid() {
 		e.Peer = text
 		return nil
@@ -96,6 +97,11 @@ func (e *Entry) setPeer(text string) error {
 		return errAddress
 	}
 	return nil
+}
+
+// lastOfList returns the last address of a list such as X-Forwarded-For. A client can write all the others.
+func lastOfList(text string) string {
+	return strings.TrimSpace(text[strings.LastIndexByte(text, ',')+1:])
 }
 
 // cutPort removes the port from a host name or an IPv4 address that has one.

@@ -116,18 +116,19 @@ func scan(source Source, format *Format, summary *Summary, use func(*Entry) bool
 	if !errors.Is(err, io.EOF) {
 		return fmt.Errorf("%s: %w", source.Name, err)
 	}
-	if !hasEntry {
-		return unreadable(source.Name, summary)
+	if !hasEntry && summary.Skipped > 0 { // A log with no line at all may just have been rotated.
+		first := summary.FirstSkipped[0]
+		return fmt.Errorf("%s has no readable line (line %d: %s). %s", source.Name, first.Line, first.Cause, expectedFormats)
 	}
 	return nil
 }
 
-func unreadable(name string, summary *Summary) error {
-	why := "it is empty"
-	if summary.Skipped > 0 {
-		first := summary.FirstSkipped[0]
-		why = fmt.Sprintf("line %d: %s", first.Line, first.Cause)
+const expectedFormats = "Expected the common or combined log format, or JSON lines from Caddy, nginx, Traefik or log/slog, plain or gzipped"
+
+// allEmpty is the error for logs that have no line between them.
+func allEmpty(sources []Source) error {
+	if len(sources) == 1 {
+		return fmt.Errorf("%s is empty. %s", sources[0].Name, expectedFormats)
 	}
-	return fmt.Errorf("%s has no readable line (%s). Expected the common or combined log format, "+
-		"or JSON lines from Caddy, nginx, Traefik or log/slog, plain or gzipped", name, why)
+	return fmt.Errorf("all %d logs are empty. %s", len(sources), expectedFormats)
 }

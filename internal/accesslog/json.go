@@ -149,10 +149,8 @@ func (p *parser) parseJSON(line string, e *Entry) error {
 // readPeer lets a line that has a caller do without an address.
 func (o object) readPeer(f *Format, e *Entry) error {
 	text, name := o.first(f.Address, addressFields)
-	// Traefik's ClientHost is all of X-Forwarded-For, of which a client can write all but the last.
-	text = strings.TrimSpace(text[strings.LastIndexByte(text, ',')+1:])
 	// A field of this name can hold an API key, which would pass for a host name and be shown.
-	if f.Address == "" && name == vagueAddress && !forwarded.ParseAddr(text).IsValid() {
+	if f.Address == "" && name == vagueAddress && !forwarded.ParseAddr(lastOfList(text)).IsValid() {
 		text = ""
 	}
 	if text == "" && e.Caller != "" {

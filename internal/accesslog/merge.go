@@ -100,8 +100,8 @@ func (m *merge) enter(s *stream) error {
 }
 
 // Read gives use the entries of all sources, on the caller's goroutine and in order of arrival. Lines
-// that are out of order by up to bound are sorted. It stops at the first error, such as a source with
-// no readable line.
+// that are out of order by up to bound are sorted. It stops at the first error, such as a source that has
+// lines but no readable one. An empty source is an error only if all are empty.
 func Read(sources []Source, format Format, bound time.Duration, use func(*Entry)) (Summary, error) {
 	stop := make(chan struct{})
 	defer close(stop)
@@ -115,6 +115,9 @@ func Read(sources []Source, format Format, bound time.Duration, use func(*Entry)
 		if err := m.enter(s); err != nil {
 			return Summary{}, err
 		}
+	}
+	if len(m) == 0 {
+		return Summary{}, allEmpty(sources)
 	}
 	for len(m) > 0 {
 		s := m[0]

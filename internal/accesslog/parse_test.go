@@ -1,10 +1,12 @@
 package accesslog
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -52,6 +54,10 @@ var goodLines = map[string]struct {
 	"Traefik behind proxies": {
 		line: `{"ClientHost":"203.0.113.1, 192.0.2.1","DownstreamStatus":200,"RequestMethod":"GET","RequestPath":"/a","StartUTC":"2026-03-02T12:00:00Z"}`,
 	},
+	"Traefik's common format behind proxies": {line: "203.0.113.1, 2001:db8::1, " + combined + ` 7 "web@docker" "http://10.0.0.2" 3ms`},
+	"a list of addresses without spaces":     {line: "203.0.113.1," + combined},
+	"a list that starts with no address":     {line: "unknown, " + combined},
+	"a user with a comma":                    {line: replaced("- [", "x, 203.0.113.9 - - [")},
 	"a host name with a port": {
 		line: replaced("192.0.2.1", "localhost:4711"),
 		want: func(e *Entry) { e.Peer, e.PeerName = standIn("localhost").String(), "localhost" },
@@ -135,7 +141,6 @@ func TestSaysWhyALineIsUnreadable(t *testing.T) {
 		common[:len(common)-6]:                   errFormat,
 		"Mar  2 12:00:00 web nginx: " + combined: errFormat,
 		"web-1  | " + combined:                   errFormat,
-		"203.0.113.1, " + combined:               errFormat,
 		replaced("Mar", "Mrz"):                   errTime,
 		replaced("2026", "9999"):                 errTime,
 		replaced("192.0.2.1", "<b>"):             errAddress,
@@ -214,4 +219,58 @@ func FuzzFieldsOfAClient(f *testing.F) {
 func TestACombinedLineTakesTwoAllocations(t *testing.T) {
 	p := parser{format: &Format{}}
 	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { _, _ = p.parse(combined) }), 2.0)
+}
+
+func FuzzTime(f *testing.F) {
+	for _, text := range []string{"2026-03-02T13:00:00.005+01:00", "02/Mar/2026:12:00:00 +0000", "2026/03/02 12:00:00", "1772452800.25", "1772452800005", "NaN", "1e18"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		m, err := parseTime(text)
+		if err != nil {
+			return
+		}
+		at := time.Unix(0, m.at).UTC()
+		assert.True(t, at.Year() >= 1973 && at.Year() <= 2200, at)
+		assert.False(t, m.isWholeSecond && at.Nanosecond() != 0, "a fraction has gone unnoticed")
+		again, err := parseTime(at.Format(time.RFC3339Nano))
+		require.NoError(t, err)
+		assert.Equal(t, m.at, again.at)
+	})
+}
+
+func FuzzDuration(f *testing.F) {
+	for _, text := range []string{"1.5ms", "0.005", "12", "-1.0", "NaN", "1e400", "9999999h"} {
+		f.Add(text, true)
+	}
+	f.Fuzz(func(t *testing.T, text string, hasUnit bool) {
+		var e Entry
+		var unit time.Duration
+		if hasUnit {
+			unit = time.Millisecond
+		}
+		err := e.setDuration(text, unit)
+		assert.Equal(t, err == nil && given(text) != "", e.HasDuration)
+		assert.True(t, e.Duration >= 0 && e.Duration <= maxDuration, e.Duration)
+	})
+}
+
+// A named field of JSON is found under any name, and its value changes no other field.
+func FuzzFieldsOfJSON(f *testing.F) {
+	f.Add("user", "name", `ann","status":500`)
+	f.Add("a.b", "c.d", "\x00é")
+	f.Add("", ".", "-")
+	f.Fuzz(func(t *testing.T, outer, inner, value string) {
+		if !utf8.ValidString(outer) || !utf8.ValidString(inner) || !utf8.ValidString(value) {
+			return
+		}
+		line, err := json.Marshal(map[string]any{
+			"ts": 1772452800, "ip": "192.0.2.1", "method": "GET", "path": "/a", "status": 200,
+			"app": map[string]any{outer: map[string]any{inner: value}},
+		})
+		require.NoError(t, err)
+		got, err := parseLine(string(line), Format{Caller: "app." + outer + "." + inner})
+		require.NoError(t, err)
+		assert.Equal(t, Entry{At: noon, Peer: "192.0.2.1", Method: "GET", Path: "/a", Status: 200, IsWholeSecond: true, Caller: given(value)}, got)
+	})
 }

@@ -121,14 +121,50 @@ func TestCountsSkippedLinesAndNamesTheFirst(t *testing.T) {
 func TestALogThatCannotBeReadIsAnError(t *testing.T) {
 	packed := gzipped(t, logAt(1, 2, 3))
 	for log, want := range map[string]string{
-		"":                      "log1 has no readable line (it is empty). Expected the common or combined log format, or JSON lines from Caddy",
 		"\na,b\n":               "log1 has no readable line (line 2: it is not in",
+		"{":                     "Expected the common or combined log format, or JSON lines from Caddy",
 		packed[:len(packed)-10]: "log1: unexpected EOF",
 		packed[:3]:              "log1: unexpected EOF",
 	} {
 		_, _, err := readSeconds(logAt(1), log)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestAnEmptyLogIsAnErrorOnlyIfAllAre(t *testing.T) {
+	for _, empty := range []string{"", "\n", gzipped(t, "")} {
+		seconds, _, err := readSeconds(empty, logAt(1, 2), empty)
+		require.NoError(t, err)
+		assert.Equal(t, []int{1, 2}, seconds)
+
+		_, _, err = readSeconds(empty)
+		assert.ErrorContains(t, err, "log0 is empty. Expected the common")
+		_, _, err = readSeconds(empty, empty)
+		assert.ErrorContains(t, err, "all 2 logs are empty. Expected the common")
+	}
+}
+
+// Whatever lies between two good lines, both are read, and every other line that has text is read or skipped.
+func FuzzLines(f *testing.F) {
+	f.Add("a\r\n\n \n\x00\x00{\n", false)
+	f.Add(logAt(500, 3)+"\xff\xfe", true)
+	f.Fuzz(func(t *testing.T, middle string, isOverlong bool) {
+		if isOverlong {
+			middle += strings.Repeat("x", maxLineBytes)
+		}
+		log := logAt(1) + middle + "\n" + logAt(2)
+		lines := 0
+		for line := range strings.Lines(log) {
+			if strings.TrimSpace(strings.TrimLeft(line, "\x00")) != "" {
+				lines++
+			}
+		}
+		seconds, summary, err := readSeconds(log)
+		require.NoError(t, err)
+		assert.GreaterOrEqual(t, len(seconds), 2)
+		assert.Equal(t, lines, len(seconds)+int(summary.Skipped))
+		assert.True(t, slices.IsSorted(seconds))
+	})
 }
 
 func TestAnOverlongLineIsNotHeld(t *testing.T) {
