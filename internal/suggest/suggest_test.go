@@ -85,6 +85,60 @@ func TestPointsOutRoutes(t *testing.T) {
 	}
 }
 
+func TestATokenInAPathIsNeverPrinted(t *testing.T) {
+	for _, token := range []string{
+		"xkqzvbnwrtplmhgd", "qhwuefbakdjsoeiruty", "deadbeefcafebabe", "sk_live_abcdefgh", "ghp_aeiouaeiou", "aZxkqwPtr", "k7fjqpwmzx", "xoxb-abc-def",
+	} {
+		var s site
+		for client := range 30 {
+			s.add(client, 0, "GET /feeds/"+token+"/items", 200, 0.9)
+			s.add(client, 0, "GET /", 200, 0.01)
+		}
+		file := suggestFor(t, s.String())
+		assert.Contains(t, file, `"GET /feeds/{id}/items"`, token)
+		assert.NotContains(t, file, token)
+	}
+}
+
+func TestWhatFollowsAWordForASecretIsAWildcard(t *testing.T) {
+	for path, want := range map[string]string{
+		"/hooks/opensesame":      "POST /hooks/{id}",
+		"/api/Token/banana/use":  "POST /api/Token/{id}/use",
+		"/api/token/refresh":     "POST /api/token/refresh",
+		"/invite/banana/accept/": "POST /invite/{id}/accept/{$}",
+	} {
+		assert.Equal(t, want, string(appendPattern(nil, "POST", path)))
+	}
+}
+
+func TestTheUsualNamesOfRoutesAreKept(t *testing.T) {
+	for _, word := range append([]string{
+		"api", "v2", "v1beta", "oauth2", "graphql", "resetPassword", "getUserById", "notifications", "recommendations", "subscriptions", "healthz",
+		"xmlrpc.php", "index.html", "sitemap.xml", "password-reset", "user_profiles", "search", "completions", "authentication", "GetUser", "sms", "s3",
+	}, loginWords...) {
+		assert.True(t, isName(word), word)
+	}
+}
+
+func TestNearlyNoRandomTokenPassesForAName(t *testing.T) {
+	const lower, upper, digits = "abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ", "0123456789"
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, alphabet := range []string{lower, lower + digits, lower[:6] + digits, lower + upper, lower + upper + digits + "-_"} {
+		for length, most := range map[int]int{12: 600, 16: 50, 20: 1, 32: 0} {
+			passed, token := 0, make([]byte, length)
+			for range 10_000 {
+				for i := range token {
+					token[i] = alphabet[random.IntN(len(alphabet))]
+				}
+				if isName(string(token)) {
+					passed++
+				}
+			}
+			assert.LessOrEqual(t, passed, most, "%d of %s", length, alphabet)
+		}
+	}
+}
+
 // With few clients the limits are the highest peaks, so any refusal shows that a peak was measured wrongly.
 func TestPeaksAreWhatThePolicyWouldCount(t *testing.T) {
 	const failed, passed = `"path":"/login","status":401`, `"path":"/login","status":200`

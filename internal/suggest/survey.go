@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -21,7 +20,6 @@ import (
 
 const (
 	maxRoutes, maxFindings = 2000, 6
-	maxDepth, maxWordBytes = 6, 24
 	// A route is named only if it is used enough, and by so many clients that its path is no secret.
 	leastRequests, leastClients = 20, 3
 	// A route stands out if it takes, or is called, so many times as much as the rest.
@@ -84,50 +82,6 @@ func (rt *route) add(r *replay.Request) {
 	}
 }
 
-// appendPattern appends the ServeMux pattern of a request. Each segment but a plain word becomes a wildcard,
-// so a pattern holds no id, no token, and nothing that YAML or a terminal would act on.
-func appendPattern(pattern []byte, method, urlPath string) []byte {
-	pattern = append(append(pattern, method...), ' ')
-	depth, wildcards := 0, 0
-	for segment := range strings.FieldsFuncSeq(path.Clean(urlPath), func(c rune) bool { return c == '/' }) {
-		pattern = append(pattern, '/')
-		depth++
-		switch {
-		case depth > maxDepth:
-			return pattern
-		case isWord(segment):
-			pattern = append(pattern, segment...)
-		case wildcards == 0:
-			pattern = append(pattern, "{id}"...)
-			wildcards++
-		default:
-			wildcards++
-			pattern = append(strconv.AppendInt(append(pattern, "{id"...), int64(wildcards), 10), '}')
-		}
-	}
-	if depth == 0 || strings.HasSuffix(urlPath, "/") {
-		return append(pattern, "/{$}"...)
-	}
-	return pattern
-}
-
-// isWord reports whether a segment looks like part of a route's name, as items, v2 and resetPassword do.
-func isWord(segment string) bool {
-	digits, capitals := 0, 0
-	for i, c := range []byte(segment) {
-		switch {
-		case 'a' <= c && c <= 'z', i > 0 && (c == '-' || c == '_' || c == '.'):
-		case 'A' <= c && c <= 'Z':
-			capitals++
-		case i > 0 && '0' <= c && c <= '9':
-			digits++
-		default:
-			return false
-		}
-	}
-	return len(segment) <= maxWordBytes && digits <= 1 && capitals <= 2
-}
-
 // need is why a route should have a limit of its own.
 type need int
 
@@ -156,7 +110,7 @@ func (s *survey) findings() (found []finding) {
 func (s *survey) judge(rt *route) (f finding, ok bool) {
 	method, urlPath, _ := strings.Cut(strings.TrimSuffix(rt.pattern, "/{$}"), " ")
 	isPost, clients := method == http.MethodPost, rt.clients.Count()
-	isLogin := isPost && slices.Contains(loginWords, strings.ToLower(path.Base(urlPath)))
+	isLogin := isPost && isAmong(loginWords, path.Base(urlPath))
 	mayBeSecret := clients < leastClients && (!isLogin || strings.Count(urlPath, "/") > 1)
 	if rt.requests < leastRequests || mayBeSecret || rt.unknown > rt.requests/2 {
 		return f, false
