@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/forwarded"
 	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/keytext"
 )
 
 const defaultIPv6Prefix = 56
@@ -88,7 +89,7 @@ func (c ClientIP) Key(addr netip.Addr, parts ...string) string {
 	if len(parts) == 0 {
 		return address
 	}
-	if key := joinParts(parts, address); key != "" {
+	if key := keytext.Join(parts, address); key != "" {
 		return key
 	}
 	return withAddress("", address)

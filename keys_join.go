@@ -3,14 +3,12 @@ package ratelimit
 import (
 	"context"
 	"net/http"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/keytext"
 )
 
-// This file makes the keys that have the client's address in them. Their text is part of the stored
-// format, because it is what a shared store hashes.
+// This file lets key functions find the client's address, and joins their keys.
 
 // keyScope is the context in which a middleware calls key functions. It is how KeyByIP() and JoinKeys
 // learn how that middleware finds addresses, however a user has wrapped them.
@@ -55,21 +53,11 @@ func addressOf(r *http.Request) string {
 	return ""
 }
 
-// addressSpace starts the keys that end in the client's address. Any other key that starts so gets
-// the address added, so no client can reach another's keys in this space.
-const addressSpace = "\x00address\x00"
+func isReserved(key string) bool { return keytext.IsReserved(key) }
 
-// isReserved reports whether key must not be used without the client's address.
-func isReserved(key string) bool { return key == "" || strings.HasPrefix(key, addressSpace) }
+func withAddress(key, address string) string { return keytext.WithAddress(key, address) }
 
-// withAddress adds the address to a reserved key. No address holds a NUL, so the parts stay apart.
-func withAddress(key, address string) string { return addressSpace + key + "\x00" + address }
-
-// isJoinedWith reports whether key is what JoinKeys makes for a client with the address.
-func isJoinedWith(key, address string) bool {
-	rest, ok := strings.CutSuffix(key, address)
-	return ok && strings.HasPrefix(rest, addressSpace+addressSpace) && strings.HasSuffix(rest, "\x00")
-}
+func isJoinedWith(key, address string) bool { return keytext.IsJoinedWith(key, address) }
 
 // JoinKeys gives each combination of keys a count of its own. KeyByIP(), like a nil function or
 // an empty key, stands for the client's address as the middleware finds it.
@@ -87,7 +75,7 @@ func JoinKeys(keys ...KeyFunc) KeyFunc {
 			}
 			parts = append(parts, part)
 		}
-		return joinParts(parts, address), nil
+		return keytext.Join(parts, address), nil
 	}
 }
 
@@ -120,29 +108,4 @@ func (p *keyPart) read(r *http.Request, address string) (string, error) {
 		return blank, nil
 	}
 	return part, nil
-}
-
-// joinParts puts each part's length before it, so that no two lists give one key. If a part is
-// reserved, the key is too, and it gets the address unless that is blank.
-func joinParts(parts []string, address string) string {
-	needsAddress := slices.ContainsFunc(parts, isReserved)
-	if len(parts) == 1 && (parts[0] == "" || address == "" || !needsAddress) {
-		return parts[0]
-	} else if len(parts) == 1 {
-		return withAddress(parts[0], address)
-	}
-	joined := make([]byte, 0, 160)
-	if needsAddress && address != "" {
-		joined = append(joined, addressSpace...)
-	}
-	if needsAddress {
-		joined = append(joined, addressSpace...)
-	}
-	for _, part := range parts {
-		joined = append(append(strconv.AppendInt(joined, int64(len(part)), 10), ':'), part...)
-	}
-	if needsAddress && address != "" {
-		joined = append(append(joined, 0), address...)
-	}
-	return string(joined)
 }

@@ -91,10 +91,23 @@ type limit struct {
 	description string // empty unless it is a policy's
 }
 
+// limitOf describes a limiter, which may have to be read for that.
+func limitOf(ctx context.Context, limiter any) track.Limit {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	return inspect.LimitOf(ctx, limiter)
+}
+
+func readUsage(ctx context.Context, l track.Limit, key string) (ratelimit.Usage, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	return ratelimit.ReadUsage(ctx, limiterOf(l), key)
+}
+
 func limitOfPolicy(ctx context.Context, l inspect.PolicyLimit) limit {
 	found := track.Limit{Name: l.Name}
 	if l.Limiter != nil {
-		found = inspect.LimitOf(ctx, l.Limiter)
+		found = limitOf(ctx, l.Limiter)
 	}
 	found.DryRun = l.DryRun
 	return limit{found, l.Description}
@@ -102,7 +115,7 @@ func limitOfPolicy(ctx context.Context, l inspect.PolicyLimit) limit {
 
 func (p *page) limitsInCode(ctx context.Context) (limits []limit) {
 	for _, l := range p.Limiters {
-		limits = append(limits, limit{Limit: inspect.LimitOf(ctx, l)})
+		limits = append(limits, limit{Limit: limitOf(ctx, l)})
 	}
 	return limits
 }

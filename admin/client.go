@@ -3,16 +3,20 @@ package admin
 // This file finds a client's counts, and reads them from their stores.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"html/template"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/keytext"
 	"github.com/ratelimit/ratelimit/internal/track"
 	"github.com/ratelimit/ratelimit/policy"
 )
@@ -30,12 +34,20 @@ func (c count) isReadable() bool { return c.Limiter != nil && c.Key != "" }
 
 // idOf returns the name of a count in a form.
 func (p *page) idOf(s track.Sighting) string {
-	return p.fingerprint(s.Name, s.Count.Identity(), p.history.ClientNamed(s.Key))
+	return p.fingerprint(s.Name, s.Count.Identity(), p.history.Hash(s.Key))
 }
 
-// countOf returns the count of a key that no request has supplied.
-func (p *page) countOf(l limit, key string) count {
-	return count{Sighting: track.Sighting{Limit: l.Limit, Client: p.history.ClientNamed(inspect.ClientName(key)), Key: key}, description: l.description}
+// countOf returns the count of a key that comes from a lookup and not from a request. The address is the
+// one that was looked up, and may be invalid.
+func (p *page) countOf(l limit, s track.Sighting, address netip.Addr) count {
+	s.Limit = l.Limit
+	for _, key := range p.addressKeys(address) {
+		if _, hasAddress := keytext.Split(s.Key, key); hasAddress {
+			s.Address = key
+		}
+	}
+	p.history.Identify(&s)
+	return count{Sighting: s, description: l.description}
 }
 
 // clientCounts is all the counts of a subject.
@@ -105,7 +117,7 @@ func (p *page) countsInPolicy(ctx context.Context, client policy.Client) (found 
 	}
 	found.view = view
 	for _, l := range inspect.ViewLimits(view) {
-		c := p.countOf(limitOfPolicy(ctx, l), l.Key)
+		c := p.countOf(limitOfPolicy(ctx, l), track.Sighting{Key: l.Key, IsForAll: l.IsForAll}, client.Address)
 		c.missing = l.Missing
 		found.counts = append(found.counts, c)
 	}
@@ -124,7 +136,7 @@ func (p *page) countsInCode(l limit, s subject) (counts []count) {
 		}
 	}
 	for _, key := range keys {
-		guess := p.countOf(l, key)
+		guess := p.countOf(l, track.Sighting{Key: key}, s.Address)
 		guess.isGuess = true
 		counts = append(counts, guess)
 	}
@@ -138,7 +150,7 @@ type clientReport struct {
 	// Query leads back to this page.
 	Query template.URL `json:"query"`
 	Done  string       `json:"-"`
-	// Warning says why the policy's limits are missing.
+	// Warning says why the policy's limits are missing, and which limits could not be read.
 	Warning string `json:"warning,omitzero"`
 	Plan    string `json:"plan,omitzero"`
 	Denied  bool   `json:"denied"`
@@ -158,6 +170,8 @@ type countReport struct {
 	DryRun      bool   `json:"dry_run"`
 	// Note says why there is no usage.
 	Note string `json:"note,omitzero"`
+	// Error says why the count could not be read.
+	Error string `json:"error,omitzero"`
 	// Count is what a POST names to change it.
 	Count  string       `json:"count,omitzero"`
 	Client name         `json:"client,omitzero"`
@@ -190,27 +204,42 @@ func (p *page) report(ctx context.Context, s subject) (*clientReport, *problem) 
 	if v := found.view; v != nil {
 		report.Plan, report.Denied, report.Exempt, report.Until = v.Plan, v.Denied, v.Exempt, v.Until
 	}
-	var err error
-	report.Counts, err = p.readAll(ctx, found.counts)
-	if err != nil {
-		return nil, storeProblem(err)
+	var failure *problem
+	report.Counts, failure = p.readAll(ctx, found.counts)
+	if failure != nil {
+		if !slices.ContainsFunc(report.Counts, func(row countReport) bool { return row.Usage != nil }) {
+			return nil, failure
+		}
+		report.Warning = strings.TrimSpace(report.Warning + " " + unreadWarning(report.Counts))
 	}
 	report.Title = p.titleOf(ctx, s, found.counts)
 	return report, nil
 }
 
-// readAll leaves out a guess that has no usage, unless its limit would then have no row.
-func (p *page) readAll(ctx context.Context, counts []count) ([]countReport, error) {
-	rows := []countReport{}
+// readAll returns a row for each count, and the first failure. A limit that fails gets one row, which says why.
+// A guess that has no usage is left out, unless its limit would then have no row.
+func (p *page) readAll(ctx context.Context, counts []count) (rows []countReport, failure *problem) {
+	type limitID struct {
+		name  string
+		count engine.CountID
+	}
+	rows = []countReport{}
 	var unused []countReport
+	hasFailed := make(map[limitID]bool)
 	for _, c := range counts {
-		row, err := p.read(ctx, c)
-		if err != nil {
-			return nil, err
+		id := limitID{c.Name, c.Count.Identity()}
+		if hasFailed[id] {
+			continue
 		}
-		if u := row.Usage; c.isGuess && u.Used == 0 && u.Pending == 0 && u.BannedUntil.IsZero() {
+		row, err := p.read(ctx, c)
+		switch u := row.Usage; {
+		case err != nil:
+			cause := storeProblem(err)
+			hasFailed[id], row.Error, failure = true, cause.Text, cmp.Or(failure, cause)
+			rows = append(rows, row)
+		case c.isGuess && u.Used == 0 && u.Pending == 0 && u.BannedUntil.IsZero():
 			unused = append(unused, row)
-		} else {
+		default:
 			rows = append(rows, row)
 		}
 	}
@@ -219,7 +248,17 @@ func (p *page) readAll(ctx context.Context, counts []count) ([]countReport, erro
 			rows = append(rows, row)
 		}
 	}
-	return rows, nil
+	return rows, failure
+}
+
+func unreadWarning(rows []countReport) string {
+	var names []string
+	for _, row := range rows {
+		if row.Error != "" {
+			names = appendNew(names, row.Limit)
+		}
+	}
+	return "These limits could not be read: " + strings.Join(names, ", ") + "."
 }
 
 func (p *page) read(ctx context.Context, c count) (countReport, error) {
@@ -232,7 +271,7 @@ func (p *page) read(ctx context.Context, c count) (countReport, error) {
 	case c.Key == "":
 		row.Note = "The key was too long to keep. To read it, look it up."
 	default:
-		usage, err := ratelimit.ReadUsage(ctx, limiterOf(c.Limit), c.Key)
+		usage, err := readUsage(ctx, c.Limit, c.Key)
 		if err != nil {
 			return row, err
 		}
@@ -252,7 +291,7 @@ func (p *page) titleOf(ctx context.Context, s subject, counts []count) string {
 			}
 		}
 		if len(sightings) == 0 { // Without a limit there is no label.
-			names = append(names, name{Fingerprint: p.fingerprint(p.history.ClientNamed(value)), Hidden: true}.String())
+			names = append(names, name{Fingerprint: p.fingerprint(track.ClientID(p.history.Hash(value))), Hidden: true}.String())
 		} else {
 			names = append(names, p.nameOf(ctx, sightings...).String())
 		}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -101,6 +102,41 @@ func TestDuringAnOutageNothingIsGuessed(t *testing.T) {
 			assert.Zero(t, s.change("lift", client, "api").of("api").Usage.BannedUntil)
 		})
 	}
+}
+
+// stalling is a user's limiter that stops answering.
+type stalling struct {
+	ratelimit.Limiter
+	isStalled *bool
+}
+
+func (s stalling) Take(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+	if *s.isStalled {
+		<-ctx.Done()
+		return ratelimit.Decision{}, ctx.Err()
+	}
+	return s.Limiter.Take(ctx, key, cost)
+}
+
+func TestALimitThatCannotBeReadHidesNoOther(t *testing.T) {
+	check := func(t *testing.T, limiter ratelimit.Limiter, fail func()) {
+		s := withRules(t, []ratelimit.Rule{{Limiter: limiter}, {Limiter: daily(9, "local")}}, Config{})
+		s.send(2, home, "")
+		fail()
+		client := s.lookUp("address=" + home)
+		assert.Equal(t, "The store cannot be reached.", client.of("shared").Error)
+		assert.Contains(t, client.Warning, "shared")
+		assert.Contains(t, s.html(string(client.Query)), "The store cannot be reached.")
+		assert.EqualValues(t, 2, client.of("local").Usage.Used)
+		assert.Zero(t, s.change("reset", client, "local").of("local").Usage.Used)
+	}
+	link := redistest.Start(t).Link(t)
+	store := redisstore.New(link.ClientWithoutRetries())
+	check(t, daily(9, "shared", ratelimit.WithStore(store), ratelimit.WithLogger(slog.New(slog.DiscardHandler))), link.Cut)
+	synctest.Test(t, func(t *testing.T) {
+		isStalled := false
+		check(t, stalling{daily(9, "shared"), &isStalled}, func() { isStalled = true })
+	})
 }
 
 func TestARowCanBeActedOnWithoutItsKey(t *testing.T) {

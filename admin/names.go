@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/keytext"
 	"github.com/ratelimit/ratelimit/internal/track"
 )
 
@@ -53,18 +53,27 @@ func (p *page) fingerprint(values ...any) string {
 	return hex.EncodeToString(mac.Sum(nil)[:fingerprintBytes])
 }
 
-// nameOf names the client of some sightings. The first of their limits for which there is a label gives it.
+// partsOf returns the parts of a sighting's key that may be secrets, and the client's address if the key holds it.
+func partsOf(s track.Sighting) (values []string, address string) {
+	if s.IsForAll {
+		return nil, ""
+	}
+	values, hasAddress := keytext.Split(s.Key, s.Address)
+	if !hasAddress {
+		return values, ""
+	}
+	return values, s.Address
+}
+
+// nameOf names the client of some sightings. It takes the label of the first limit that has one.
 func (p *page) nameOf(ctx context.Context, sightings ...track.Sighting) name {
 	first := sightings[0]
-	n := name{Fingerprint: p.fingerprint(first.Client), Hidden: true}
-	if first.Key == "" { // It was too long to keep.
-		return n
-	}
-	parts := inspect.SplitKey(first.Key)
-	n.Address, n.Everyone, n.Hidden = parts.Address, parts.IsForAll, len(parts.Values) > 0
+	values, address := partsOf(first)
+	n := name{Fingerprint: p.fingerprint(first.Client), Address: address, Everyone: first.IsForAll}
+	n.Hidden = len(values) > 0 || first.Key == "" // An empty key was too long to keep.
 	for i := 0; p.Label != nil && n.Label == "" && i < len(sightings); i++ {
 		var labels []string
-		for _, value := range parts.Values {
+		for _, value := range values {
 			if label := p.Label(ctx, sightings[i].Name, value); label != "" {
 				labels = append(labels, label)
 			}

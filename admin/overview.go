@@ -169,7 +169,7 @@ func (p *page) banRows(ctx context.Context) (rows []banRow, hasMore bool) {
 			row.Count = p.idOf(ban.Sighting)
 		}
 		if ban.Key != "" && !failed[ban.Count.Identity()] {
-			switch usage, err := ratelimit.ReadUsage(ctx, limiterOf(ban.Limit), ban.Key); {
+			switch usage, err := readUsage(ctx, ban.Limit, ban.Key); {
 			case err != nil:
 				failed[ban.Count.Identity()] = true
 			case usage.BannedUntil.IsZero():
@@ -210,7 +210,7 @@ func storeReports(ctx context.Context, limits []limit) []storeReport {
 
 func probe(ctx context.Context, store ratelimit.Store, l limit) storeReport {
 	began := time.Now()
-	_, err := ratelimit.ReadUsage(ctx, limiterOf(l.Limit), "the admin page's probe")
+	_, err := readUsage(ctx, l.Limit, "the admin page's probe")
 	took, stats := time.Since(began), store.Stats()
 	report := storeReport{
 		Shared: l.Count.IsRemote(), Healthy: !stats.Outage && (err == nil || !l.Count.IsRemote()),

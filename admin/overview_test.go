@@ -104,15 +104,35 @@ func TestAFloodHidesNeitherTheHeavyNorANewBan(t *testing.T) {
 		s.send(4, elsewhere, "")
 
 		o := s.overview()
-		assert.True(t, o.Limits[0].Estimated)
-		assert.InEpsilon(t, 16_000, o.Limits[0].Admitted, 0.25)
-		assert.InEpsilon(t, 16_000, o.Limits[0].Refused, 0.25)
+		assert.Equal(t, outcomes{Admitted: 16_006, Refused: 16_002}, o.Limits[0].outcomes)
 		assert.Equal(t, home, o.Heaviest[0].Client.Address)
 		assert.InEpsilon(t, 16_000, o.Heaviest[0].Requests, 0.3)
 		assert.Less(t, o.Heaviest[1].Requests, int64(5))
 		require.Len(t, o.Bans, 2)
 		assert.Equal(t, elsewhere, o.Bans[0].Client.Address)
 		assert.Contains(t, s.html(""), `<abbr title="an estimate">`)
+	})
+}
+
+func TestSteadyTrafficHidesNoRefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := withPolicy(t, "limits: {api: 9/day}\ndefault: api\nexceptions: [{addresses: "+home+", limits: {api: 100/second}}]", policy.Config{}, Config{})
+		for i := range 100 {
+			time.Sleep(time.Second)
+			s.send(50, home, "")
+			if i >= 90 {
+				s.send(9+i-89, fmt.Sprint("192.0.2.", i), "")
+			}
+		}
+		o := s.overview()
+		assert.Equal(t, outcomes{Admitted: 5090, Refused: 55}, o.Limits[0].outcomes)
+		assert.InEpsilon(t, 5000, o.Heaviest[0].Requests, 0.25)
+		assert.True(t, o.Heaviest[0].Estimated)
+		require.Len(t, o.MostRefused, 10)
+		for i, row := range o.MostRefused {
+			assert.EqualValues(t, 10-i, row.Requests)
+			assert.False(t, row.Estimated)
+		}
 	})
 }
 

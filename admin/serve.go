@@ -16,8 +16,10 @@ import (
 )
 
 const (
-	// storeTimeout bounds all that one request asks of the stores and the application.
-	storeTimeout = 5 * time.Second
+	// requestTimeout bounds all that one request asks of the stores and the application.
+	requestTimeout = 10 * time.Second
+	// readTimeout bounds one read of a limiter, so that a limiter which hangs leaves time for the others.
+	readTimeout  = 2 * time.Second
 	maxFormBytes = 16 << 10
 )
 
@@ -54,7 +56,7 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, http.StatusText(http.StatusForbidden), http.StatusForbidden)
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
+	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
 	query := r.URL.Query()
 	out := response{w, query.Get("format") == "json"}
@@ -90,7 +92,9 @@ func (p *page) show(ctx context.Context, out response, query url.Values) *proble
 	if failure != nil {
 		return failure
 	}
-	report.Done = changes[query.Get("done")].notice
+	if !out.isJSON {
+		report.Done = p.lookups.takeNotice(query.Get("lookup"))
+	}
 	out.write(http.StatusOK, "client", report)
 	return nil
 }
@@ -104,10 +108,11 @@ func (p *page) act(ctx context.Context, out response, r *http.Request, operator 
 	if r.PostForm.Has("do") {
 		return &problem{http.StatusBadRequest, "The field do belongs in the URL, not in the form."}
 	}
-	query, next := r.URL.Query(), url.Values{}
+	query := r.URL.Query()
 	action := query.Get("do")
+	change, isChange := changes[action]
 	var s subject
-	switch change, isChange := changes[action]; {
+	switch {
 	case action == "lookup":
 		s, failure = p.subjectOfForm(r.PostForm)
 	case isChange:
@@ -115,17 +120,18 @@ func (p *page) act(ctx context.Context, out response, r *http.Request, operator 
 		if failure == nil {
 			failure = p.apply(ctx, change, s, r.PostForm.Get("count"), operator)
 		}
-		next.Set("done", action)
 	default:
 		failure = &problem{http.StatusBadRequest, "A POST needs do=lookup, do=reset or do=lift in its URL."}
 	}
 	if failure != nil {
 		return failure
 	}
-	next.Set("lookup", p.lookups.save(s))
+	next, notice := url.Values{}, change.notice
 	if out.isJSON {
 		next.Set("format", "json")
+		notice = ""
 	}
+	next.Set("lookup", p.lookups.save(s, notice))
 	out.Header().Set("Location", "?"+next.Encode()) // http.Redirect would add the path, which may have been stripped.
 	out.WriteHeader(http.StatusSeeOther)
 	return nil

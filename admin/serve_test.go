@@ -58,6 +58,17 @@ func TestOnlyAnAuthorisedPostFromThePageChangesAnything(t *testing.T) {
 	assert.EqualValues(t, 3, client.of("address").Usage.Used)
 }
 
+func TestOnlyAChangeShowsItsNotice(t *testing.T) {
+	s := withPolicy(t, banning, policy.Config{}, Config{})
+	s.send(3, home, "")
+	client, notice := s.lookUp("address="+home), changes["reset"].notice
+	assert.NotContains(t, s.html(string(client.Query)+"&done=reset"), notice)
+
+	next := s.post("do=reset&"+string(client.Query), "count="+client.of("api").Count)
+	assert.Contains(t, s.html(next), notice)
+	assert.NotContains(t, s.html(next), notice, "the link can be passed on")
+}
+
 func TestBadRequestsAreExplainedWithoutRepeatingThem(t *testing.T) {
 	s := withPolicy(t, banning, policy.Config{}, Config{})
 	client := string(s.lookUp("caller=secret").Query)

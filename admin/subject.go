@@ -62,8 +62,8 @@ func (p *page) subjectOf(query url.Values) (subject, *problem) {
 	for _, sighting := range s.seen {
 		if sighting.IsCaller {
 			s.Caller = sighting.Key
-		} else if parts := inspect.SplitKey(sighting.Key); len(parts.Values) == 0 {
-			s.Address, _ = parseAddress(parts.Address) // A client without one has only its sightings.
+		} else if values, address := partsOf(sighting); len(values) == 0 {
+			s.Address, _ = parseAddress(address) // A client without an address has only its sightings.
 		}
 	}
 	return s, nil
@@ -90,11 +90,12 @@ func (p *page) subjectOfForm(form url.Values) (subject, *problem) {
 		return s, &problem{http.StatusBadRequest, "Give a caller or an address to look up."}
 	}
 
-	values, addresses := s.values(), p.addressKeys(s.Address)
+	// A typed address also finds a key that has its text, since an application may read addresses itself.
+	typed := append(s.values(), p.addressKeys(s.Address)...)
+	isTyped := func(text string) bool { return slices.Contains(typed, text) }
 	s.seen = p.seen(func(sighting track.Sighting) bool {
-		parts := inspect.SplitKey(sighting.Key)
-		return slices.Contains(addresses, parts.Address) || slices.Contains(values, sighting.Key) ||
-			slices.ContainsFunc(parts.Values, func(value string) bool { return slices.Contains(values, value) })
+		values, address := partsOf(sighting)
+		return !sighting.IsForAll && (isTyped(sighting.Key) || isTyped(address) || slices.ContainsFunc(values, isTyped))
 	})
 	return s, nil
 }
@@ -161,10 +162,12 @@ type lookups struct {
 type lookup struct {
 	subject
 	ends time.Time
+	// notice confirms a change on the next page that is shown. It is not in the URL, where a link could forge it.
+	notice string
 }
 
-// save returns the token of s, which it keeps if it has one.
-func (l *lookups) save(s subject) (token string) {
+// save keeps s, with a notice that may be empty. It returns the token that s already has, or else a new one.
+func (l *lookups) save(s subject, notice string) (token string) {
 	token = s.query.Get("lookup")
 	if token == "" {
 		token = rand.Text()
@@ -176,7 +179,7 @@ func (l *lookups) save(s subject) (token string) {
 	if len(l.saved) == maxLookups {
 		l.saved = slices.Delete(l.saved, 0, 1)
 	}
-	l.saved = append(l.saved, lookup{s, time.Now().Add(lookupLife)})
+	l.saved = append(l.saved, lookup{s, time.Now().Add(lookupLife), notice})
 	return token
 }
 
@@ -190,6 +193,17 @@ func (l *lookups) find(token string) (subject, *problem) {
 		}
 	}
 	return subject{}, &problem{http.StatusNotFound, "That lookup has expired, or was made on another server. Look the client up again."}
+}
+
+// takeNotice returns the notice of a lookup, and clears it.
+func (l *lookups) takeNotice(token string) (notice string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i := slices.IndexFunc(l.saved, func(saved lookup) bool { return saved.hasToken(token) }); i >= 0 {
+		notice = l.saved[i].notice
+		l.saved[i].notice = ""
+	}
+	return notice
 }
 
 func (l lookup) hasToken(token string) bool { return l.query.Get("lookup") == token }

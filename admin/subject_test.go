@@ -64,7 +64,7 @@ func TestKeysJoinedWithoutTheAddressAreTakenApart(t *testing.T) {
 	}, Config{Label: showKey})
 	s.send(2, home, "ann", "Team", "red", "Real-Ip", elsewhere)
 
-	assert.Equal(t, map[string]int64{"ann, red": 2, "ann at " + elsewhere: 2}, requests(s.overview().Heaviest))
+	assert.Equal(t, map[string]int64{"ann, red": 2, "ann, " + elsewhere: 2}, requests(s.overview().Heaviest))
 	assert.EqualValues(t, 2, s.lookUp("caller=ann").of("team").Usage.Used)
 	assert.EqualValues(t, 2, s.lookUp("address="+elsewhere).of("origin").Usage.Used)
 	assert.Zero(t, s.lookUp("caller=an").of("team").Usage.Used)

@@ -34,7 +34,7 @@ func init() {
 func (r addressRange) setsSizes() bool { return r.exception.plan != nil || r.exception.limits != nil }
 
 func (l clientLimit) shown() inspect.PolicyLimit {
-	shown := inspect.PolicyLimit{Name: l.defined.name, Description: noLimit, DryRun: l.defined.dryRun, Key: l.key, Missing: l.missing}
+	shown := inspect.PolicyLimit{Name: l.defined.name, Description: noLimit, DryRun: l.defined.dryRun, IsForAll: l.defined.shared, Key: l.key, Missing: l.missing}
 	if l.sized != nil {
 		shown.Limiter, shown.Description = l.sized.limiter, describe(l.sized, charge{})
 	}

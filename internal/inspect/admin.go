@@ -9,17 +9,6 @@ import (
 	"github.com/ratelimit/ratelimit/internal/track"
 )
 
-// KeyParts is what a request's key is made of.
-type KeyParts struct {
-	// Address is the client's address or IPv6 network, or "unknown" for a client that has none.
-	// It is empty if the key does not hold it.
-	Address string
-	// Values are the rest, and may be secrets.
-	Values []string
-	// IsForAll is set for the key of ratelimit.KeyForAll.
-	IsForAll bool
-}
-
 // Policy is what a policy has in force.
 type Policy struct {
 	Limits []PolicyLimit
@@ -36,7 +25,7 @@ type PolicyLimit struct {
 	// Limiter is a ratelimit.Limiter, or nil if the client is free of the limit.
 	Limiter           any
 	Name, Description string
-	DryRun            bool
+	DryRun, IsForAll  bool
 	// Key is the client's, unless that needs the parts that are Missing.
 	Key     string
 	Missing []string
@@ -45,10 +34,6 @@ type PolicyLimit struct {
 var (
 	// TrackOption returns the ratelimit.MiddlewareOption that feeds a tracker.
 	TrackOption func(*track.Tracker) any
-	// SplitKey takes apart a key that a middleware has made.
-	SplitKey func(key string) KeyParts
-	// ClientName returns what names the client of a key. All the keys that hold only an address give that.
-	ClientName func(key string) string
 	// LimitOf describes a ratelimit.Limiter. To see inside a user's limiter, it takes cost 0 from that.
 	LimitOf func(ctx context.Context, limiter any) track.Limit
 	// PolicyInForce reads a *policy.Policy without asking its store.

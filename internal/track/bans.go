@@ -23,12 +23,12 @@ type Ban struct {
 
 type banID struct {
 	count engine.CountID
-	key   ClientID // of the whole key, since a client can have two under one limit
+	key   uint64 // a hash of the whole key, since a client can have two under one limit
 }
 
 type banList struct {
 	bans map[banID]*Ban
-	// lostUntil is when the last of the bans ends that there was no room for.
+	// lostUntil is the latest end of a ban that was dropped for lack of room.
 	lostUntil int64
 }
 
@@ -54,10 +54,10 @@ func (l *banList) makeRoom() {
 	l.lostUntil = max(l.lostUntil, ends)
 }
 
-// AddBan records a ban that has so much time left.
-func (t *Tracker) AddBan(sighting Sighting, left time.Duration) {
-	id := banID{sighting.Count.Identity(), t.ClientNamed(sighting.Key)}
-	now := time.Unix(0, t.lock()).UTC()
+// AddBan records a ban that had so much time left at the time at, by its limit's clock.
+func (t *Tracker) AddBan(sighting *Sighting, at int64, left time.Duration) {
+	id := banID{sighting.Count.Identity(), t.Hash(sighting.Key)}
+	now := time.Unix(0, t.lockAt(at)).UTC()
 	defer t.mu.Unlock()
 	l := &t.bans
 	b := l.bans[id]
@@ -77,11 +77,11 @@ func (t *Tracker) AddBan(sighting Sighting, left time.Duration) {
 func (t *Tracker) ForgetBan(ban Sighting) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.bans.bans, banID{ban.Count.Identity(), t.ClientNamed(ban.Key)})
+	delete(t.bans.bans, banID{ban.Count.Identity(), t.Hash(ban.Key)})
 }
 
-// Bans returns those that have not run out, the most recently seen first. It also reports whether there
-// are others, for which there was no room.
+// Bans returns the bans that have not ended, the most recently seen first. It also reports whether others
+// were dropped for lack of room.
 func (t *Tracker) Bans() (bans []Ban, hasLost bool) {
 	now := t.lock()
 	t.bans.expire(now)

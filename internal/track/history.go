@@ -4,8 +4,14 @@ package track
 
 import (
 	"cmp"
+	"maps"
+	"math"
+	"math/bits"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/engine"
 )
 
 // Outcome is what one limit did with a request.
@@ -39,55 +45,140 @@ type Minute struct {
 	IsEstimated bool
 }
 
-// History is a limit's last hour, of which the current minute comes last.
+// History is a limit's last hour. The current minute comes last.
 type History struct {
-	Limit   // as it was last seen
+	Limit   // as it was at the start of its latest minute
 	Minutes [Minutes]Minute
 }
 
+// history is a limit's counters. They are atomic, so only the first outcome of a minute takes the tracker's lock.
 type history struct {
+	name string // never changes
+	// current is the counters of the outcomes whose time, by the limit's own clock, is in clockMinute.
+	current     atomic.Pointer[counters]
+	clockMinute atomic.Int64
+
+	// The tracker's lock guards these.
 	limit  Limit
 	latest int64 // the minute of the last outcome
-	ring   [Minutes]Minute
+	ring   [Minutes]counters
 }
 
-func startOf(minute int64) time.Time { return time.Unix(minute*60, 0).UTC() }
+// counters are the outcomes of one minute.
+type counters struct {
+	minute int64 // guarded by the tracker's lock
+	counts [outcomes]atomic.Int64
+}
 
-// AddOutcome counts an outcome of limit, weight times.
-func (t *Tracker) AddOutcome(limit Limit, outcome Outcome, weight int64) {
-	t.lock()
-	defer t.mu.Unlock()
-	h := t.limits[limit.Name]
-	if h == nil && len(t.limits) >= MaxLimits {
-		limit = Limit{Name: OtherLimits}
-		h = t.limits[OtherLimits]
+// exactOutcomes is how far a counter counts one by one. Beyond that it adds 2 at odds of one in two, from
+// twice as far it adds 4 at odds of one in four, and so on. So busy cores seldom write to it, and its
+// standard error stays under 0.5%.
+const exactOutcomes = 1 << 16
+
+// histories are by the limit's name. They are read without a lock, so a change replaces the whole map.
+type histories map[string]*history
+
+// find returns the history that counts the named limit, or nil if there is none yet.
+func (all *histories) find(name string) *history {
+	h := (*all)[name]
+	if h == nil && len(*all) >= MaxLimits {
+		return (*all)[OtherLimits]
 	}
+	return h
+}
+
+// endMinute makes each limit's next outcome find its counters again. It returns the histories that are
+// still of use in the new minute.
+func (all *histories) endMinute(newMinute int64) *histories {
+	kept := make(histories, len(*all))
+	for name, h := range *all {
+		h.clockMinute.Store(math.MinInt64)
+		if newMinute-h.latest < Minutes {
+			kept[name] = h
+		}
+	}
+	return &kept
+}
+
+// AddOutcome counts an outcome of limit. The time at is by the limit's own clock, and the dice must be random.
+func (t *Tracker) AddOutcome(limit Limit, at int64, outcome Outcome, dice uint64) {
+	if !t.TryAddOutcome(limit.Count, limit.Name, at, outcome, dice) {
+		h := t.startMinute(limit, at)
+		t.SamplersOf(limit.Count).history.Store(h)
+		h.add(outcome, dice)
+	}
+}
+
+// TryAddOutcome is AddOutcome without the lock, the clock or a whole Limit. It counts nothing and returns false
+// if it needs them, as for a limit's first outcome in a minute.
+func (t *Tracker) TryAddOutcome(count *engine.Count, name string, at int64, outcome Outcome, dice uint64) bool {
+	h := t.SamplersOf(count).history.Load()
+	if h == nil || h.name != name { // Limits can share their samplers.
+		h = t.limits.Load().find(name)
+	}
+	if h == nil || h.clockMinute.Load() != at/int64(time.Minute) {
+		return false
+	}
+	h.add(outcome, dice)
+	return true
+}
+
+func (h *history) add(outcome Outcome, dice uint64) {
+	counter := &h.current.Load().counts[outcome]
+	weight := uint64(1) << bits.Len64(uint64(counter.Load())/exactOutcomes)
+	if dice&(weight-1) == 0 {
+		counter.Add(int64(weight))
+	}
+}
+
+// startMinute returns the history of limit, with its counters set to the current minute.
+func (t *Tracker) startMinute(limit Limit, at int64) *history {
+	t.lockAt(at)
+	defer t.mu.Unlock()
+	known := *t.limits.Load()
+	if known[limit.Name] == nil && len(known) >= MaxLimits {
+		limit = Limit{Name: OtherLimits}
+	}
+	h := known[limit.Name]
 	if h == nil {
-		h = new(history)
-		t.limits[limit.Name] = h
+		h = &history{name: limit.Name}
+		more := maps.Clone(known)
+		more[limit.Name] = h
+		t.limits.Store(&more)
 	}
 	h.limit, h.latest = limit, t.minute
-	m := &h.ring[t.minute%Minutes]
-	if start := startOf(t.minute); !m.Start.Equal(start) {
-		*m = Minute{Start: start}
+	current := &h.ring[t.minute%Minutes]
+	if current.minute != t.minute {
+		current.minute = t.minute
+		for i := range current.counts {
+			current.counts[i].Store(0)
+		}
 	}
-	m.Counts[outcome] += weight
-	m.IsEstimated = m.IsEstimated || weight > 1
+	h.current.Store(current)
+	h.clockMinute.Store(at / int64(time.Minute))
+	return h
 }
 
-// Histories returns those of the limits that have had an outcome in the last hour, by name.
+func (h *history) read(minute int64) Minute {
+	m := Minute{Start: time.Unix(minute*60, 0).UTC()}
+	if c := &h.ring[minute%Minutes]; c.minute == minute {
+		for i := range c.counts {
+			m.Counts[i] = c.counts[i].Load()
+			m.IsEstimated = m.IsEstimated || m.Counts[i] >= exactOutcomes
+		}
+	}
+	return m
+}
+
+// Histories returns a history for each limit that has had an outcome in the last hour, sorted by name.
 func (t *Tracker) Histories() []*History {
 	t.lock()
 	defer t.mu.Unlock()
-	all := make([]*History, 0, len(t.limits))
-	for _, h := range t.limits {
+	var all []*History
+	for _, h := range *t.limits.Load() {
 		copied := &History{Limit: h.limit}
 		for i := range copied.Minutes {
-			minute := t.minute - Minutes + 1 + int64(i)
-			copied.Minutes[i].Start = startOf(minute)
-			if m := h.ring[minute%Minutes]; m.Start.Equal(startOf(minute)) {
-				copied.Minutes[i] = m
-			}
+			copied.Minutes[i] = h.read(t.minute - Minutes + 1 + int64(i))
 		}
 		all = append(all, copied)
 	}

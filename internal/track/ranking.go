@@ -18,7 +18,7 @@ const (
 )
 
 const (
-	// A ranking has a sketch for each of the last few spans of time, of which the current one is not full.
+	// A ranking has a sketch for each of the last few spans of time. The current span is still filling.
 	span  = int64(5 * time.Minute)
 	spans = 3
 	// seats is how many clients a sketch holds.
@@ -52,7 +52,7 @@ type seat struct {
 }
 
 // see remembers a sighting, in place of any earlier one on the same count.
-func (s *seat) see(sighting Sighting) {
+func (s *seat) see(sighting *Sighting) {
 	for i := range s.sightings {
 		if known := &s.sightings[i]; known.isOnCountOf(sighting) {
 			known.Limit = sighting.Limit
@@ -64,7 +64,7 @@ func (s *seat) see(sighting Sighting) {
 	}
 }
 
-func (s *Sighting) isOnCountOf(other Sighting) bool {
+func (s *Sighting) isOnCountOf(other *Sighting) bool {
 	return s.Name == other.Name && s.Count.Identity() == other.Count.Identity() && (s.Key == other.Key || s.Key == "")
 }
 
@@ -72,10 +72,27 @@ func (s *Sighting) isOnCountOf(other Sighting) bool {
 // with the lowest score, and goes on from that score. So a client with more than one in every
 // 256 requests always has a seat.
 type sketch struct {
-	span   int64
-	seatOf map[ClientID]int
-	scores []int64
-	seats  []seat
+	span int64
+	// isSampled is set once a request has stood for several. Any client's requests may then have been skipped.
+	isSampled bool
+	seatOf    map[ClientID]int
+	scores    []int64
+	seats     []seat
+	// No score is below lowestScore, and none before searchFrom equals it.
+	lowestScore int64
+	searchFrom  int
+}
+
+// lowest returns a seat with the lowest score. Scores only grow, and many are equal, so the search goes on
+// from the last seat found and seldom has to look at all of them.
+func (k *sketch) lowest() int {
+	i := slices.Index(k.scores[k.searchFrom:], k.lowestScore)
+	if i < 0 {
+		k.searchFrom, k.lowestScore = 0, slices.Min(k.scores)
+		i = slices.Index(k.scores, k.lowestScore)
+	}
+	k.searchFrom += i
+	return k.searchFrom
 }
 
 // add counts a client's request, and returns its seat.
@@ -88,7 +105,7 @@ func (k *sketch) add(id ClientID, weight int64) *seat {
 		k.scores, k.seats = append(k.scores, 0), append(k.seats, seat{id: id})
 		k.seatOf[id] = i
 	default:
-		i = slices.Index(k.scores, slices.Min(k.scores))
+		i = k.lowest()
 		old := &k.seats[i]
 		delete(k.seatOf, old.id)
 		clear(old.sightings)
@@ -101,6 +118,7 @@ func (k *sketch) add(id ClientID, weight int64) *seat {
 		s.exact++
 	} else {
 		s.samples, s.weight = s.samples+1, s.weight+weight
+		k.isSampled = true
 	}
 	return s
 }
@@ -119,9 +137,10 @@ func (r *ranking) current(now int64) *sketch {
 	return (*r)[0]
 }
 
-// AddRequest counts a request weight times, for each of the clients in its sightings.
-func (t *Tracker) AddRequest(list List, sightings []Sighting, weight int64) {
-	now := t.lock()
+// AddRequest counts a request weight times, for each of the clients in its sightings. The time at is by
+// a limit's clock.
+func (t *Tracker) AddRequest(list List, sightings []Sighting, at, weight int64) {
+	now := t.lockAt(at)
 	defer t.mu.Unlock()
 	k := t.lists[list].current(now)
 	for i := range sightings {
@@ -131,9 +150,9 @@ func (t *Tracker) AddRequest(list List, sightings []Sighting, weight int64) {
 		}
 		s := k.add(id, weight)
 		s.lastSeen = now
-		for _, sighting := range sightings[i:] {
-			if sighting.Client == id {
-				s.see(sighting)
+		for j := i; j < len(sightings); j++ {
+			if sightings[j].Client == id {
+				s.see(&sightings[j])
 			}
 		}
 	}
@@ -142,12 +161,13 @@ func (t *Tracker) AddRequest(list List, sightings []Sighting, weight int64) {
 // Clients returns a list for the last 10 to 15 minutes, from the most requests to the fewest.
 func (t *Tracker) Clients(list List) []Client {
 	var clients []Client
-	for _, s := range t.mergedSeats(list) {
+	merged, isSampled := t.mergedSeats(list)
+	for _, s := range merged {
 		if s.samples < minSamples {
 			s.weight = s.samples
 		}
 		clients = append(clients, Client{
-			ID: s.id, Requests: s.exact + s.weight, IsEstimated: s.samples > 0 || s.isLate,
+			ID: s.id, Requests: s.exact + s.weight, IsEstimated: isSampled || s.isLate,
 			LastSeen: time.Unix(0, s.lastSeen).UTC(), Sightings: s.sightings,
 		})
 	}
@@ -157,11 +177,13 @@ func (t *Tracker) Clients(list List) []Client {
 	return clients
 }
 
-func (t *Tracker) mergedSeats(list List) map[ClientID]*seat {
+// mergedSeats adds up each client's seats in the sketches of a list.
+func (t *Tracker) mergedSeats(list List) (merged map[ClientID]*seat, isSampled bool) {
 	t.lock()
 	defer t.mu.Unlock()
-	merged := make(map[ClientID]*seat)
+	merged = make(map[ClientID]*seat)
 	for _, k := range slices.Backward(t.lists[list]) {
+		isSampled = isSampled || k.isSampled
 		for _, s := range k.seats {
 			sum := merged[s.id]
 			if sum == nil {
@@ -171,9 +193,9 @@ func (t *Tracker) mergedSeats(list List) map[ClientID]*seat {
 			sum.exact, sum.samples, sum.weight = sum.exact+s.exact, sum.samples+s.samples, sum.weight+s.weight
 			sum.isLate, sum.lastSeen = sum.isLate || s.isLate, s.lastSeen
 			for _, sighting := range s.sightings {
-				sum.see(sighting)
+				sum.see(&sighting)
 			}
 		}
 	}
-	return merged
+	return merged, isSampled
 }

@@ -2,7 +2,8 @@
 // the heaviest and the most refused clients, and the bans that requests have met. Its memory is bounded
 // whatever the traffic, and it starts no goroutine.
 //
-// The middleware first asks a [Sampler], which takes no lock, and records only what that picks.
+// Counting an outcome takes no lock. Recording a client or a ban does, so the middleware first asks a
+// [Sampler], and records only the events that it picks.
 package track
 
 import (
@@ -11,9 +12,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/keytext"
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
@@ -22,6 +25,9 @@ const MaxKeyBytes = 1024
 
 // ClientID is a seeded hash of what names a client.
 type ClientID uint64
+
+// everyone is the client of the key that all requests share.
+const everyone ClientID = 0
 
 // Limit is a limiter, with what is known of it.
 type Limit struct {
@@ -39,33 +45,45 @@ type Sighting struct {
 	Client ClientID
 	// Key is empty once it has been recorded, if it is longer than MaxKeyBytes.
 	Key string
+	// Address is the key of the client's real address, if Key holds that. The text of Key cannot tell:
+	// a client may send an API key that looks like an address.
+	Address string
+	// IsForAll is set if Key is the one that all requests share, and not a client's key with the same text.
+	IsForAll bool
 	// IsCaller is set if Key is what the middleware's own key function returned.
 	IsCaller bool
 }
 
-// kept returns s with a key that holds on to no larger string, such as a request's header.
+// kept returns s with strings that hold on to no larger one, such as a request's header.
 func (s Sighting) kept() Sighting {
 	if len(s.Key) > MaxKeyBytes {
 		s.Key = ""
 	}
+	isAddress := s.Key == s.Address
 	s.Key = strings.Clone(s.Key)
+	if isAddress {
+		s.Address = s.Key
+	} else {
+		s.Address = strings.Clone(s.Address)
+	}
 	return s
 }
 
 // Tracker is the history of one process. It is safe for concurrent use.
 type Tracker struct {
 	// Requests picks the requests that count toward the heaviest clients.
-	Requests Sampler
+	Requests SteadySampler
 	// Denials picks among the requests that were refused before they reached a limit.
 	Denials Sampler
 
 	samplers [256]Samplers
 	seed     maphash.Seed
 	started  time.Time
+	limits   atomic.Pointer[histories] // stored only with the lock held
 
 	mu           sync.Mutex
 	minute       int64 // of the last clean-up
-	limits       map[string]*history
+	lastReading  reading
 	lists        [2]ranking
 	bans         banList
 	ipv6Prefixes map[int]bool
@@ -73,10 +91,9 @@ type Tracker struct {
 
 // New returns an empty Tracker.
 func New() *Tracker {
-	return &Tracker{
-		seed: maphash.MakeSeed(), started: time.Unix(0, sysclock.Now()),
-		limits: make(map[string]*history), ipv6Prefixes: make(map[int]bool),
-	}
+	t := &Tracker{seed: maphash.MakeSeed(), started: time.Unix(0, sysclock.Now()), ipv6Prefixes: make(map[int]bool)}
+	t.limits.Store(&histories{})
+	return t
 }
 
 // Started returns when t was made.
@@ -86,8 +103,21 @@ func (t *Tracker) Started() time.Time { return t.started }
 // sampling start sooner.
 func (t *Tracker) SamplersOf(count *engine.Count) *Samplers { return &t.samplers[uint8(count.Hash())] }
 
-// ClientNamed returns the ID of the client with a key or an address.
-func (t *Tracker) ClientNamed(name string) ClientID { return ClientID(maphash.String(t.seed, name)) }
+// Hash returns a seeded hash of a key.
+func (t *Tracker) Hash(key string) uint64 { return maphash.String(t.seed, key) }
+
+// Identify sets s.Client from the other fields. All the keys that hold nothing but an address belong to one
+// client. A key that only has the text of an address, or of the key for all, belongs to another.
+func (t *Tracker) Identify(s *Sighting) {
+	switch {
+	case s.IsForAll:
+		s.Client = everyone
+	case s.Address != "" && keytext.IsOnlyAddress(s.Key, s.Address):
+		s.Client = ClientID(^t.Hash(s.Address))
+	default:
+		s.Client = ClientID(t.Hash(s.Key))
+	}
+}
 
 // NoteIPv6Prefix records a middleware's ClientIP.IPv6Prefix.
 func (t *Tracker) NoteIPv6Prefix(bits int) {
@@ -103,7 +133,7 @@ func (t *Tracker) IPv6Prefixes() []int {
 	return slices.Sorted(maps.Keys(t.ipv6Prefixes))
 }
 
-// Sightings returns all that is remembered of keys. It has repeats, of which the most recent tend to come first.
+// Sightings returns every sighting in the lists of clients and bans. A key may appear more than once.
 func (t *Tracker) Sightings() (all []Sighting) {
 	for _, list := range []List{Heaviest, MostRefused} {
 		for _, client := range t.Clients(list) {
@@ -120,14 +150,37 @@ func (t *Tracker) Sightings() (all []Sighting) {
 // lock locks t and returns the time. Once a minute it also drops what has become too old.
 func (t *Tracker) lock() (now int64) {
 	t.mu.Lock()
-	now = sysclock.Now()
-	if minute := now / int64(time.Minute); minute != t.minute {
-		t.minute = minute
-		maps.DeleteFunc(t.limits, func(_ string, h *history) bool { return minute-h.latest >= Minutes })
-		for i := range t.lists {
-			t.lists[i].expire(now)
-		}
-		t.bans.expire(now)
+	return t.readClock()
+}
+
+// reading is one moment by a limit's clock, which a test may have replaced, and by the system's.
+type reading struct{ limits, system int64 }
+
+// lockAt is like lock, for an event that a limit's clock has timed at. Reading the system's clock takes as
+// long as recording the event. So for a second after each reading, the time is worked out from at.
+func (t *Tracker) lockAt(at int64) (now int64) {
+	t.mu.Lock()
+	elapsed := at - t.lastReading.limits
+	now = t.lastReading.system + elapsed
+	if elapsed <= 0 || elapsed >= int64(time.Second) || now/int64(time.Minute) != t.minute {
+		now = t.readClock()
+		t.lastReading = reading{limits: at, system: now}
 	}
+	return now
+}
+
+// readClock needs the lock.
+func (t *Tracker) readClock() (now int64) {
+	now = sysclock.Now()
+	minute := now / int64(time.Minute)
+	if minute == t.minute {
+		return now
+	}
+	t.minute = minute
+	t.limits.Store(t.limits.Load().endMinute(minute))
+	for i := range t.lists {
+		t.lists[i].expire(now)
+	}
+	t.bans.expire(now)
 	return now
 }

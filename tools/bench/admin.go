@@ -9,7 +9,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/admin"
-	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
 func init() { register(38, "Admin page", adminTable) }
@@ -29,12 +28,17 @@ func bucketRule(quota int64, window time.Duration, opts ...ratelimit.Option) rat
 	return ratelimit.Rule{Limiter: must(ratelimit.NewTokenBucket(quota, window, opts...))}
 }
 
-// leapingClock makes the traffic look so light that the tracker records every request.
-type leapingClock struct{ *ratelimittest.Clock }
+// pacedClock makes requests look evenly spaced, so that light traffic can be timed without waiting for it.
+// It is for one goroutine.
+type pacedClock struct {
+	ratelimit.Clock // The limits have no queue, so nothing sleeps.
+	now             time.Time
+	gap             time.Duration
+}
 
-func (c leapingClock) Now() time.Time {
-	c.Advance(2 * time.Millisecond)
-	return c.Clock.Now()
+func (c *pacedClock) Now() time.Time {
+	c.now = c.now.Add(c.gap)
+	return c.now
 }
 
 func adminTable() {
@@ -49,7 +53,15 @@ func adminTable() {
 		}
 	}
 
-	clock := leapingClock{ratelimittest.NewClock(time.Unix(0, 0))}
-	raceTracker(row{name: "100 keys, 500 requests a second, 1 core"}, uniform(texts(100, socket4), false),
-		bucketRule(1000, time.Second, ratelimit.WithClock(clock)))
+	for _, traffic := range []struct {
+		keys, perSecond int
+		verdict         string
+	}{{100, 500, "admitted"}, {10_000, 500, "admitted"}, {100, 50, "admitted"}, {100, 5, "admitted"}, {100, 500, "refused"}} {
+		clock := &pacedClock{now: time.Unix(0, 0), gap: time.Second / time.Duration(traffic.perSecond)}
+		l := uniform(texts(traffic.keys, socket4), traffic.verdict == "refused")
+		name := fmt.Sprintf("%s keys, %s, %d requests a second, 1 core", count(traffic.keys), traffic.verdict, traffic.perSecond)
+		// In a long window no key expires. Sweeps would slow both contenders, and hide the tracker's share.
+		limiter := must(ratelimit.NewFixedWindow(l.quota(), 365*day, ratelimit.WithClock(clock)))
+		raceTracker(row{name: name}, l, ratelimit.Rule{Limiter: limiter})
+	}
 }
