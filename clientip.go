@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/forwarded"
-	"github.com/ratelimit/ratelimit/internal/inspect"
 	"github.com/ratelimit/ratelimit/internal/keytext"
 )
 
@@ -43,14 +42,6 @@ type ClientIP struct {
 	IPv6Prefix int
 
 	trust forwarded.Trust // set by mustPrepare
-}
-
-// A policy file adds to the options that are given in code, so it has to read them.
-func init() {
-	inspect.Options = func(options any) inspect.Settings {
-		m := newMiddleware(options.([]MiddlewareOption))
-		return inspect.Settings{ClientIP: *m.client, Trust: m.client.trust, HasKey: m.key != nil, ReportDenial: m.reportDenial}
-	}
 }
 
 // mustPrepare returns a copy of c that is quick to use, and panics if c is invalid.

@@ -4,24 +4,22 @@ import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/hook"
 )
 
 // This file lets a log replay run a request through the middleware one step at a time, on a simulated clock.
 
-func init() {
-	inspect.Exchanges = func(choose, options any) func() inspect.Exchange {
-		m := newMiddleware(options.([]MiddlewareOption))
-		m.choose = choose.(func(*http.Request) []Rule)
-		return func() inspect.Exchange {
-			s := &stepwise{caller: caller{exchange: exchange{middleware: m}}}
-			s.caller.RefundWait, s.caller.IsSimulated = m.refundWait, true
-			return s
-		}
+func (internals) Exchanges(choose func(*http.Request) []Rule, options []MiddlewareOption) func() hook.Exchange {
+	m := newMiddleware(options)
+	m.choose = choose
+	return func() hook.Exchange {
+		s := &stepwise{caller: caller{exchange: exchange{middleware: m}}}
+		s.caller.RefundWait, s.caller.IsSimulated = m.refundWait, true
+		return s
 	}
 }
 
-// stepwise implements inspect.Exchange. It decides like the middleware, but never sleeps, and writes no headers or 429.
+// stepwise implements hook.Exchange. It decides like the middleware, but never sleeps, and writes no headers or 429.
 type stepwise struct {
 	caller caller
 	rules  []Rule

@@ -3,24 +3,15 @@ package ratelimit
 // This file feeds the tracker behind package admin's page. Unlike an observer, it sees the keys.
 
 import (
-	"context"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/inspect"
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 	"github.com/ratelimit/ratelimit/internal/track"
 )
-
-func init() {
-	inspect.TrackOption = func(t *track.Tracker) any {
-		return middlewareOption(func(m *middleware) { m.tracker = t })
-	}
-	inspect.LimitOf = limitOf
-}
 
 // track counts the outcomes of the decided ops, which takes no lock and reads no clock. Recording the request's
 // clients does, so it happens only if a sampler picks the request.
@@ -130,14 +121,4 @@ func (m *middleware) trackDenial(r *http.Request, name string, isOfCaller bool) 
 
 func trackedLimit(rule *Rule, op *engine.Op) track.Limit {
 	return track.Limit{Name: op.Name(), Count: op.Count, Limiter: rule.Limiter, DryRun: rule.DryRun}
-}
-
-// limitOf describes a limiter. To see inside a user's limiter, it takes cost 0 from it.
-func limitOf(ctx context.Context, limiter any) track.Limit {
-	described := describe(limiter.(Limiter))
-	op := engine.Op{Count: described.Count}
-	if op.Count == nil {
-		op, _ = described.Measure(ctx, keyForAll) // If that fails, nothing is known of what is inside.
-	}
-	return track.Limit{Name: op.Name(), Count: op.Count, Limiter: limiter}
 }

@@ -28,7 +28,7 @@ func NewTracker() *Tracker { return &Tracker{track.New()} }
 // Option makes a middleware report to t. Give it to any number of them, or put it in
 // policy.Config.Options. It works beside [ratelimit.WithObserver].
 func (t *Tracker) Option() ratelimit.MiddlewareOption {
-	return inspect.TrackOption(t.history).(ratelimit.MiddlewareOption)
+	return inspect.Root.TrackOption(t.history)
 }
 
 // Config describes a page. It needs Authorize, Tracker, and Policy or Limiters or both.
@@ -77,12 +77,18 @@ type page struct {
 	lookups     lookups
 }
 
+// policies reads a policy without asking its store, which may be down.
+var policies = inspect.Policies.(interface {
+	InForce(*policy.Policy) inspect.Policy
+	LimitsOf(*policy.View) []inspect.PolicyLimit
+})
+
 // policyInForce returns the zero value if there is no policy.
 func (p *page) policyInForce() inspect.Policy {
 	if p.Policy == nil {
 		return inspect.Policy{}
 	}
-	return inspect.PolicyInForce(p.Policy)
+	return policies.InForce(p.Policy)
 }
 
 // limit is a limiter, with what the page says of it.
@@ -92,10 +98,10 @@ type limit struct {
 }
 
 // limitOf describes a limiter, which may have to be read for that.
-func limitOf(ctx context.Context, limiter any) track.Limit {
+func limitOf(ctx context.Context, limiter ratelimit.Limiter) track.Limit {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	return inspect.LimitOf(ctx, limiter)
+	return inspect.Root.LimitOf(ctx, limiter)
 }
 
 func readUsage(ctx context.Context, l track.Limit, key string) (ratelimit.Usage, error) {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/inspect"
 	"github.com/ratelimit/ratelimit/internal/keytext"
 	"github.com/ratelimit/ratelimit/internal/track"
 	"github.com/ratelimit/ratelimit/policy"
@@ -116,7 +115,7 @@ func (p *page) countsInPolicy(ctx context.Context, client policy.Client) (found 
 		return found
 	}
 	found.view = view
-	for _, l := range inspect.ViewLimits(view) {
+	for _, l := range policies.LimitsOf(view) {
 		c := p.countOf(limitOfPolicy(ctx, l), track.Sighting{Key: l.Key, IsForAll: l.IsForAll}, client.Address)
 		c.missing = l.Missing
 		found.counts = append(found.counts, c)

@@ -9,26 +9,28 @@ import (
 	"github.com/ratelimit/ratelimit/internal/inspect"
 )
 
-func init() {
-	inspect.PolicyInForce = func(policy any) inspect.Policy {
-		p := policy.(*Policy)
-		t := p.inForce.Load()
-		shown := inspect.Policy{
-			KeyNames:   slices.Sorted(maps.Keys(p.config.Keys)),
-			HasCallers: p.hasCallers(), HasPlans: p.config.Plan != nil,
-			SizesByAddress: slices.ContainsFunc(t.byAddress.sorted, addressRange.setsSizes),
-		}
-		for _, l := range t.defined {
-			shown.Limits = append(shown.Limits, clientLimit{defined: l, sized: l}.shown())
-		}
-		return shown
+type internals struct{}
+
+func init() { inspect.Policies = internals{} }
+
+func (internals) InForce(p *Policy) inspect.Policy {
+	t := p.inForce.Load()
+	shown := inspect.Policy{
+		KeyNames:   slices.Sorted(maps.Keys(p.config.Keys)),
+		HasCallers: p.hasCallers(), HasPlans: p.config.Plan != nil,
+		SizesByAddress: slices.ContainsFunc(t.byAddress.sorted, addressRange.setsSizes),
 	}
-	inspect.ViewLimits = func(view any) (shown []inspect.PolicyLimit) {
-		for _, l := range view.(*View).limits {
-			shown = append(shown, l.shown())
-		}
-		return shown
+	for _, l := range t.defined {
+		shown.Limits = append(shown.Limits, clientLimit{defined: l, sized: l}.shown())
 	}
+	return shown
+}
+
+func (internals) LimitsOf(view *View) (shown []inspect.PolicyLimit) {
+	for _, l := range view.limits {
+		shown = append(shown, l.shown())
+	}
+	return shown
 }
 
 func (r addressRange) setsSizes() bool { return r.exception.plan != nil || r.exception.limits != nil }

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"net/http"
 	"sync"
 	"time"
 
@@ -65,8 +64,8 @@ func (p *Policy) compile(text string) (*table, error) {
 
 	t.byAddress = newRanges(byRange)
 	settings := inspect.Options(options)
-	t.trust, t.clients = settings.Trust, settings.ClientIP.(ratelimit.ClientIP)
-	t.reportDenial = settings.ReportDenial.(func(*http.Request, ratelimit.Event, bool))
+	t.trust, t.clients = settings.Trust, settings.ClientIP
+	t.reportDenial = settings.ReportDenial
 	t.options, t.enforce = options, ratelimit.Enforce(t.choose, options...)
 	t.choices = newMemo(256 + 2*len(t.routes) + 16*len(t.plans) + (len(t.byCaller)+len(t.byAddress.sorted))/4)
 	t.markdown, t.json = sync.OnceValue(t.writeMarkdown), sync.OnceValue(t.writeJSON)

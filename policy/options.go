@@ -22,7 +22,7 @@ func (c *compiler) decodeOptions(f fields) []ratelimit.MiddlewareOption {
 	if headers := f["headers"]; headers.present() {
 		options = append(options, ratelimit.WithHeaders(decodeHeaders(headers)))
 	}
-	client := decodeClientIP(f, c.policy.inCode.ClientIP.(ratelimit.ClientIP))
+	client := decodeClientIP(f, c.policy.inCode.ClientIP)
 	if c.doc.err != nil { // WithClientIP would panic.
 		return nil
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/internal/hook"
 	"github.com/ratelimit/ratelimit/internal/inspect"
 	"github.com/ratelimit/ratelimit/internal/outline"
 	"github.com/ratelimit/ratelimit/policy"
@@ -48,7 +49,7 @@ type replay struct {
 	assumesProxy bool
 
 	schedule
-	newExchange func() inspect.Exchange
+	newExchange func() hook.Exchange
 	choice      outline.Choice // of the latest request
 	counts      *counts
 }
@@ -68,7 +69,7 @@ func Run(sources []accesslog.Source, config Config) (*Report, error) {
 	if err := p.checkKeys(); err != nil {
 		return nil, err
 	}
-	p.newExchange, p.counts = inspect.Exchanges(p.choose, p.policy.Options), newCounts(p)
+	p.newExchange, p.counts = inspect.Root.Exchanges(p.choose, p.policy.Options), newCounts(p)
 	summary, err := accesslog.Read(sources, p.Format, p.Reorder, p.arrive)
 	if err != nil {
 		return nil, err

@@ -34,7 +34,7 @@ type Proxies struct {
 // NewProxies returns the Proxies of middleware with these options.
 func NewProxies(options ...ratelimit.MiddlewareOption) *Proxies {
 	settings := inspect.Options(options)
-	clientIP := settings.ClientIP.(ratelimit.ClientIP)
+	clientIP := settings.ClientIP
 	return &Proxies{clientIP, settings.Trust, http.CanonicalHeaderKey(cmp.Or(clientIP.Header, "X-Forwarded-For"))}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/engine"
-	"github.com/ratelimit/ratelimit/internal/inspect"
+	"github.com/ratelimit/ratelimit/internal/hook"
 )
 
 const never = math.MaxInt64
@@ -26,7 +26,7 @@ type schedule struct {
 // visit is one request, from its arrival to its end.
 type visit struct {
 	Request
-	exchange inspect.Exchange
+	exchange hook.Exchange
 	schedule *schedule
 	route    int
 	isDenied bool

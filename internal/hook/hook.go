@@ -1,12 +1,15 @@
-package inspect
-
-// This file lends a replay the middleware's own steps, without the sleeping between them.
+// Package hook is where the root package leaves its internals for package inspect, which the root cannot
+// import. It also declares the one type that both must name.
+package hook
 
 import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
+
+// Root is set by the root package when it is imported. Only package inspect reads it.
+var Root any
 
 // Exchange is one request on its way through a middleware. Its owner moves the limits' clock, and does
 // the waiting. It can be used again after Reset.
@@ -26,7 +29,3 @@ type Exchange interface {
 	Serve(w http.ResponseWriter, handler http.Handler)
 	Reset()
 }
-
-// Exchanges takes the arguments of ratelimit.Enforce, and returns a function that makes Exchanges.
-// The root package sets it when it is imported.
-var Exchanges func(choose, options any) func() Exchange
