@@ -80,7 +80,7 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 	} else {
 		now = store.Now(t.clock)
 	}
-	if r := g.refusal.Load(); r != nil && r.hash == hash && r.repeat(d, z.size, now, cost, capacity) {
+	if g.refusal.isOf(hash) && g.refusal.repeat(d, hash, z.size.Quota, now, cost, capacity) {
 		return now, 0, true
 	}
 	g.mu.Lock()
@@ -89,8 +89,8 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		g, now = t.enter(hash)
 	}
 	g.latest = now
-	if r := g.refusal.Load(); r != nil && r.hash == hash {
-		g.refusal.Store(nil)
+	if g.refusal.isOf(hash) {
+		g.refusal.withdraw()
 	}
 
 	if z.measures && g.openCharges(hash) != nil {
@@ -120,7 +120,7 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 	}
 	order, decided = g.nextOrder(), d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
 	if !d.Allowed && decided && order%publishEvery == 0 {
-		g.publish(d, hash, z.size, now, cost)
+		g.refusal.publish(d, hash, z.size.Quota, now, order, cost)
 	}
 	due := g.needsTidying()
 	g.mu.Unlock()

@@ -22,7 +22,7 @@ func TestARepeatedRefusalIsExact(t *testing.T) {
 		var charge store.Receipt
 		repeated := 0
 		take := func(size *algo.Limit, cost int64) {
-			plain.first.refusal.Store(nil)
+			plain.first.refusal.withdraw()
 			got, want := counters[0].TakeAlone(t.Context(), size, "key", cost, false), counters[1].TakeAlone(t.Context(), size, "key", cost, false)
 			if want.Allowed {
 				charge.Stamp = want.Receipt
@@ -58,8 +58,8 @@ func TestARepeatedRefusalIsExact(t *testing.T) {
 			case 4:
 				clock.now -= random.Int64N(int64(3 * time.Minute))
 			case 5:
-				if r := hammered.first.refusal.Load(); r != nil {
-					clock.now = r.until - random.Int64N(2)
+				if r := &hammered.first.refusal; r.order.Load() != 0 {
+					clock.now = r.until.Load() - random.Int64N(2)
 				}
 			}
 		}

@@ -3,14 +3,13 @@ package memory
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 // Sizes for the table's account of its memory.
 const (
-	segmentBytes = 320
+	segmentBytes = 384
 	slotBytes    = 24
 	sizeBytes    = 8
 	recordBytes  = 136
@@ -28,8 +27,8 @@ type segment struct {
 	slots        []slot
 
 	table   *Table
-	refusal atomic.Pointer[refusal] // It is read without the lock.
-	grew    bool                    // since the table last tidied up after it
+	refusal refusal
+	grew    bool // since the table last tidied up after it
 
 	ledgers        map[uint64]*ledger
 	nearLedger     *ledger // It has only open charges, if anything. Most requests so never touch the map.
@@ -40,6 +39,8 @@ type segment struct {
 	outgrown       int64         // when it last had too few expired keys to make room
 	depth          uint8         // the number of bits in mask
 	shortLog       algo.ShortLog // lent to a key whose log fits in its slot
+
+	_ [16]byte // With this the allocator starts each segment on a cache line.
 }
 
 func (g *segment) owns(hash uint64) bool { return hash&g.mask == g.prefix }

@@ -127,9 +127,7 @@ func (t *Table) lock(hash uint64) *segment {
 			g.mu.Unlock()
 			continue
 		}
-		if g.refusal.Load() != nil {
-			g.refusal.Store(nil)
-		}
+		g.refusal.withdraw()
 		return g
 	}
 }

@@ -68,12 +68,12 @@ func eachLoad(key func(int) string, run func(row, load)) {
 	}
 }
 
-// eachRecoveringLoad runs the rows whose limits last a second. A bucket is then full again before its key's
-// next call, as it is for most real clients.
+// eachRecoveringLoad runs the rows whose limits last a millisecond. A key has then recovered before its
+// next call, as most real clients have.
 func eachRecoveringLoad(key func(int) string, run func(row, load)) {
-	window = time.Second
+	window = time.Millisecond
 	defer func() { window = day }()
-	for _, n := range []int{10_000, 100_000, 1_000_000} {
+	for _, n := range []int{20_000, 200_000, 1_000_000} {
 		if r := (row{name: count(n) + " keys that recover"}); r.wanted() {
 			run(r, uniform(texts(n, key), false))
 		}
