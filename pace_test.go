@@ -404,6 +404,32 @@ func TestPaceMeetsItsTargetsOnVendorsBuckets(t *testing.T) {
 	}
 }
 
+// Rounded up, the end of such a window looks up to a second later than it is.
+func TestPaceLosesNoRequestJustUnderAWindowThatStartsWithItsFirstRequest(t *testing.T) {
+	for _, s := range slices.Concat(
+		clientsim.ExpressGrid(10, time.Second, clientsim.Jittered), clientsim.ExpressGrid(10, 3*time.Second, clientsim.Even),
+	) {
+		if s.Load == clientsim.Steady && s.Latency < s.Window {
+			s.Percent, s.Windows = 97, 20
+			wantTargets(t, s.String(), s)
+		}
+	}
+}
+
+// The burst shows only the end of a window on the clock, whose reset is not rounded.
+func TestPaceWaitsOutTheLastSecondAfterABurst(t *testing.T) {
+	const reset = "946684805" // Simulated time starts with the year 2000, and this is 5 s later.
+	script := []clientReply{clientLeft("1", reset), clientLeft("0", reset), clientOK()}
+	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
+		time.Sleep(400 * time.Millisecond)
+		g.get()
+		g.get()
+		time.Sleep(4200 * time.Millisecond)
+		g.get()
+		g.wantSent(0.4, 0.4, 5)
+	})
+}
+
 // aheadBy makes a server's clock seem behind, by moving the client's.
 type aheadBy time.Duration
 

@@ -2,6 +2,7 @@
 package clientsim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -24,7 +25,7 @@ type Load string
 const (
 	// Greedy callers each send one request after another.
 	Greedy Load = "greedy"
-	// Steady callers start requests at even intervals, at 80% of the limit.
+	// Steady callers start requests at even intervals, at a percentage of the limit.
 	Steady Load = "steady"
 	// Bursty callers start 80% of what fits at once in each window, or half on a sliding counter.
 	Bursty Load = "bursty"
@@ -48,6 +49,10 @@ type Scenario struct {
 
 	Load    Load
 	Callers int // of a Greedy load
+	// Percent is how much of the limit a Steady load uses. 0 means 80.
+	Percent int64
+	// Patience is what the deadline of a Steady or Bursty request allows beyond twice the latency. 0 means 1 s.
+	Patience time.Duration
 	// OthersShare is how much of the quota another client spends, at even intervals.
 	OthersShare float64
 	// Windows is how many are measured. The warm-up goes before them.
@@ -91,9 +96,12 @@ func Scenarios() (all []Scenario) {
 	return all
 }
 
+// latencies are those of a grid, in windows.
+var latencies = []float64{0, 0.1, 0.3, 0.6, 1, 2, 4}
+
 // Grid returns one limit with each algorithm, each load, and latencies from 0 to 4 windows.
 func Grid(quota int64, window time.Duration, path Path) []Scenario {
-	return grid(algorithms(), []float64{0, 0.1, 0.3, 0.6, 1, 2, 4}, quota, window, path)
+	return grid(algorithms(), latencies, quota, window, path)
 }
 
 // grid returns each server with each load and each latency, which is given in windows.
@@ -160,7 +168,10 @@ func (s Scenario) Run(t *testing.T, wrap func(http.RoundTripper) http.RoundTripp
 
 // limit puts the scenario's limit in front of next.
 func (s Scenario) limit(t *testing.T, next http.Handler) http.Handler {
-	if s.Vendor != "" {
+	switch s.Vendor {
+	case Express:
+		return &expressWindow{Scenario: s, next: next}
+	case OpenAI, Anthropic:
 		return &vendorBucket{Scenario: s, next: next}
 	}
 	l, err := s.NewLimiter(s.Quota, s.Window)
@@ -193,7 +204,7 @@ func (p *player) play() {
 			})
 		}
 	case Steady:
-		p.startEvery(p.Window*10/time.Duration(8*p.Quota), 1)
+		p.startEvery(p.Window*100/time.Duration(cmp.Or(p.Percent, 80)*p.Quota), 1)
 	case Bursty:
 		p.startEvery(p.Window*21/20, p.burst()) // A little late, so that two never share a window.
 	case Surging:
@@ -256,10 +267,11 @@ func (p *player) call() {
 	})
 }
 
-// deadline is twice the latency and a second, and for a leaky bucket the time in its queue.
+// deadline is twice the latency and the patience, and for a leaky bucket the time in its queue.
 func (s Scenario) deadline() time.Duration {
+	deadline := 2*s.Latency + cmp.Or(s.Patience, time.Second)
 	if s.Algorithm == "leaky bucket" {
-		return 2*s.Latency + time.Second + 2*min(s.Window, 10*time.Second)
+		deadline += 2 * min(s.Window, 10*time.Second)
 	}
-	return 2*s.Latency + time.Second
+	return deadline
 }

@@ -123,6 +123,30 @@ func (f *forecast) givesBenefitOfDoubt(now, lastSent instant) bool {
 	return f.latency.slow >= length/8 && (f.latency.isRegular() || isSpaced) && f.couldAllow(1, now)
 }
 
+// fitsUnroundedWindow reports whether one more request fits the limit, if the resets were rounded up.
+// A rounded reset makes a window look up to a second longer. To wait for it would bunch up callers who are just
+// under the limit, and the bunch would then be refused, where a plain client gets every request through.
+func (f *forecast) fitsUnroundedWindow(now instant) bool {
+	w, latest := &f.window, f.latest
+	if !w.isKnown() || !w.isDated || f.isEager(now) {
+		return false
+	}
+	if latest.remaining == 0 && now <= latest.sentAt+latest.reset-rounding {
+		return false
+	}
+	// A reset includes the request's way to the server, so one just over a whole second leaves two lengths possible.
+	for _, length := range [...]time.Duration{w.longest - networkNoise, w.longest} {
+		length = max(length.Truncate(rounding), rounding)
+		// If our own requests do not explain the server's count, the window is longer or others use it too.
+		if f.sent.between(latest.sentAt-length-networkNoise, latest.sentAt+networkNoise) >= w.limit-latest.remaining {
+			// After a burst and a silence, the window may as well be a fixed one that began before the burst.
+			used := f.sent.between(now-length, now)
+			return w.limit/2 <= used && used < w.limit
+		}
+	}
+	return false
+}
+
 // opensAt returns when the server should have room for a request, from now on. Eager callers go at
 // even intervals, which suits every algorithm, and lets a refusal stop them after one request.
 func (f *forecast) opensAt(now, lastSent instant) instant {

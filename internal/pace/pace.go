@@ -109,6 +109,12 @@ func (p *pace) opensAt(now instant) instant {
 	return max(p.pause.until, p.resetAt, p.lastSent+overdue)
 }
 
+// isHeldOnlyByRounding reports whether a new request should go now, although opensAt would hold it.
+func (p *pace) isHeldOnlyByRounding(now instant) bool {
+	isAskedToWait := p.pause.refusal && p.pause.until > now
+	return !isAskedToWait && p.forecast.fitsUnroundedWindow(now)
+}
+
 // join notes that one more request has to wait, which may show that the callers are eager.
 func (p *pace) join(now instant) {
 	f := p.forecast

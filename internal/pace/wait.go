@@ -35,7 +35,7 @@ func (t *Table) Await(ctx context.Context, target *Target, at time.Time, announc
 	now, id := t.instantOf(at), t.routes.guess(target)
 	p := t.get(id, now)
 	t.shareGroupPause(target, id, p, now)
-	if p.line.Len() == 0 && p.opensAt(now) <= now {
+	if p.line.Len() == 0 && (p.opensAt(now) <= now || p.isHeldOnlyByRounding(now)) {
 		defer t.mu.Unlock()
 		p.busySince = now
 		return p.depart(*target, id, now), nil
