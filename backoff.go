@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file computes the random wait before a retry.
+
 import (
 	"math/rand/v2"
 	"time"
@@ -24,7 +26,8 @@ func (b Backoff) Delay(attempt int) time.Duration {
 	if ceiling <= 0 {
 		ceiling = 30 * time.Second
 	}
-	if attempt = max(attempt, 0); base <= ceiling>>attempt { // shifting down cannot overflow
+	attempt = max(attempt, 0)
+	if base <= ceiling>>attempt { // Shifting down cannot overflow.
 		ceiling = base << attempt
 	}
 	return b.upTo(ceiling)

@@ -29,7 +29,7 @@ func TestPaceSpendsWhatIsLeftAndWaitsForTheReset(t *testing.T) {
 		clientLeft("2", "30").after(time.Second),
 		clientLeft("1", "30").after(time.Second),
 		clientLeft("0", "29").after(time.Second),
-		clientLeft("9", "60").after(time.Second), // the scout
+		clientLeft("9", "60").after(time.Second), // the probe
 		clientLeft("5", "60"),
 	}
 	withClientRig(t, script, func(t *testing.T, g *clientRig) {
@@ -258,7 +258,7 @@ func TestPaceHoldsNoOneLongerThanMaxWait(t *testing.T) {
 	})
 }
 
-func TestPaceSendsMoreScoutsWhileNoAnswerComes(t *testing.T) {
+func TestPaceSendsMoreProbesWhileNoAnswerComes(t *testing.T) {
 	script := []clientReply{clientLeft("0", "10"), clientOK().after(time.Minute)}
 	withClientRig(t, script, func(_ *testing.T, g *clientRig) {
 		g.get()
@@ -267,7 +267,7 @@ func TestPaceSendsMoreScoutsWhileNoAnswerComes(t *testing.T) {
 	})
 }
 
-func TestPaceSpacesItsScoutsByTheWaitIfOnlyRefusalsHaveCome(t *testing.T) {
+func TestPaceSpacesItsProbesByTheWaitIfOnlyRefusalsHaveCome(t *testing.T) {
 	script := []clientReply{clientLeft("0", "6").refusing(429), clientOK().after(time.Minute)}
 	withClientRig(t, script, func(t *testing.T, g *clientRig) {
 		g.do(clientPost(t.Context()))

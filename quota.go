@@ -1,13 +1,13 @@
 package ratelimit
 
+// This file reads a response for clients that do not use a Transport.
+
 import (
 	"net/http"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/header"
 )
-
-// This file reads a response for clients that do not use a Transport.
 
 // Quota is what a server's response says about the caller's limit.
 type Quota struct {

@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file holds the Transport, and the steps of one attempt.
+
 import (
 	"cmp"
 	"context"
@@ -14,12 +16,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
-// This file holds the Transport, and the steps of one attempt.
-
-// Transport is an [http.RoundTripper] that stays under a server's rate limit. The requests to one
-// host with the same credentials share what the responses say, as [ReadQuota] reads it: they spend
-// what is left without delay, wait in order for the reset, and pause together after a refusal.
-// While answers are slow to come, it predicts the server's count from the requests it has sent.
+// Transport is an [http.RoundTripper] that stays under a server's rate limit. It reads the limit from
+// each response, as [ReadQuota] does. Requests to one host with the same credentials share that limit.
+// They go at once while quota is left, wait in order when none is, and pause together after a refusal.
+// On a slow API, the Transport predicts the server's count from the requests that it has sent.
 //
 // A refused request is sent again if that is safe, and never earlier than the server asked. When
 // the attempts run out, or the wait would pass MaxWait or the context's deadline, the refusal is
@@ -34,28 +34,28 @@ type Transport struct {
 
 	// MaxAttempts is how often one request may be sent. 0 means 5, and 1 turns retries off.
 	MaxAttempts int
-	// MaxWait caps each wait. 0 means 2 minutes. A request that the server's limit would hold for
-	// longer is sent, and the server decides.
+	// MaxWait caps each wait. 0 means 2 minutes. A request that would have to wait longer for the
+	// server's limit is sent anyway, and the server decides.
 	MaxWait time.Duration
-	// Backoff gives the wait after a refusal that names none. Its Rand is the source of all jitter.
+	// Backoff gives the wait after a refusal that names no time. Its Rand is the source of all jitter.
 	Backoff Backoff
-	// CanRepeat allows more requests to be sent again than those with an idempotent method or an
-	// Idempotency-Key. A body is only ever repeated through [http.Request.GetBody].
+	// CanRepeat reports whether a request is safe to retry. Requests with an idempotent method or an
+	// Idempotency-Key always are. A request with a body also needs [http.Request.GetBody].
 	CanRepeat func(*http.Request) bool
 
-	// Group says which of a host's requests share a limit. Nil means those with the same
-	// credentials: the same headers, apart from those of HTTP itself, of tracing and of signatures,
-	// and the same keys and tokens in the URL. Only a hash of the result is kept.
+	// Group says which of a host's requests share a limit. Only a hash of its result is kept.
+	// Nil groups them by their credentials. Those are the keys and tokens in the URL, and all headers
+	// except the standard ones and those for tracing and signatures.
 	Group func(*http.Request) string
-	// Limiter, if set, is a budget of your own that each attempt waits for. Each host has one, or
-	// with Group each of its groups. A request whose turn cannot come in time gets an error.
+	// Limiter, if set, is a budget of your own that each attempt waits for. Each host has its own
+	// budget, or with Group each group does. A request that cannot get its turn in time gets an error.
 	Limiter Limiter
 	// Cost returns what a request takes from Limiter, or an estimate of that. Nil means 1. A cost
 	// above the limit waits until the whole limit is free. An attempt that is refused costs at most 1.
 	Cost func(*http.Request) int64
-	// ActualCost replaces the estimate, unless it returns an error. It gets a copy of each response
-	// that is not a refusal, whose body yields the bytes as the caller reads them. So it can look
-	// for a count in the headers, the body or the end of a stream, and holds none of them back.
+	// ActualCost reads the real cost from a response, which replaces the estimate unless there is an
+	// error. It is not called for a refusal. It gets a copy of the response, and that copy's body yields
+	// the bytes as the caller reads them. So it can read a whole stream without delaying or buffering it.
 	// If it panics, the estimate stands, and RoundTrip or the body's next Read or Close panics.
 	ActualCost func(*http.Response) (int64, error)
 
@@ -70,14 +70,14 @@ type Transport struct {
 	paces    pace.Table
 }
 
-// Wait tells [Transport.OnWait] of a wait. It holds no URL or header, as those may be secret.
+// Wait describes a wait to [Transport.OnWait]. It has no URL or header, as those may be secret.
 type Wait struct {
 	Host string
 	// Reason is one of the Reason constants.
 	Reason string
-	// Duration is the time that the wait is known to last. A place in line can add to it.
+	// Duration is the least that the wait will last. Requests ahead in line can add to it.
 	Duration time.Duration
-	// Attempt is the one that waits, from 1.
+	// Attempt is the number of the attempt that waits. The first is 1.
 	Attempt int
 }
 
@@ -86,7 +86,7 @@ const (
 	ReasonRetry   = "retry"   // The request was refused, and the server named a time.
 	ReasonBackoff = "backoff" // The request was refused, and the server named none.
 	ReasonPause   = "pause"   // Another request was refused.
-	ReasonQuota   = "quota"   // What is left is spent, or promised to the requests in flight and in line.
+	ReasonQuota   = "quota"   // The quota is spent, or the requests in flight and in line need the rest.
 	ReasonLimiter = "limiter" // Transport.Limiter has no room yet.
 )
 
@@ -143,16 +143,16 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	var refusal *http.Response
 	for {
-		var told pace.Answer
-		resp, err := c.send(&told)
+		var answer pace.Answer
+		resp, err := c.send(&answer)
 		if refusal != nil && errors.As(err, new(noTimeError)) {
 			return refusal, nil
 		}
-		if err != nil || !told.Refused || !c.prepareRetry(&told) {
+		if err != nil || !answer.Refused || !c.prepareRetry(&answer) {
 			return resp, err
 		}
 		refusal = resp
-		if err := c.awaitRetry(refusal, &told); err != nil {
+		if err := c.awaitRetry(refusal, &answer); err != nil {
 			closeBody(c.req.Body)
 			return nil, err
 		}
@@ -183,8 +183,8 @@ func (c *call) identify() {
 	c.target.Group = pace.Hash(host, c.group)
 }
 
-// send makes one attempt, once the server's limit and the user's allow it. It fills in told, which is zero.
-func (c *call) send(told *pace.Answer) (resp *http.Response, err error) {
+// send makes one attempt, once the server's limit and the user's allow it. It fills in answer, which must be zero.
+func (c *call) send(answer *pace.Answer) (resp *http.Response, err error) {
 	var turn pace.Flight
 	charge, err := c.admit(&turn)
 	if err != nil {
@@ -192,29 +192,30 @@ func (c *call) send(told *pace.Answer) (resp *http.Response, err error) {
 		return nil, err
 	}
 	defer func() { // It also runs if Base panics.
-		c.paces.Finish(&turn, told)
+		c.paces.Finish(&turn, answer)
 		if charge != nil {
-			charge.finish(resp, told.Refused)
+			charge.finish(resp, answer.Refused)
 		}
 	}()
 	resp, err = c.base().RoundTrip(c.req)
 	if err != nil || resp == nil {
 		return nil, err
 	}
-	told.At = c.clock.Now()
-	told.Read(resp, told.At)
-	if resp.StatusCode == http.StatusForbidden && !told.Refused && bodyTellsOfRefusal(c.ctx, resp) {
-		told.Refuse(resp.Header)
+	answer.At = c.clock.Now()
+	answer.Read(resp, answer.At)
+	if resp.StatusCode == http.StatusForbidden && !answer.Refused && bodyTellsOfRefusal(c.ctx, resp) {
+		answer.Refuse(resp.Header)
 	}
-	told.Wait = told.RetryAfter
-	if told.Refused && told.Wait == 0 {
-		told.Wait = min(c.Backoff.Delay(c.attempt-1), c.maxWait)
+	answer.Wait = answer.RetryAfter
+	if answer.Refused && answer.Wait == 0 {
+		answer.Wait = min(c.Backoff.Delay(c.attempt-1), c.maxWait)
 	}
 	return resp, nil
 }
 
-// admit waits for both limits. A pause can start while the request waits for the budget, and then
-// it starts over, so that it neither goes during the pause nor saves its units for the rush after.
+// admit waits for the server's limit and then for the budget. If a pause starts during the second wait,
+// the request gives its units back and starts over. Otherwise it would either go during the pause, or
+// go after it together with all the others that had saved their units.
 func (c *call) admit(turn *pace.Flight) (*budgetCharge, error) {
 	now := c.clock.Now()
 	for start := now; ; {

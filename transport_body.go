@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file lets the Transport look into the bodies of responses, and see when they end.
+
 import (
 	"bytes"
 	"context"
@@ -13,9 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/header"
 )
 
-// This file lets the Transport look into the bodies of responses, and see when they end.
-
-// Reading a refusal saves a connection or shows its cause, which is worth only so much.
+// A refusal's body is read to reuse its connection, or to find its cause. These bound that work.
 const (
 	maxRefusalBytes = 64 << 10
 	maxCauseBytes   = 2 << 10
@@ -61,7 +61,7 @@ func (s *bodyStart) Read(p []byte) (int, error) {
 	return s.bytes.Read(p)
 }
 
-// bodyTellsOfRefusal looks for a rate limit in the start of the body, which the caller still gets whole.
+// bodyTellsOfRefusal reports whether the start of the body names a rate limit. The caller still gets the whole body.
 func bodyTellsOfRefusal(ctx context.Context, resp *http.Response) bool {
 	if !hasBody(resp) {
 		return false
@@ -91,6 +91,7 @@ func detach(ctx context.Context, body io.ReadCloser) io.ReadCloser {
 	return io.NopCloser(start)
 }
 
+// cutShort is the copy of a body that did not arrive in time.
 type cutShort struct{}
 
 func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
@@ -137,7 +138,7 @@ func (b *watchedBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-// Unwrap leads to the methods of a body that no wrapper can foresee.
+// Unwrap returns the body from Base, for callers that need a method which withMethodsOf does not keep.
 func (b *watchedBody) Unwrap() io.ReadCloser { return b.ReadCloser }
 
 // releaseAfter calls release once resp, which may be nil, has been consumed.
@@ -213,8 +214,9 @@ func readAlong(ctx context.Context, resp *http.Response, read func(*http.Respons
 	}
 }
 
-// follower is a reader that is fed what someone else has read. Its goroutine and the feeder take
-// turns, so nothing is buffered, and what it does with the bytes is done when feed returns.
+// follower is a reader of the bytes that the caller has just read. The goroutine that reads from it and
+// the one that feeds it never run at the same time. So it needs no buffer, and when feed returns the
+// bytes have been dealt with.
 type follower struct {
 	wakes, yields chan struct{}
 	unread        []byte

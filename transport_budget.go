@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file charges each attempt to Transport.Limiter.
+
 import (
 	"context"
 	"crypto/sha256"
@@ -14,8 +16,6 @@ import (
 	"github.com/ratelimit/ratelimit/internal/pace"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
-
-// This file charges each attempt to Transport.Limiter.
 
 // newBudget returns t.Limiter with a queue. One that the user made keeps its own bounds.
 func (t *Transport) newBudget() (engine.Limiter, error) {

@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file sends a refused request again.
+
 import (
 	"cmp"
 	"net/http"
@@ -7,12 +9,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/pace"
 )
 
-// This file sends a refused request again.
-
 // prepareRetry readies the next attempt of a refused request, or reports that there is none.
-func (c *call) prepareRetry(told *pace.Answer) bool {
+func (c *call) prepareRetry(answer *pace.Answer) bool {
 	if c.attempt >= cmp.Or(c.MaxAttempts, defaultMaxAttempts) ||
-		told.Wait > c.maxWait || told.Wait >= pace.TimeLeft(c.ctx) || !c.isRepeatable() {
+		answer.Wait > c.maxWait || answer.Wait >= pace.TimeLeft(c.ctx) || !c.isRepeatable() {
 		return false
 	}
 	if c.req.Body != nil && c.req.Body != http.NoBody {
@@ -23,7 +23,7 @@ func (c *call) prepareRetry(told *pace.Answer) bool {
 		if err != nil {
 			return false
 		}
-		c.req = c.req.WithContext(c.ctx) // a shallow copy: the caller's request stays as it is
+		c.req = c.req.WithContext(c.ctx) // This makes a copy, so the caller's request is not changed.
 		c.req.Body = body
 	}
 	c.attempt++
@@ -44,13 +44,13 @@ func (c *call) isRepeatable() bool {
 }
 
 // awaitRetry frees the refusal's connection, and waits until the request may go again.
-func (c *call) awaitRetry(refusal *http.Response, told *pace.Answer) error {
-	reason, wait := ReasonBackoff, told.Wait
-	if told.RetryAfter > 0 {
+func (c *call) awaitRetry(refusal *http.Response, answer *pace.Answer) error {
+	reason, wait := ReasonBackoff, answer.Wait
+	if answer.RetryAfter > 0 {
 		spare := min(c.maxWait-wait, (pace.TimeLeft(c.ctx)-wait)/2)
 		reason, wait = ReasonRetry, wait+c.Backoff.upTo(max(min(pace.SpreadAfter(wait), spare), 0))
 	}
 	refusal.Body = detach(c.ctx, refusal.Body)
 	c.announce(reason, wait)
-	return c.clock.SleepUntil(c.ctx, told.At.Add(wait))
+	return c.clock.SleepUntil(c.ctx, answer.At.Add(wait))
 }

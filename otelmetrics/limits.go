@@ -1,5 +1,7 @@
 package otelmetrics
 
+// This file keeps the counters and attributes of each limit.
+
 import (
 	"slices"
 	"sync"

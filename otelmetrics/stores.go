@@ -1,5 +1,7 @@
 package otelmetrics
 
+// This file remembers the stores that events come from, and sums their statistics.
+
 import (
 	"reflect"
 	"sync"
@@ -17,10 +19,11 @@ const forgetAfter = time.Hour
 type stores struct {
 	watched sync.Map // from a store's identity to *watch
 
-	mu        sync.Mutex // for sum
+	mu        sync.Mutex // guards evictions, and the lastSeen and evictions of each watch
 	evictions int64      // also of stores that have been forgotten
 }
 
+// watch is one store that events have come from.
 type watch struct {
 	store     ratelimit.Store
 	seen      atomic.Bool // since the last sum
@@ -28,12 +31,13 @@ type watch struct {
 	evictions int64 // the store's count when it was last read
 }
 
+// see notes that an event has come from store, which may be nil.
 func (s *stores) see(store ratelimit.Store) {
 	if store == nil {
 		return
 	}
 	var id any = store
-	if !reflect.TypeOf(store).Comparable() { // A user's wrapper need not be fit for a map's key.
+	if !reflect.TypeOf(store).Comparable() { // A user's wrapper may not be usable as a map key.
 		id = engine.StoreOf(store)
 	}
 	known, ok := s.watched.Load(id)
@@ -41,13 +45,14 @@ func (s *stores) see(store ratelimit.Store) {
 		fresh := &watch{store: store, lastSeen: time.Now(), evictions: store.Stats().Evictions}
 		known, _ = s.watched.LoadOrStore(id, fresh)
 	}
-	if w := known.(*watch); !w.seen.Load() { // a write on every request would make cores contend
+	if w := known.(*watch); !w.seen.Load() { // A write on every request would make cores contend.
 		w.seen.Store(true)
 	}
 }
 
 type totals struct{ keys, bytes, evictions, outages int64 }
 
+// sum adds up the stores, and forgets those that have had no event for forgetAfter.
 func (s *stores) sum() (sum totals) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,5 +1,7 @@
 package policy
 
+// This file compiles the text of a policy file into a table.
+
 import (
 	"sync"
 	"time"
@@ -72,7 +74,7 @@ func (p *Policy) compile(text string) (*table, error) {
 	return t, nil
 }
 
-// checkVersion comes before all else, since a later version may have fields that this one has not.
+// checkVersion runs first, since a later version may have fields that would be errors in this one.
 func checkVersion(root value) {
 	for name, e := range root.entries("a mapping of version, limits and default", foldedText) {
 		e.key.countAs(1) // No other loop goes on past unknown fields.

@@ -13,16 +13,16 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// Customer is what the application knows of a caller. The zero value gets the limits as defined.
+// Customer is what the application knows of a caller. The zero value gets the default limits.
 type Customer struct {
 	// Plan names one of the file's plans, as Config.Plan does. If it is empty, Config.Plan decides.
 	Plan string
-	// Quotas are the customer's own, by the limit's name, each from 0 to 10^12. One replaces the count
-	// in the plan's rate, and keeps its window. Only an exception's limits override it.
+	// Quotas are the customer's own, by the limit's name, from 0 to 10^12. Each replaces the count
+	// in the plan's rate, and keeps the window. Only an exception's limits override it.
 	// The map is only read, so the lookup may return the same one each time.
 	Quotas map[string]int64
 	// Anchor is the billing date, as for [ratelimit.WithAnchor]. It applies to the calendar limits
-	// whose key has the caller in it.
+	// whose key includes the caller.
 	Anchor time.Time
 }
 
@@ -71,14 +71,14 @@ func (t *table) addCustomer(ctx context.Context, caller string, terms *terms) er
 	return nil
 }
 
-// chooseForCustomer returns the rules of r, whose terms have yet to get the customer's part.
+// chooseForCustomer looks up r's customer, adds the answer to terms, and returns r's rules.
 func (t *table) chooseForCustomer(r *http.Request, terms *terms) []ratelimit.Rule {
 	usual := t.choiceFor(r, terms.exception, terms.plan)
 	caller, err := t.config.Caller(r)
 	switch {
 	case !slices.ContainsFunc(usual.charges, terms.mayApply):
 		return nil
-	case err != nil: // Without the caller there is no telling which quotas apply.
+	case err != nil: // Without the caller, the quotas are unknown.
 		return failWith(err, usual.charges, terms)
 	case caller == "":
 		return usual.rules

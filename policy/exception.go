@@ -18,11 +18,11 @@ type exception struct {
 	limits *tier // on top of the plan
 }
 
-// decodeExceptions notes the exceptions of callers, and returns those of addresses.
+// decodeExceptions adds the exceptions of callers to the table, and returns those of addresses.
 func (c *compiler) decodeExceptions(list value) map[netip.Prefix]*exception {
 	list.secret = true
 	byRange := make(map[netip.Prefix]*exception)
-	f := make(fields) // One for each exception would take as much memory as the parsed file.
+	f := make(fields) // It is reused, since a map for each exception would double the memory.
 	for v := range list.eachItem {
 		f.read(v, "callers", "addresses", "exempt", "plan", "limits", "deny", "until")
 		e, callers, addresses := c.decodeGrant(v, f), f["callers"], f["addresses"]
@@ -47,7 +47,8 @@ func (c *compiler) decodeExceptions(list value) map[netip.Prefix]*exception {
 func (c *compiler) decodeGrant(v value, f fields) *exception {
 	e := &exception{line: v.line, until: f["until"].moment(), deny: f["deny"].flag(), exempt: f["exempt"].flag()}
 	if plan := f["plan"]; plan.present() {
-		if e.plan = c.plans[plan.name()]; e.plan == nil {
+		e.plan = c.plans[plan.name()]
+		if e.plan == nil {
 			plan.expected("a name from the plans section")
 		}
 	}
@@ -103,7 +104,7 @@ func (t *table) exceptionOfAddress(r *http.Request) *exception {
 	if e := t.byAddress.narrowest(client, t.isInForce); e == nil || !t.trust.IsProxy(client, r) {
 		return e
 	}
-	// What a proxy's own address is granted would go to everyone behind it. A denial holds all the same,
+	// An exception for a proxy's own address would apply to everyone behind it. A denial still applies,
 	// or else a client could escape it by sending a forwarding header.
 	return t.byAddress.narrowest(client, func(e *exception) bool { return e.deny && t.isInForce(e) })
 }
@@ -115,7 +116,7 @@ func (t *table) callerException(caller string) *exception {
 	return nil
 }
 
-// isInForce reports whether e has yet to end.
+// isInForce reports whether e has not ended.
 func (t *table) isInForce(e *exception) bool { return e.until.IsZero() || t.now().Before(e.until) }
 
 func (t *table) now() time.Time {

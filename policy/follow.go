@@ -1,5 +1,7 @@
 package policy
 
+// This file watches the policy file, and reloads it when it changes.
+
 import (
 	"context"
 	"time"
@@ -9,12 +11,12 @@ import (
 
 const (
 	pollInterval = time.Second
-	quietPolls   = 2 // for which a file must stay as it is, since half a YAML file can be valid
+	quietPolls   = 2 // A file must stay the same for this many, since half a YAML file can be valid.
 )
 
 // Follow reloads the file whenever it has changed and then stayed the same for two seconds, until
-// ctx ends. It compares the contents, so it also sees a file that was replaced or linked anew.
-// It calls report once for each change, with nil if that is now in force. A nil report logs.
+// ctx ends. It compares the contents, so it also sees a file that was replaced, or a link that has a new target.
+// It calls report once for each change, with nil if the new file is now in force. If report is nil, it logs instead.
 func (p *Policy) Follow(ctx context.Context, report func(error)) {
 	if report == nil {
 		report = p.logReload

@@ -1,5 +1,7 @@
 package policy
 
+// This file turns a limit's key field into a key function.
+
 import (
 	"fmt"
 	"maps"
@@ -54,11 +56,12 @@ func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, partNames []string
 		if name == callerKey && c.config.Caller == nil {
 			item.fail("the application supplies no caller: expected another key")
 		}
-		switch parts[i] = c.policy.keys[fold(name)]; {
+		parts[i] = c.policy.keys[fold(name)]
+		switch {
 		case name == callerKey && len(items) > 1:
 			parts[i] = c.config.Caller
 		case name == addressKey && (len(items) > 1 || !c.policy.hasCallers()):
-			parts[i] = nil // There it means the same, and is quicker.
+			parts[i] = nil // Here nil also means the address, and is faster.
 		}
 	}
 	switch len(parts) {

@@ -1,5 +1,7 @@
 package policy
 
+// This file reads the limits section, and makes a limiter for each size of a limit.
+
 import (
 	"cmp"
 	"errors"
@@ -136,7 +138,8 @@ func (c *compiler) size(l limit, v value, f fields) *limit {
 		return &l
 	}
 	var err error
-	if l.limiter, err = c.limiterFor(&l); err == nil && l.maxWait > 0 {
+	l.limiter, err = c.limiterFor(&l)
+	if err == nil && l.maxWait > 0 {
 		l.limiter, err = ratelimit.NewQueue(l.limiter, l.maxWait, l.waiters)
 	}
 	if err != nil {
@@ -145,13 +148,15 @@ func (c *compiler) size(l limit, v value, f fields) *limit {
 	return &l
 }
 
-// chooseAlgorithm makes a calendar window of a month, and of a day that is fixed or has a zone.
+// chooseAlgorithm sets l's algorithm. A month is always a calendar window. A day is one if the limit is a
+// fixed window or has a time zone.
 func (l *limit) chooseAlgorithm(v value) {
 	monthly := l.rate.window == calendarMonth
 	if monthly || l.chosenZone != nil {
 		l.algorithm = cmp.Or(l.algorithm, fixedWindow)
 	}
-	switch l.algorithm = cmp.Or(l.algorithm, tokenBucket); {
+	l.algorithm = cmp.Or(l.algorithm, tokenBucket)
+	switch {
 	case l.algorithm == fixedWindow && (monthly || l.rate.window == day):
 		l.zoneName = l.zone().String()
 	case monthly:
@@ -166,9 +171,10 @@ func (d *definition) hasCaller() bool { return slices.Contains(d.keyNames, calle
 
 func (d *definition) zone() *time.Location { return cmp.Or(d.chosenZone, time.UTC) }
 
-// limiterFor returns the limiter that has l's spec already, if any does: its waiters keep their order.
+// limiterFor returns the limiter for l's spec. It reuses one from before a reload, so that waiters keep their order.
 func (c *compiler) limiterFor(l *limit) (limiter ratelimit.Limiter, err error) {
-	if limiter = cmp.Or(c.limiters[l.spec], c.oldLimiters[l.spec]); limiter == nil {
+	limiter = cmp.Or(c.limiters[l.spec], c.oldLimiters[l.spec])
+	if limiter == nil {
 		limiter, err = c.policy.newLimiter(l)
 	}
 	c.limiters[l.spec] = limiter

@@ -1,6 +1,6 @@
 package policy
 
-// This file lends the command ratelimit a view of a policy's insides, to check it and to replay it.
+// This file describes a loaded policy to the ratelimit command, which checks it and replays logs against it.
 
 import (
 	"cmp"

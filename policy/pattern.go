@@ -1,5 +1,7 @@
 package policy
 
+// This file reads the routes section, and checks each route's pattern.
+
 import (
 	"errors"
 	"fmt"

@@ -15,7 +15,7 @@ const (
 	defaultPlan = "default"
 )
 
-// tier is the limits that a plan or an exception gives another size. A nil tier changes none.
+// tier has the sizes that a plan or an exception overrides. A nil tier overrides none.
 type tier struct {
 	name  string            // of a plan
 	sizes map[*limit]*limit // from the limit as defined; nil for unlimited
@@ -29,7 +29,7 @@ func (t *tier) mentions(l *limit) bool {
 	return ok
 }
 
-// resize returns the limit that the first tier to mention l has in its place, or else l.
+// resize returns l as the first tier that mentions it has it, or else l itself. Nil means unlimited.
 func resize(l *limit, tiers ...*tier) *limit {
 	for _, t := range tiers {
 		if t.mentions(l) {
@@ -58,8 +58,10 @@ func (c *compiler) decodePlans(v value) {
 		case len(c.plans) == maxPlans:
 			e.key.fail("expected at most %d plans", maxPlans)
 		}
-		c.plans[name], c.planNames = c.decodeTier(e.value), append(c.planNames, name)
-		c.plans[name].name = name
+		plan := c.decodeTier(e.value)
+		plan.name = name
+		c.plans[name] = plan
+		c.planNames = append(c.planNames, name)
 	}
 }
 

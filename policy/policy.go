@@ -33,25 +33,25 @@ type Config struct {
 	// is logged once for each load.
 	Plan func(*http.Request) string
 	// Customer looks up a caller's plan, own quotas and billing date. It needs Caller. It is called at most
-	// once for a request, and not for an unknown caller or a request that no limit could apply to. Nothing
-	// is kept of its answer, so a slow lookup needs a cache and a timeout of its own.
+	// once for a request. It is not called for an unknown caller, or for a request that is exempt or denied.
+	// Its answer is not cached, so a slow lookup needs its own cache and timeout.
 	//
 	// If it fails, the request gets a 503 and is charged nothing. The error's text is never logged or sent.
 	Customer func(ctx context.Context, caller string) (Customer, error)
-	// Keys are the keys that the file may name, beside caller, address and all.
+	// Keys are more keys that the file may name, in addition to caller, address and all.
 	Keys map[string]ratelimit.KeyFunc
 
 	// Store keeps the counts, by default in memory. An in_flight limit uses it only with all_servers,
 	// and otherwise counts in each process.
 	Store ratelimit.Store
-	// Clock replaces the store's clock, and the one by which exceptions end.
+	// Clock replaces the store's clock, and decides when an exception has ended.
 	Clock ratelimit.Clock
 	// Logger replaces the default logger, for the reloads, the middleware and the store.
 	Logger *slog.Logger
-	// Options configure the middleware. Each applies unless the file sets the same thing, which for
-	// WithClientIP goes field by field. Caller, if it is set, overrides WithKey.
+	// Options configure the middleware. If the file sets the same thing, the file wins. For WithClientIP
+	// that is decided for each field. Caller, if it is set, overrides WithKey.
 	Options []ratelimit.MiddlewareOption
-	// FS holds the file, by default the operating system.
+	// FS is where the file is read from. Nil means the operating system's files.
 	FS fs.FS
 }
 
@@ -66,8 +66,8 @@ type Policy struct {
 	// keyNamed is set only for the command, which has no application. It supplies whatever key the file names.
 	keyNamed func(name string) ratelimit.KeyFunc
 
-	mu    sync.Mutex // for loading
-	tried snapshot   // the last that was loaded or rejected
+	mu    sync.Mutex // is held while loading, and guards tried
+	tried snapshot   // the file as it was last loaded or rejected
 }
 
 // Load reads the policy at path. An error in the file names the line and what was expected there.
@@ -119,7 +119,7 @@ func (p *Policy) Middleware(next http.Handler) http.Handler {
 }
 
 // Limiter returns the limiter now in force for a named limit on a plan. It reports false if there is no
-// such limit, or if the plan is free of it.
+// such limit, or if it is unlimited on that plan.
 //
 // It knows nothing of exceptions, or of a customer's quotas and anchor, which can have other counts.
 // To read a client's usage, reset it or lift its ban, use [Policy.Lookup].
@@ -162,7 +162,8 @@ func (p *Policy) read() snapshot {
 
 // apply puts s in force if it is a good policy. The caller holds p.mu.
 func (p *Policy) apply(s snapshot) error {
-	if p.tried = s; s.err != nil {
+	p.tried = s
+	if s.err != nil {
 		return fmt.Errorf("policy: %w", s.err)
 	}
 	t, err := p.compile(s.text)

@@ -1,5 +1,7 @@
 package policy
 
+// This file writes the limits in force as Markdown and as JSON.
+
 import (
 	"encoding/json"
 	"fmt"

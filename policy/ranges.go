@@ -1,5 +1,7 @@
 package policy
 
+// This file reads address ranges, and finds the narrowest one that holds an address.
+
 import (
 	"encoding/binary"
 	"errors"

@@ -1,5 +1,7 @@
 package policy
 
+// This file reads and writes rates, counts and lengths of time.
+
 import (
 	"cmp"
 	"errors"

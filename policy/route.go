@@ -1,5 +1,7 @@
 package policy
 
+// This file reads what a route is charged, and turns that into rules.
+
 import (
 	"cmp"
 	"errors"

@@ -32,7 +32,7 @@ func (rt *router) add(pattern string, r *route) error {
 	return err
 }
 
-// matchAll returns the route of each reading of r, once.
+// matchAll returns the route of each reading of r, without repeats.
 func (rt *router) matchAll(r *http.Request) []*route {
 	s := search{router: rt, method: r.Method}
 	if !strings.HasPrefix(r.URL.Path, "/") {
@@ -58,14 +58,14 @@ type search struct {
 	found        []*route
 }
 
-// anew returns a search for the same request that has found nothing yet.
-func (s *search) anew() search { return search{router: s.router, method: s.method, host: s.host} }
+// empty returns a search for the same request that has found nothing yet.
+func (s *search) empty() search { return search{router: s.router, method: s.method, host: s.host} }
 
 // readTrimmed adds the routes of p, with and without its extension. A route that spells the extension
 // out, as /robots.txt does, makes it part of the endpoint's name.
 func (s *search) readTrimmed(p string) {
 	for trimmed, cuts := range spelling.Trimmed(p) {
-		masked, reading := s.extent.Mask(trimmed), s.anew()
+		masked, reading := s.extent.Mask(trimmed), s.empty()
 		own := reading.read(masked)
 		for _, r := range reading.found {
 			if cuts < 2 || r != s.fallback { // Only a nested router cuts twice, and that has routes.
@@ -87,7 +87,7 @@ func (s *search) readBelowPrefixes(p string) {
 	segments := strings.SplitN(p, "/", s.extent.Depth+1)
 	for n := 1; n+1 < len(segments); n++ {
 		prefix, rest := strings.Join(segments[:n+1], "/"), "/"+strings.Join(segments[n+1:], "/")
-		below := s.anew()
+		below := s.empty()
 		below.readTrimmed(prefix + spelling.Clean(rest))
 		for _, r := range below.found {
 			if len(r.segments) > n {

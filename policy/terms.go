@@ -49,7 +49,7 @@ func (t *terms) mayApply(c charge) bool {
 }
 
 // size returns the limit that the client has in place of the defined one, or nil for none. An exception's
-// limits come first, then the customer's own quotas, then the plan. Nothing is kept of a size that it makes.
+// limits come first, then the customer's own quotas, then the plan. A customer's size is made anew each time.
 func (t *terms) size(defined *limit) (*limit, error) {
 	if t.exception != nil && t.exception.exempt {
 		return nil, nil
@@ -58,7 +58,7 @@ func (t *terms) size(defined *limit) (*limit, error) {
 	l := resize(defined, excepted, plan)
 	quota, isOwn := t.quotaOf(defined)
 	isOwn = isOwn && !excepted.mentions(defined)
-	if isOwn && l == nil { // The plan is free of the limit, so it has no window to keep.
+	if isOwn && l == nil { // The plan is unlimited, so the window is that of the definition.
 		l = defined
 	}
 	isAnchored := l != nil && l.zoneName != "" && l.hasCaller() && !t.anchor.IsZero()

@@ -1,5 +1,7 @@
 package policy
 
+// This file reads typed values from the parsed file, with errors that name the line.
+
 import (
 	"fmt"
 	"iter"
@@ -20,8 +22,10 @@ type value struct {
 	secret bool // no message may show its text, or that of anything in it
 }
 
+// at returns the value of n, a node inside v. It follows an alias.
 func (v value) at(n *yaml.Node) value {
-	if v.node, v.line = n, n.Line; n.Kind == yaml.AliasNode {
+	v.node, v.line = n, n.Line
+	if n.Kind == yaml.AliasNode {
 		v.node = n.Alias
 	}
 	return v
@@ -75,7 +79,8 @@ func parsed[T any](v value, what string, parse func(string) (T, error)) (result 
 	if text := v.text(what); text != "" {
 		v.countAs(max(len(text)-freeBytes, 0) / bytesInEntry)
 		var err error
-		if result, err = parse(text); err != nil {
+		result, err = parse(text)
+		if err != nil {
 			v.fail("expected %s, found %s: %v", what, v, err)
 		}
 	}
@@ -171,7 +176,8 @@ func (v value) entries(what string, name func(key value) string) iter.Seq2[strin
 			if first, repeated := lines[n]; repeated {
 				e.key.fail("%s is repeated from line %d: expected it only once", e.key, first)
 			}
-			if lines[n] = e.key.line; v.doc.err != nil || !yield(n, e) {
+			lines[n] = e.key.line
+			if v.doc.err != nil || !yield(n, e) {
 				return
 			}
 		}
@@ -195,7 +201,7 @@ func (f fields) read(v value, names ...string) {
 	}
 	known := func(key value) string { return key.word("a field", names...) }
 	for name, e := range v.entries("a mapping", known) {
-		// Programs write null for a field that is not set. A blank is more likely a person's slip.
+		// Programs write null for a field that is not set. A blank is more likely a mistake, so it stays present.
 		if e.value.isEmpty() && e.value.node.Value != "" {
 			e.value.node = nil
 		}
@@ -232,7 +238,7 @@ func (f fields) forbid(beside string, names ...string) {
 	}
 }
 
-// fold makes one word of dry_run, dry-run, "Dry run" and dryRun.
+// fold returns the same text for dry_run, dry-run, "Dry run" and dryRun.
 func fold(word string) string {
 	return strings.Map(func(c rune) rune {
 		if c == '_' || c == '-' || c == ' ' {

@@ -15,13 +15,13 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Client names someone without a request. Give what is known: it decides which limits can be reached,
-// and which exceptions are found.
+// Client says whom [Policy.Lookup] should find. Fill in all that you know: the fields decide which
+// exceptions apply, and which limits can be read or reset.
 type Client struct {
 	// Caller is a value of Config.Caller, or else of WithKey. If it is empty, the client is an unknown
 	// caller at Address.
 	Caller string
-	// Address is the client's own. The policy finds its IPv6 network.
+	// Address is the client's full address. The policy reduces an IPv6 address to its network.
 	Address netip.Addr
 	// Keys are what the functions in Config.Keys return for the client, by the same names.
 	Keys map[string]string
@@ -34,7 +34,7 @@ type Client struct {
 type View struct {
 	// Plan is the plan in force, or "default".
 	Plan string
-	// Denied and Exempt tell whether an exception refuses all the client's requests, or frees them of all limits.
+	// Denied and Exempt tell whether an exception refuses all the client's requests, or exempts them from all limits.
 	Denied, Exempt bool
 	// Until is when the client's exception ends. It is zero if that has no end, or if there is none.
 	Until time.Time
@@ -46,7 +46,7 @@ type View struct {
 // clientLimit is one of the file's limits for one client.
 type clientLimit struct {
 	defined *limit
-	sized   *limit // nil if the client is free of it
+	sized   *limit // nil if it is unlimited for the client
 	key     string
 	missing []string // what the key needs and the client lacks
 }
@@ -59,9 +59,9 @@ type LimitUsage struct {
 	ratelimit.Usage
 	// Missing names what the [Client] needs for this limit to be read: "caller", "address", or names from Config.Keys.
 	Missing []string
-	// Unlimited is set if a plan or an exception frees the client of the limit.
+	// Unlimited is set if a plan or an exception removes the limit for this client.
 	Unlimited bool
-	// Shared is set if the count is everyone's. DryRun is set if the limit refuses no one.
+	// Shared is set if all clients share one count. DryRun is set if the limit refuses no one.
 	Shared, DryRun bool
 }
 
@@ -127,11 +127,11 @@ func (v *View) Usage(ctx context.Context) ([]LimitUsage, error) {
 	return all, nil
 }
 
-// Reset forgets the client's counts and bans on the named limits. Without names it resets all that the
-// [Client] has the keys for, except those with one count for all.
+// Reset forgets the client's counts and bans on the named limits. Without names it resets every limit
+// whose key the [Client] gives, except those that all clients share.
 //
-// It changes nothing and returns an error if a named limit is unknown or lacks a key, or if all the limits
-// lack one. After an error from the store some limits may have been reset, and it can be called again.
+// It changes nothing and returns an error if a named limit is unknown or its key is missing, or if every
+// limit's key is. After an error from the store some limits may have been reset, and it can be called again.
 func (v *View) Reset(ctx context.Context, limits ...string) error {
 	return v.change(limits, func(*limit) bool { return true }, func(l clientLimit) error {
 		return l.sized.limiter.Reset(ctx, l.key)
@@ -146,7 +146,7 @@ func (v *View) LiftBan(ctx context.Context, limits ...string) error {
 	})
 }
 
-// change calls apply with each limit that names stands for, and that the change concerns.
+// change calls apply with each limit that names selects, as in Reset, and for which concerns is true.
 func (v *View) change(names []string, concerns func(*limit) bool, apply func(clientLimit) error) error {
 	named := make(map[*limit]bool)
 	for _, name := range names {

@@ -1,6 +1,8 @@
 // Package clientsim runs clients against the middleware in simulated time, for tests.
 package clientsim
 
+// This file holds the scenarios, and plays their callers.
+
 import (
 	"cmp"
 	"context"
@@ -14,8 +16,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 )
-
-// This file holds the scenarios, and plays their callers.
 
 // Load is how the callers behave.
 type Load string

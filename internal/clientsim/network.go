@@ -1,5 +1,7 @@
 package clientsim
 
+// This file carries requests to the server and back, and keeps the score.
+
 import (
 	"io"
 	"math/rand/v2"
@@ -9,8 +11,6 @@ import (
 	"sync"
 	"time"
 )
-
-// This file carries requests to the server and back, and keeps the score.
 
 // Path is where the latency is spent. The network also takes 1 to 10 ms each way.
 type Path string

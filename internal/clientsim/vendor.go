@@ -1,14 +1,14 @@
 package clientsim
 
+// This file imitates other servers. Unlike the middleware's, the reset of their token buckets is the
+// time until the bucket is full, even when nothing is left.
+
 import (
 	"net/http"
 	"strconv"
 	"sync"
 	"time"
 )
-
-// This file imitates other servers. Unlike the middleware's, the reset of their token buckets is the
-// time until the bucket is full, even when nothing is left.
 
 // Vendor is a kind of server.
 type Vendor string

@@ -1,5 +1,7 @@
 package header
 
+// This file reads what a response says about the caller's limit.
+
 import (
 	"net/http"
 	"strings"
@@ -7,8 +9,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/lazyregexp"
 )
-
-// This file reads what a response says about the caller's limit.
 
 // Report is what a response says. Its numbers are never negative, and stop at their type's maximum.
 type Report struct {
@@ -26,8 +26,8 @@ type Reading struct {
 	Limit int64
 	// CountsRequests is set if the tightest limit is on requests, and not on tokens or concurrency.
 	CountsRequests bool
-	// ResetAt is set if the reset was given as a time, and not as a delay. It is on the server's
-	// clock, which then showed Date.
+	// ResetAt is set if the reset was given as a time, and not as a delay. It and Date, the time of
+	// the response, are on the server's clock.
 	ResetAt, Date time.Time
 	// Resource names the quota that the counts belong to, if the host keeps several.
 	Resource string
@@ -95,7 +95,8 @@ func (to *Reading) takeCounts(r *reader) {
 	if !t.reset.at.IsZero() {
 		to.ResetAt, to.Date = t.reset.at, r.serverTime()
 	}
-	if to.Resource = first(r.header["X-Ratelimit-Resource"]); to.Resource == "" {
+	to.Resource = first(r.header["X-Ratelimit-Resource"])
+	if to.Resource == "" {
 		to.Resource = first(r.header["X-Ratelimit-Bucket"])
 		to.IsPerRoute = to.Resource != ""
 	}
@@ -139,6 +140,7 @@ var refusalPhrases = lazyregexp.Pattern{Source: `(?i)secondary rate limit|abuse 
 // TellsOfRefusal reports whether the start of a 403's body says that a rate limit is the cause.
 func TellsOfRefusal(body []byte) bool { return refusalPhrases.Matches(string(body)) }
 
+// reader finds the tightest limit in the headers of one response.
 type reader struct {
 	header   http.Header
 	now      time.Time

@@ -1,11 +1,11 @@
 package header
 
+// This file reads the dialects that have one header for each number.
+
 import (
 	"strings"
 	"time"
 )
-
-// This file reads the dialects that have one header for each number.
 
 // family is the headers of one dialect, in canonical form. Each holds one value, or a list of them.
 type family struct {
@@ -135,10 +135,10 @@ func (r *reader) loneReset() (longest time.Duration) {
 	return longest
 }
 
-// maxFieldBytes bounds the work that a header can cause. It holds some hundred limits.
+// maxFieldBytes bounds the work that a header can cause. That is room for hundreds of limits.
 const maxFieldBytes = 16 << 10
 
-// joined returns a field's lines as one list, or nothing if that is too long to be meant.
+// joined returns a field's lines as one list, or "" if that is longer than maxFieldBytes.
 func joined(lines []string) string {
 	if field := strings.Join(lines, ","); len(field) <= maxFieldBytes {
 		return field
@@ -149,7 +149,7 @@ func joined(lines []string) string {
 // cutItem returns the first item of a list without its parameters, and the other items. These
 // lists hold durations and timestamps, so they are not structured fields.
 func cutItem(list string) (item, rest string) {
-	for i := range len(list) { // items are short, so this beats two searches
+	for i := range len(list) { // Items are short, so this is faster than two searches.
 		switch list[i] {
 		case ',':
 			return list[:i], list[i+1:]

@@ -1,12 +1,12 @@
 package header
 
+// This file reads the dialects that are structured fields.
+
 import (
 	"strings"
 
 	"github.com/dunglas/httpsfv"
 )
-
-// This file reads the dialects that are structured fields.
 
 // readStructured reads the RateLimit field: a dictionary in draft 7, and a list since draft 8.
 func (r *reader) readStructured() {

@@ -1,5 +1,7 @@
 package header
 
+// This file reads numbers, delays and dates.
+
 import (
 	"math"
 	"net/http"
@@ -9,8 +11,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
-
-// This file reads numbers, delays and dates.
 
 // number is a decimal that is not negative.
 type number struct{ whole, billionths int64 }
@@ -52,7 +52,7 @@ type moment struct {
 	at    time.Time     // is on the server's clock, and zero if the server named a delay
 }
 
-// minUnixSeconds tells a Unix time from a delay, by its size: it is some ten years, or 1979.
+// minUnixSeconds is the least number that is read as a Unix time. As a delay it would be about ten years.
 const minUnixSeconds = 300_000_000
 
 // momentOf reads n as seconds from now, or as a Unix time in any unit from seconds to nanoseconds.
@@ -150,7 +150,7 @@ func (r *reader) serverTime() time.Time {
 	if err != nil {
 		return r.now
 	}
-	lastDate.Store(&parsedDate{strings.Clone(text), at}) // a clone does not pin the other headers
+	lastDate.Store(&parsedDate{strings.Clone(text), at}) // A clone does not keep the other headers in memory.
 	return at
 }
 

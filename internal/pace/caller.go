@@ -1,5 +1,13 @@
 package pace
 
+// This file tells from a request who is calling, so that callers never wait for each other's limits.
+//
+// No list has every vendor's header, so mistakes of two kinds are possible. If two callers are taken for
+// one, the second waits for a limit that is not its own, and may miss its deadline. If one caller is
+// taken for many, it goes unpaced, as with a plain client. The first is worse. So a header counts
+// unless its name shows that it is no credential. In a query most names are not credentials, so
+// there a name counts only if it looks like one.
+
 import (
 	"net/http"
 	"strings"
@@ -8,14 +16,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/lazyregexp"
 )
-
-// This file tells from a request who is calling, so that callers never wait for each other's limits.
-//
-// No list knows every vendor's header, so one of two errors is certain. If two callers are taken for
-// one, the second waits for a limit that is not its own, and may miss its deadline. If one caller is
-// taken for many, it goes unpaced, as with a plain client. The first is worse. So a header counts
-// unless its name shows that it is no credential. In a query most names are not credentials, so
-// there a name counts only if it looks like one.
 
 var (
 	// credentialName matches the ends of names such as api_key, PRIVATE-TOKEN and X-Amz-Credential.
@@ -65,7 +65,7 @@ var (
 // These bound what a nameTest remembers and examines.
 const maxNames, maxNameBytes = 4096, 128
 
-// nameTest remembers the results of a test, which takes many times longer than a whole round trip may.
+// nameTest caches the results of a test, because its regular expressions are far slower than the rest of RoundTrip.
 type nameTest struct {
 	test    func(name string) bool
 	results sync.Map // from string to bool
@@ -78,7 +78,7 @@ func (n *nameTest) passes(name string) bool {
 		return result.(bool)
 	}
 	result := n.test(name)
-	if n.size.Add(1) > maxNames { // The names in use come back, and those that were seen once do not.
+	if n.size.Add(1) > maxNames { // The names that are still in use are soon cached again.
 		n.results.Clear()
 		n.size.Store(0)
 	}

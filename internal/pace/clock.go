@@ -1,12 +1,12 @@
 package pace
 
-import "time"
-
 // This file reads the resets that a server gives as times on its own clock.
+
+import "time"
 
 // serverClock is what the answers have shown of that clock.
 type serverClock struct {
-	// It is ahead of ours by at least the one and at most the other.
+	// These bound how far it is ahead of our clock.
 	least, most time.Duration
 	isKnown     bool
 	isBehind    bool // A reset had come, by our clock, before its request was sent.
@@ -25,7 +25,8 @@ func (c *serverClock) observe(date, sent, answered time.Time) (agrees bool) {
 	return agrees
 }
 
-// skew returns how far the clock is likely to be ahead of ours. That is not at all, for as long as it is possible.
+// skew returns how far the clock is likely to be ahead of ours. It is 0 for as long as the
+// answers allow that, since most clocks are synchronized.
 func (c *serverClock) skew() time.Duration {
 	if c.least <= 0 && c.most > 0 && !c.isBehind {
 		return 0
@@ -33,42 +34,42 @@ func (c *serverClock) skew() time.Duration {
 	return c.least
 }
 
-// datedReset returns how long after sent the reset of told falls.
-func (f *forecast) datedReset(told *Answer, sent time.Time) time.Duration {
+// datedReset returns how long after sent the answer's reset falls.
+func (f *forecast) datedReset(answer *Answer, sent time.Time) time.Duration {
 	before := f.clock.skew()
-	isSameClock := f.clock.observe(told.Date, sent, told.At)
-	f.clock.isBehind = f.clock.isBehind || !told.ResetAt.After(sent)
+	isSameClock := f.clock.observe(answer.Date, sent, answer.At)
+	f.clock.isBehind = f.clock.isBehind || !answer.ResetAt.After(sent)
 	skew := f.clock.skew()
 	if isSameClock {
 		f.shiftResets(before - skew)
 	}
-	return min(max(told.ResetAt.Add(-skew).Sub(sent), 0), farFuture)
+	return min(max(answer.ResetAt.Add(-skew).Sub(sent), 0), farFuture)
 }
 
-// roundUp moves the reset of told to the end of its second, if the server cuts off fractions.
-func (f *forecast) roundUp(told *Answer, latency time.Duration) {
-	if told.ResetAt.IsZero() {
+// roundUp moves the answer's reset to the end of its second, if the server cuts off fractions.
+func (f *forecast) roundUp(answer *Answer, latency time.Duration) {
+	if answer.ResetAt.IsZero() {
 		return
 	}
 	// The Date alone proves nothing, as a proxy may have added it just after the reset.
-	wasSentAfter := f.clock.isKnown && !told.At.Add(f.clock.least-latency).Before(told.ResetAt)
-	if told.Refused && told.Remaining == 0 && told.ResetAt.Equal(told.Date) && wasSentAfter && !f.clock.roundsDown {
+	wasSentAfter := f.clock.isKnown && !answer.At.Add(f.clock.least-latency).Before(answer.ResetAt)
+	if answer.Refused && answer.Remaining == 0 && answer.ResetAt.Equal(answer.Date) && wasSentAfter && !f.clock.roundsDown {
 		f.clock.roundsDown = true
 		f.shiftResets(rounding)
 	}
 	if !f.clock.roundsDown {
 		return
 	}
-	waitsForReset := told.Remaining == 0 && told.RetryAfter == told.ResetAfter
-	told.ResetAt = told.ResetAt.Add(rounding)
-	told.ResetAfter = min(max(told.ResetAt.Sub(told.Date), 0), farFuture)
-	if waitsForReset && told.ResetAfter > 0 {
-		told.RetryAfter, told.Wait = told.ResetAfter, told.ResetAfter
+	waitsForReset := answer.Remaining == 0 && answer.RetryAfter == answer.ResetAfter
+	answer.ResetAt = answer.ResetAt.Add(rounding)
+	answer.ResetAfter = min(max(answer.ResetAt.Sub(answer.Date), 0), farFuture)
+	if waitsForReset && answer.ResetAfter > 0 {
+		answer.RetryAfter, answer.Wait = answer.ResetAfter, answer.ResetAfter
 	}
 }
 
-// shiftResets makes the resets that have been seen later by d. They would otherwise keep for good the
-// error of the first answers, which leave the clock uncertain by a second.
+// shiftResets makes the resets that have been seen later by d. The first answers leave the clock
+// uncertain by a second, and without this their error would stay in the window forever.
 func (f *forecast) shiftResets(d time.Duration) {
 	w := &f.window
 	if d == 0 || !w.isKnown() || !w.isDated {

@@ -1,13 +1,13 @@
 package pace
 
+// This file corrects a forecast that has led to a refusal. That covers what the resets do not show,
+// such as other clients on the same quota.
+
 import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
-
-// This file corrects a forecast that has led to a refusal. That covers what the resets do not show,
-// such as other clients on the same quota.
 
 // correction is what refusals have taught a forecast.
 type correction struct {

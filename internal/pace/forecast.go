@@ -1,22 +1,22 @@
 package pace
 
+// This file predicts when a server has room, for the time since the requests that it has answered.
+//
+// An answer shows the limit as it was when the request arrived. On a slow API that is long ago, and
+// the quota may have come back several times since. So the client counts its own requests as the
+// server would, in the window that the answers have shown.
+
 import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file predicts when a server has room, for the time that its answers have yet to tell of.
-//
-// An answer shows the limit as it was when the request arrived. On a slow API that is long ago, and
-// the quota may have come back several times since. So the client counts its own requests as the
-// server would, in the window that the answers have shown.
-
-// forecast is a model of one limit on a server. It is of use once window.isKnown.
+// forecast is a model of one limit on a server. It can be used once window.isKnown.
 type forecast struct {
 	sent    history
 	window  window
-	latest  sighting
+	latest  observation
 	latency latency
 	clock   serverClock
 	correction
@@ -28,8 +28,8 @@ type forecast struct {
 	firstSeenAt instant
 }
 
-// sighting is what the answer to one request showed of the limit.
-type sighting struct {
+// observation is what the answer to one request showed of the limit.
+type observation struct {
 	sentAt    instant
 	remaining int64
 	reset     time.Duration // from sentAt
@@ -38,7 +38,7 @@ type sighting struct {
 }
 
 // isExact reports whether the reset is a delay with a fraction of a second, and so was not rounded up.
-func (s sighting) isExact() bool { return !s.isDated && s.reset%rounding != 0 }
+func (s observation) isExact() bool { return !s.isDated && s.reset%rounding != 0 }
 
 const (
 	// marksPerWindow is how exactly the history is kept.
@@ -61,7 +61,7 @@ func (f *forecast) send(now instant) {
 }
 
 // served takes in what the answer to a request that was served showed. The limit is 0 if it was not stated.
-func (f *forecast) served(s sighting, limit int64) {
+func (f *forecast) served(s observation, limit int64) {
 	f.window.compare(f.latest, s)
 	if s.sentAt > f.latest.sentAt || s.sentAt == f.latest.sentAt && s.remaining < f.latest.remaining {
 		f.latest = s
@@ -183,9 +183,9 @@ func (f *forecast) opensAt(now, lastSent instant) instant {
 
 // isFinerThan reports whether the forecast should decide where in its last second a reset falls.
 // To wait out a reset that was rounded up would waste much of a short window.
-func (f *forecast) isFinerThan(told *Answer) bool {
-	isRounded := told.Wait == told.ResetAfter && told.ResetAfter%rounding == 0
-	return isRounded && told.CountsRequests && f.isNeeded() && f.length() < shortWindow
+func (f *forecast) isFinerThan(answer *Answer) bool {
+	isRounded := answer.Wait == answer.ResetAfter && answer.ResetAfter%rounding == 0
+	return isRounded && answer.CountsRequests && f.isNeeded() && f.length() < shortWindow
 }
 
 // isNeeded reports whether there is a forecast, and answers are too slow or too coarse to go by them alone.

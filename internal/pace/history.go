@@ -1,12 +1,12 @@
 package pace
 
+// This file remembers when a pace's requests were sent.
+
 import (
 	"slices"
 	"sort"
 	"time"
 )
-
-// This file remembers when a pace's requests were sent.
 
 // maxMarks bounds a history. Beyond it, requests are remembered less exactly.
 const maxMarks = 512

@@ -1,8 +1,8 @@
 package pace
 
-import "time"
-
 // This file tracks how long a server takes to answer.
+
+import "time"
 
 // maxNetworkTime is the most latency that is put down to the network, and not to the server's work.
 const maxNetworkTime = time.Second

@@ -1,5 +1,14 @@
 // Package pace keeps a client under the limits of servers, from what their responses say.
+//
+// A [Table] has one pace for each limit, and a request that has been let go is a [Flight]. A pace has two
+// sources. The counts in the answers give the room that is certain. Where answers are too slow or too
+// coarse for that, a forecast estimates the server's window and counts the client's own requests in it.
+//
+// Callers are "eager" if they have lately been refused, or have asked for more than the limit allows.
+// The forecast spaces out eager callers, and holds others back as little as it can.
 package pace
+
+// This file decides when the next request to one limit may go.
 
 import (
 	"container/list"
@@ -7,8 +16,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/header"
 )
-
-// This file decides when the next request to one limit may go.
 
 // Answer is what a response says, and what the client makes of it. It is zero if there was no response.
 type Answer struct {
@@ -31,18 +38,18 @@ type pace struct {
 	line               list.List // of *waiter, in order of arrival
 	busySince          instant   // when a request last went without waiting
 
-	// If counted is set, the server has room for at least the larger of these, less what is in
-	// flight. That holds in whatever order requests and responses arrive. It leaves out what has
-	// come back since, and which requests the server had counted already: the forecast adds those.
+	// If counted is set, the server has room for at least max(lowest, assured) - inFlight requests, in
+	// whatever order requests and responses arrive. The real room can be more: quota may have come back,
+	// and the server may have counted some requests in flight already. Only the forecast allows for that.
 	counted bool
-	lowest  int64 // the least that was reported, since a response that none overtook
-	assured int64 // the most that a report leaves, if all that overlapped with it came after it
+	lowest  int64 // the least Remaining since the last answer that overlapped with no other
+	assured int64 // the most that an answer leaves, if the server counted all overlapping requests after it
 	resetAt instant
 	unitAt  instant // when one unit is back, after an answer that left none
 
 	// Without a forecast, only a response can tell what a reset brought back: for a bucket it may
-	// be one unit. So one scout goes ahead, and another only when the answer is overdue.
-	scouts   int
+	// be one unit. So one probe goes ahead, and another only when the answer is overdue.
+	probes   int
 	lastSent instant
 
 	forecast *forecast // is nil only while the pace is idle
@@ -64,7 +71,8 @@ func (p *pause) extend(other pause, now instant) {
 	}
 }
 
-// SpreadAfter returns how long the return from a wait may take. It is all lost to a sliding log.
+// SpreadAfter returns the time over which requests resume after a wait. It is short, because on a
+// sliding log the quota for that time is lost.
 func SpreadAfter(wait time.Duration) time.Duration {
 	return min(max(wait/20, 50*time.Millisecond), time.Second)
 }
@@ -77,8 +85,8 @@ func arrivalSlack(wait time.Duration) time.Duration {
 
 const maxArrivalSlack = 250 * time.Millisecond
 
-// isSpokenFor reports whether the answers leave no room that is certain.
-func (p *pace) isSpokenFor(now instant) bool {
+// lacksRoom reports whether the answers alone cannot assure one more request of room.
+func (p *pace) lacksRoom(now instant) bool {
 	room := max(p.lowest, p.assured)
 	if room == 0 && now >= p.unitAt {
 		room = 1
@@ -89,10 +97,10 @@ func (p *pace) isSpokenFor(now instant) bool {
 // opensAt returns when the next request may go, unless a response changes that.
 func (p *pace) opensAt(now instant) instant {
 	f := p.forecast
-	switch isSpokenFor := p.isSpokenFor(now); {
-	case !isSpokenFor && p.counted && f.window.punishesBursts() && f.isEager(now) && f.isNeeded():
+	switch lacksRoom := p.lacksRoom(now); {
+	case !lacksRoom && p.counted && f.window.punishesBursts() && f.isEager(now) && f.isNeeded():
 		return max(p.pause.until, p.lastSent+f.interval())
-	case !isSpokenFor || f.givesBenefitOfDoubt(now, p.lastSent):
+	case !lacksRoom || f.givesBenefitOfDoubt(now, p.lastSent):
 		return p.pause.until
 	case f.isNeeded() && p.inFlight == 0:
 		return max(p.pause.until, min(p.unitAt, f.opensAt(now, p.lastSent)))
@@ -105,7 +113,7 @@ func (p *pace) opensAt(now instant) instant {
 	if f.latency.samples == 0 { // Only refusals have come, and their wait may be the time for one unit.
 		patience = f.namedWait
 	}
-	overdue := min(max(patience, time.Second), 30*time.Second) << min(p.scouts, 10)
+	overdue := min(max(patience, time.Second), 30*time.Second) << min(p.probes, 10)
 	return max(p.pause.until, p.resetAt, p.lastSent+overdue)
 }
 
@@ -135,82 +143,82 @@ type Flight struct {
 	isForecast     bool    // No answer had assured it of room.
 }
 
-func (p *pace) depart(target Target, id uint64, now instant) Flight {
-	isSpokenFor := p.isSpokenFor(now)
-	if isSpokenFor {
-		p.scouts++
+func (p *pace) startFlight(target Target, id uint64, now instant) Flight {
+	lacksRoom := p.lacksRoom(now)
+	if lacksRoom {
+		p.probes++
 	}
 	p.inFlight++
 	p.lastSent = now
 	p.forecast.send(now)
-	return Flight{target, id, p, now, p.finished, p.pause.until, isSpokenFor && p.forecast.isNeeded()}
+	return Flight{target, id, p, now, p.finished, p.pause.until, lacksRoom && p.forecast.isNeeded()}
 }
 
-// learn takes in the answer to f, which arrived now, and may correct its reset and its wait. So many other
-// answers arrived while f was in flight.
-func (p *pace) learn(f *Flight, told *Answer, now instant, overtakers int64, maxWait time.Duration) {
-	p.scouts = 0
-	p.forecast.roundUp(told, now-f.at)
+// learn takes in the answer to f, which arrived now, and may correct its reset and its wait.
+// overlapping is how many other answers arrived while f was in flight.
+func (p *pace) learn(f *Flight, answer *Answer, now instant, overlapping int64, maxWait time.Duration) {
+	p.probes = 0
+	p.forecast.roundUp(answer, now-f.at)
 	switch {
-	case told.Refused:
-		p.forecast.refused(f, told.RetryAfter, p.busySince, now)
-		p.exhaust(told, now, now, maxWait)
-	case told.Known && told.Remaining == 0:
-		p.exhaust(told, p.sight(f, told, now), now, maxWait)
-	case told.Known:
-		if !p.counted || overtakers == 0 {
-			p.counted, p.lowest = true, told.Remaining
+	case answer.Refused:
+		p.forecast.refused(f, answer.RetryAfter, p.busySince, now)
+		p.exhaust(answer, now, now, maxWait)
+	case answer.Known && answer.Remaining == 0:
+		p.exhaust(answer, p.observeServed(f, answer, now), now, maxWait)
+	case answer.Known:
+		if !p.counted || overlapping == 0 {
+			p.counted, p.lowest = true, answer.Remaining
 		}
-		p.lowest = min(p.lowest, told.Remaining)
-		p.assured = min(max(p.assured-1, told.Remaining-overtakers), told.Remaining)
-		p.resetAt = p.sight(f, told, now) + min(told.ResetAfter, farFuture)
+		p.lowest = min(p.lowest, answer.Remaining)
+		p.assured = min(max(p.assured-1, answer.Remaining-overlapping), answer.Remaining)
+		p.resetAt = p.observeServed(f, answer, now) + min(answer.ResetAfter, farFuture)
 	case p.lowest > 0 || p.assured > 0: // It may have been counted all the same.
 		p.lowest, p.assured = max(p.lowest-1, 0), max(p.assured-1, 0)
-	case !told.At.IsZero() && f.at >= p.pause.until:
+	case !answer.At.IsZero() && f.at >= p.pause.until:
 		p.counted = false // It was served with nothing left, so the limit no longer applies.
 	}
 }
 
-// sight gives the forecast the counts of a request that was served, and returns the time that the
+// observeServed gives the forecast the counts of a request that was served, and returns the time that the
 // answer's waits count from. A server works out a delay when the request arrives, however long it
 // then takes to answer.
-func (p *pace) sight(f *Flight, told *Answer, now instant) (waitsFrom instant) {
+func (p *pace) observeServed(f *Flight, answer *Answer, now instant) (waitsFrom instant) {
 	latency := max(now-f.at, 0)
 	p.forecast.latency.observe(latency)
-	s := sighting{f.at, told.Remaining, min(told.ResetAfter, farFuture), latency, !told.ResetAt.IsZero()}
+	s := observation{f.at, answer.Remaining, min(answer.ResetAfter, farFuture), latency, !answer.ResetAt.IsZero()}
 	if s.isDated {
-		s.reset = p.forecast.datedReset(told, told.At.Add(-latency))
+		s.reset = p.forecast.datedReset(answer, answer.At.Add(-latency))
 	}
-	if told.CountsRequests {
-		p.forecast.served(s, told.Limit)
+	if answer.CountsRequests {
+		p.forecast.served(s, answer.Limit)
 	}
 	if p.forecast.isNeeded() {
-		p.forecast.relax(told.Remaining, now)
+		p.forecast.relax(answer.Remaining, now)
 	}
 	switch {
-	case s.isDated && p.forecast.isNeeded() && told.Wait == told.ResetAfter:
+	case s.isDated && p.forecast.isNeeded() && answer.Wait == answer.ResetAfter:
 		// The slack covers a skew that is too small for the Date to show.
-		return min(f.at+s.reset+arrivalSlack(told.Wait)-min(told.Wait, farFuture), now)
+		return min(f.at+s.reset+arrivalSlack(answer.Wait)-min(answer.Wait, farFuture), now)
 	case !s.isDated && p.forecast.latency.isPredictable():
-		return f.at + min(latency, arrivalSlack(told.ResetAfter))
+		return f.at + min(latency, arrivalSlack(answer.ResetAfter))
 	}
 	return now
 }
 
 // exhaust takes in an answer that leaves no room until its wait, which counts from a given time, is over.
-func (p *pace) exhaust(told *Answer, from, now instant, maxWait time.Duration) {
+func (p *pace) exhaust(answer *Answer, from, now instant, maxWait time.Duration) {
 	p.lowest, p.assured = 0, 0
-	if told.Wait > maxWait { // Such a wait holds no one.
+	if answer.Wait > maxWait { // No request waits that long, so they all go.
 		p.counted = false
 		return
 	}
-	p.counted, p.resetAt = p.counted || told.Known, from+told.Wait
+	p.counted, p.resetAt = p.counted || answer.Known, from+answer.Wait
 	p.unitAt = max(p.unitAt, p.resetAt)
 	until := p.resetAt
-	if !told.Refused && p.forecast.isFinerThan(told) {
+	if !answer.Refused && p.forecast.isFinerThan(answer) {
 		until -= rounding
 	}
-	p.pause.extend(pause{until, SpreadAfter(told.Wait), told.Refused}, now)
+	p.pause.extend(pause{until, SpreadAfter(answer.Wait), answer.Refused}, now)
 }
 
 func (p *pace) isIdle() bool { return p.inFlight == 0 && p.line.Len() == 0 }

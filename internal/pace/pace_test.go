@@ -63,15 +63,15 @@ func TestAnyAnswersLeaveAFiniteWait(t *testing.T) {
 		require.NoError(t, err)
 		p, limit := first.pace, anySize()
 		for range 100 {
-			flight := p.depart(Target{}, 0, table.instantOf(now))
+			flight := p.startFlight(Target{}, 0, table.instantOf(now))
 			now = now.Add(time.Duration(anySize() % int64(time.Hour)))
-			told := Answer{At: now, Wait: time.Duration(anySize())}
-			told.Known, told.CountsRequests, told.Refused = true, true, random.IntN(4) == 0
-			told.Limit, told.Remaining, told.ResetAfter = limit, anySize()%max(limit, 1), time.Duration(anySize())
+			answer := Answer{At: now, Wait: time.Duration(anySize())}
+			answer.Known, answer.CountsRequests, answer.Refused = true, true, random.IntN(4) == 0
+			answer.Limit, answer.Remaining, answer.ResetAfter = limit, anySize()%max(limit, 1), time.Duration(anySize())
 			if random.IntN(4) == 0 {
-				told.Date, told.ResetAt = time.Unix(anySize()>>20, 0), time.Unix(anySize()>>20, 0)
+				answer.Date, answer.ResetAt = time.Unix(anySize()>>20, 0), time.Unix(anySize()>>20, 0)
 			}
-			table.Finish(&flight, &told)
+			table.Finish(&flight, &answer)
 			at := table.instantOf(now)
 			p.join(at)
 			if opens := p.opensAt(at); opens < 0 || opens > at+2*farFuture {

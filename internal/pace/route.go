@@ -1,12 +1,12 @@
 package pace
 
+// This file learns which of a host's quotas a request counts against, where the responses name them.
+
 import (
 	"hash/maphash"
 	"strings"
 	"sync/atomic"
 )
-
-// This file learns which of a host's quotas a request counts against, where the responses name them.
 
 // Target is what a request is sent to, and by whom.
 type Target struct {
@@ -49,7 +49,8 @@ func shapeOf(t *Target) (s shape) {
 		if segment == "" || depth == 0 && isMountPoint(segment) {
 			continue
 		}
-		switch depth++; depth {
+		depth++
+		switch depth {
 		case 1:
 			s.section = Hash(t.Host, segment)
 		case 2:
@@ -123,14 +124,14 @@ func (r *router) guess(t *Target) uint64 {
 }
 
 // learn takes in the resource that an answer names for a target whose shape is prepared, and returns the ID of its pace.
-func (r *router) learn(t *Target, told *Answer) uint64 {
-	s, named := t.shape, resource{Hash(0, told.Resource), told.IsPerRoute}
+func (r *router) learn(t *Target, answer *Answer) uint64 {
+	s, named := t.shape, resource{Hash(0, answer.Resource), answer.IsPerRoute}
 	if r.byRoute == nil {
 		r.byRoute, r.bySection = make(map[uint64]resource), make(map[uint64]sectionGuess)
 		r.isInUse.Store(true)
 	}
 	put(r.byRoute, s.route, named)
-	if !told.IsPerRoute {
+	if !answer.IsPerRoute {
 		last := r.bySection[s.section]
 		agrees := last.resource == named && (last.isConfirmed || last.route != s.route)
 		put(r.bySection, s.section, sectionGuess{named, s.route, agrees})

@@ -1,12 +1,12 @@
 package pace
 
+// This file keeps the paces, and bounds their number.
+
 import (
 	"context"
 	"sync"
 	"time"
 )
-
-// This file keeps the paces, and their number in bounds.
 
 // maxIdlePaces bounds the table, apart from the paces that a request is using.
 const maxIdlePaces = 1 << 14
@@ -84,7 +84,8 @@ func (t *Table) evict(now instant) {
 		if p.isIdle() && (victim == nil || p.pause.until < victim.pause.until) {
 			victim, victimID = p, id
 		}
-		if sample--; sample == 0 || victim != nil && victim.pause.until <= now {
+		sample--
+		if sample == 0 || victim != nil && victim.pause.until <= now {
 			break
 		}
 	}
@@ -106,8 +107,8 @@ func (t *Table) dropForecast(p *pace) {
 	}
 }
 
-// tidy drops p if no one uses it and it is not worth its place. The caller holds the lock.
-func (t *Table) tidy(id uint64, p *pace, now instant) {
+// dropIfUnneeded drops p if it is idle and either knows nothing or the table is too full. The caller holds the lock.
+func (t *Table) dropIfUnneeded(id uint64, p *pace, now instant) {
 	knowsNothing := !p.counted && p.pause.until <= now
 	switch {
 	case !p.isIdle():
@@ -118,44 +119,44 @@ func (t *Table) tidy(id uint64, p *pace, now instant) {
 	}
 }
 
-// Finish ends a flight that was sent. It may lengthen the wait of told, from what it knows of the server.
-func (t *Table) Finish(f *Flight, told *Answer) {
-	if told.Resource != "" {
+// Finish ends a flight that was sent. It may lengthen the answer's wait, from what it knows of the server.
+func (t *Table) Finish(f *Flight, answer *Answer) {
+	if answer.Resource != "" {
 		f.target.prepareShape()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now, id := f.at, f.id
-	if !told.At.IsZero() {
-		now = t.instantOf(told.At)
+	if !answer.At.IsZero() {
+		now = t.instantOf(answer.At)
 	}
-	if told.Resource != "" {
-		id = t.routes.learn(&f.target, told)
+	if answer.Resource != "" {
+		id = t.routes.learn(&f.target, answer)
 	}
-	overtakers := f.pace.finished - f.finishedBefore
+	overlapping := f.pace.finished - f.finishedBefore
 	f.pace.finished++
-	if told.Refused || id != f.id {
+	if answer.Refused || id != f.id {
 		f.pace.forecast.sent.remove(f.at)
 	}
 	if id == f.id {
-		f.pace.learn(f, told, now, overtakers, t.maxWait())
+		f.pace.learn(f, answer, now, overlapping, t.maxWait())
 	} else {
-		t.update(id, now, func(p *pace) { p.learn(f, told, now, overtakers, t.maxWait()) })
+		t.update(id, now, func(p *pace) { p.learn(f, answer, now, overlapping, t.maxWait()) })
 	}
-	if told.PausesAll && id != f.target.Group && told.Wait <= t.maxWait() {
+	if answer.PausesAll && id != f.target.Group && answer.Wait <= t.maxWait() {
 		t.update(f.target.Group, now, func(p *pace) {
-			p.pause.extend(pause{now + told.Wait, SpreadAfter(told.Wait), true}, now)
+			p.pause.extend(pause{now + answer.Wait, SpreadAfter(answer.Wait), true}, now)
 		})
 	}
-	t.land(f, now)
+	t.endFlight(f, now)
 }
 
 // update changes a pace that the caller has no flight in. The caller holds the lock.
 func (t *Table) update(id uint64, now instant, change func(*pace)) {
 	p := t.get(id, now)
 	change(p)
-	p.rouseFirst()
-	t.tidy(id, p, now)
+	p.wakeFirst()
+	t.dropIfUnneeded(id, p, now)
 }
 
 // shareGroupPause makes the pace of a resource observe a refusal that holds for its whole group.
@@ -174,13 +175,13 @@ func (t *Table) Abandon(f *Flight) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f.pace.forecast.sent.remove(f.at)
-	t.land(f, f.at)
+	t.endFlight(f, f.at)
 }
 
-func (t *Table) land(f *Flight, now instant) {
+func (t *Table) endFlight(f *Flight, now instant) {
 	f.pace.inFlight--
-	f.pace.rouseFirst()
-	t.tidy(f.id, f.pace, now)
+	f.pace.wakeFirst()
+	t.dropIfUnneeded(f.id, f.pace, now)
 }
 
 // Postpone notes that f, which something else has held up, can leave only now. It reports whether a

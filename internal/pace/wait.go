@@ -1,5 +1,7 @@
 package pace
 
+// This file holds a request back until its pace has room.
+
 import (
 	"container/list"
 	"context"
@@ -8,8 +10,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
-
-// This file holds a request back until its pace has room.
 
 // PauseError says that the server has asked for a pause which ends after the context's deadline.
 type PauseError struct{ Left time.Duration }
@@ -38,7 +38,7 @@ func (t *Table) Await(ctx context.Context, target *Target, at time.Time, announc
 	if p.line.Len() == 0 && (p.opensAt(now) <= now || p.isHeldOnlyByRounding(now)) {
 		defer t.mu.Unlock()
 		p.busySince = now
-		return p.depart(*target, id, now), nil
+		return p.startFlight(*target, id, now), nil
 	}
 	p.join(now)
 	w := &waiter{table: t, target: *target, id: id, pace: p, arrived: now, giveUp: now + t.maxWait()}
@@ -56,7 +56,7 @@ type waiter struct {
 	id              uint64
 	pace            *pace
 	place           *list.Element
-	rouse           context.CancelFunc // guarded by the table's lock
+	wake            context.CancelFunc // guarded by the table's lock
 	arrived, giveUp instant
 
 	announced   bool
@@ -73,43 +73,43 @@ func (w *waiter) wait(ctx context.Context, announce func(time.Duration, bool)) (
 		now := t.instantOf(clockNow)
 		t.shareGroupPause(&w.target, w.id, w.pace, now)
 		pause, first := w.pace.pause, w.pace.line.Front() == w.place
-		at, err := w.nextLook(now, first, min(TimeLeft(ctx), 2*farFuture))
+		at, err := w.nextCheck(now, first, min(TimeLeft(ctx), 2*farFuture))
 		if err == nil && at <= now {
 			defer t.mu.Unlock()
 			w.pace.forecast.heldAt = now
-			return w.pace.depart(w.target, w.id, now), nil
+			return w.pace.startFlight(w.target, w.id, now), nil
 		}
-		// Listening starts under the lock of the look, so that a response just after it is not missed.
-		roused, rouse := context.WithCancel(ctx)
-		w.rouse = rouse
+		// Listening starts before the lock is released, so that a response just after the check is not missed.
+		wakeCtx, wake := context.WithCancel(ctx)
+		w.wake = wake
 		t.mu.Unlock()
 		if err != nil {
-			rouse()
+			wake()
 			return Flight{}, err
 		}
 		w.report(pause, now, announce)
 		if first || at < w.giveUp {
-			_ = t.Clock.SleepUntil(roused, clockNow.Add(at-now)) // Whatever ends the sleep, the next look decides.
+			_ = t.Clock.SleepUntil(wakeCtx, clockNow.Add(at-now)) // Whatever ends the sleep, the next check decides.
 		} else {
-			<-roused.Done() // Those ahead give up no later than it does.
+			<-wakeCtx.Done() // The waiters ahead give up no later than this one, and wake it when they leave.
 		}
-		rouse()
+		wake()
 	}
 	return Flight{}, ctx.Err()
 }
 
-// rouseFirst makes the first waiter look again. The caller holds the lock.
-func (p *pace) rouseFirst() {
-	if first := p.line.Front(); first != nil && first.Value.(*waiter).rouse != nil {
-		first.Value.(*waiter).rouse()
+// wakeFirst makes the first waiter check again. The caller holds the lock.
+func (p *pace) wakeFirst() {
+	if first := p.line.Front(); first != nil && first.Value.(*waiter).wake != nil {
+		first.Value.(*waiter).wake()
 	}
 }
 
 // minAnswerTime is the least that a wait leaves a request before its deadline.
 const minAnswerTime = 50 * time.Millisecond
 
-// nextLook returns when the request can go if nothing changes. The caller holds the lock.
-func (w *waiter) nextLook(now instant, first bool, timeLeft time.Duration) (instant, error) {
+// nextCheck returns when the request can go if nothing changes. The caller holds the lock.
+func (w *waiter) nextCheck(now instant, first bool, timeLeft time.Duration) (instant, error) {
 	pause, latency := w.pace.pause, w.pace.forecast.latency.slow
 	left := pause.until - now
 	// A request that waited any longer would miss its deadline even if it were served.
@@ -155,7 +155,7 @@ func (w *waiter) leave() {
 	wasFirst := w.pace.line.Front() == w.place
 	w.pace.line.Remove(w.place)
 	if wasFirst {
-		w.pace.rouseFirst()
+		w.pace.wakeFirst()
 	}
-	w.table.tidy(w.id, w.pace, w.arrived)
+	w.table.dropIfUnneeded(w.id, w.pace, w.arrived)
 }

@@ -1,12 +1,5 @@
 package pace
 
-import (
-	"cmp"
-	"time"
-
-	"github.com/ratelimit/ratelimit/internal/wide"
-)
-
 // This file works out the window of a server's limit, which few servers state.
 //
 // While some quota is left, the reset tells when all of it is back. For a window W, that is:
@@ -18,6 +11,13 @@ import (
 //
 // A reset that is given as a time is also up to a second longer, unless it ends a fixed window on the
 // clock. Windows are taken to be whole seconds, which takes that rounding out again.
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
 
 // maxWindow is the longest window that is worth a forecast. It keeps the arithmetic from overflowing.
 const maxWindow = 400 * 24 * time.Hour
@@ -48,13 +48,13 @@ type window struct {
 
 func (w *window) isKnown() bool { return w.longest > 0 }
 
-// observe takes in a sighting, with the limit that the server stated or else 0.
-func (w *window) observe(s sighting, limit int64, sent *history) {
+// observe takes in an observation, with the limit that the server stated or else 0.
+func (w *window) observe(s observation, limit int64, sent *history) {
 	isStated := limit > s.remaining
 	if !isStated {
 		limit = wide.Add(s.remaining, 1)
 	}
-	// Another stated size means another limit. A size that is only inferred can but grow.
+	// Another stated size means another limit. A size that is only inferred can only grow.
 	if isStated != w.isStated || isStated && limit != w.limit {
 		*w = window{isStated: isStated}
 	}
@@ -117,7 +117,7 @@ func (w *window) rangeOf(reset time.Duration) (least, most time.Duration) {
 }
 
 // observeAges works out which of our requests the server still counted, if it forgets the oldest first.
-func (w *window) observeAges(used int64, s sighting, sent *history) {
+func (w *window) observeAges(used int64, s observation, sent *history) {
 	arrived := s.sentAt + arrivalSlack(s.reset)
 	// The end of a fixed window is a whole second, so as a time it needs no rounding.
 	doubt := rounding
@@ -134,8 +134,8 @@ func (w *window) observeAges(used int64, s sighting, sent *history) {
 	}
 }
 
-// compare sees from two sightings how the reset moves. The ends of fixed windows are a window apart.
-func (w *window) compare(a, b sighting) {
+// compare sees from two observations how the reset moves. The ends of fixed windows are a window apart.
+func (w *window) compare(a, b observation) {
 	step := (a.sentAt + a.reset - b.sentAt - b.reset).Abs()
 	if a.remaining > 0 && b.remaining > 0 && rounding/2 < step && step < w.longest-arrivalSlack(w.longest) {
 		w.slides = true

@@ -1,14 +1,19 @@
 package main
 
+// This file times a policy's middleware, the loading of its file, and the metrics.
+
 import (
 	"fmt"
 	"net/http"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing/fstest"
 	"time"
 
-	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	sdk "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/otelmetrics"
@@ -135,12 +140,44 @@ func policyLoadTable() {
 	}
 }
 
+// metricsTable has two kinds of rows. In the first the peers record nothing, as none has metrics of its own.
+// In the second they record what otelmetrics does for each request.
 func metricsTable() {
-	provider := metric.NewMeterProvider(metric.WithReader(metric.NewManualReader()))
+	provider := sdk.NewMeterProvider(sdk.WithReader(sdk.NewManualReader()))
 	observed := ratelimit.WithObserver(must(otelmetrics.NewObserver(provider)))
 	f, clients := policyFile{routes: 10}, uniform(texts(policyClients, socket4), false)
-	for cores := 1; cores <= 2; cores++ {
-		row{fmt.Sprintf("%v, %d core", f, cores), cores, cores}.race(clients.serve(nothing,
-			visiting("/api/things%d", f.routes/2, 0), withPeers(f.server("off"), f.server("on", observed))...)...)
+	var recordingPeers []server
+	for _, peer := range peerServers {
+		recordingPeers = append(recordingPeers, recording(provider, peer))
 	}
+	race := func(r row, peers []server) {
+		servers := append([]server{f.server("off"), f.server("on", observed)}, peers...)
+		r.race(clients.serve(nothing, visiting("/api/things%d", f.routes/2, 0), servers...)...)
+	}
+	for cores := 1; cores <= 2; cores++ {
+		name := fmt.Sprintf("%v, %d core", f, cores)
+		race(row{name, cores, cores}, peerServers)
+		race(row{name + ", peers record too", cores, cores}, recordingPeers)
+	}
+}
+
+// recording returns s with a counter and a histogram of its time, at the least cost: the attributes are
+// made once, and the outcome is taken to be an admission.
+func recording(provider metric.MeterProvider, s server) server {
+	histogram := must(provider.Meter(s.name).Float64Histogram("duration"))
+	options := []metric.RecordOption{metric.WithAttributeSet(attribute.NewSet(
+		attribute.String("limit", "api"), attribute.String("outcome", string(ratelimit.Admitted))))}
+	var count atomic.Int64
+	epoch := time.Now() // Measuring from it reads only the monotonic clock.
+	return server{s.name, s.peer, func(quota int64) wrapper {
+		return func(next http.Handler) http.Handler {
+			limited := s.new(quota)(next)
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				start := time.Since(epoch)
+				limited.ServeHTTP(w, r)
+				count.Add(1)
+				histogram.Record(r.Context(), (time.Since(epoch) - start).Seconds(), options...)
+			})
+		}
+	}}
 }

@@ -1,5 +1,7 @@
 package main
 
+// This file times what a Transport adds to a round trip.
+
 import (
 	"fmt"
 	"hash/maphash"
