@@ -74,7 +74,7 @@ func (g *segment) lossOfEndedBan(i int, ban *algo.State) loss {
 // dropExpired drops the keys that have expired, except those that may linger.
 func (g *segment) dropExpired() {
 	var linger time.Duration
-	if t := g.table; t.bytes.Load() < t.maxBytes/2 {
+	if t := g.table; t.bytes.Load() < min(t.maxBytes/2, lingerBelowBytes) {
 		linger = lingerFor
 	}
 	for i := range g.fullSlots {

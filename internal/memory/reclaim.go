@@ -22,6 +22,8 @@ const (
 	// While there is room, a key stays this long after its last charge, even if it has expired. Most keys
 	// recover between their requests, and a table that dropped them at once would shrink and grow all the time.
 	lingerFor = 2 * time.Second
+	// In a larger table than this, keys that linger cost more in cache misses than they save.
+	lingerBelowBytes = 12 << 20
 	// A table smaller than this is not worth sweeping.
 	sweepAboveBytes = 16 << 10
 	// earlyBytes is more than a segment of plain keys grows in one step.
@@ -31,6 +33,7 @@ const (
 // makeRoom gets a crowded segment ready for another key.
 func (g *segment) makeRoom() {
 	t := g.table
+	g.crowdedAt = g.latest
 	// Too few keys are no sample of the table, and nor are keys whose ledgers take much of the room.
 	// Such a segment grows, and others give way.
 	isSample := g.count >= 256 && int64(len(g.ledgers))*ledgerBytes < g.bytes/4
@@ -151,7 +154,8 @@ func (t *Table) sweepNext(now int64, most loss) bool {
 		g.dropExpired()
 	}
 	size, _ := g.slotsFor(g.count + 1)
-	if size < len(g.slots)/2 || most > 0 && g.count < before {
+	isBusy := most == 0 && time.Duration(g.latest-g.crowdedAt).Abs() < lingerFor // It would only grow again.
+	if size < len(g.slots)/2 && !isBusy || most > 0 && g.count < before {
 		g.resize()
 	}
 	if most > 0 {

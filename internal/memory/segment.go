@@ -37,10 +37,11 @@ type segment struct {
 	count, crowded int // keys held, and the count at which it needs more room
 	bytes          int64
 	outgrown       int64         // when it last had too few expired keys to make room
+	crowdedAt      int64         // when it last needed more room
 	depth          uint8         // the number of bits in mask
 	shortLog       algo.ShortLog // lent to a key whose log fits in its slot
 
-	_ [16]byte // With this the allocator starts each segment on a cache line.
+	_ [8]byte // With this the allocator starts each segment on a cache line.
 }
 
 func (g *segment) owns(hash uint64) bool { return hash&g.mask == g.prefix }
@@ -110,7 +111,7 @@ func (g *segment) fullSlots(yield func(i int) bool) {
 const roomyPercent, crowdedPercent = 60, 80
 
 // slotsFor returns the size at which a segment starts out with count keys, and the percentage at which it is crowded.
-func (g *segment) slotsFor(count int) (size, crowdedAt int) {
+func (g *segment) slotsFor(count int) (size, fullPercent int) {
 	if g.table.bytes.Load() < g.table.maxBytes/64 {
 		return max(count*3, 4), 50 // Memory is plenty, and a half-empty table is faster.
 	}
@@ -128,10 +129,10 @@ func (g *segment) contents() contents { return contents{g.slots, g.sizes, g.reco
 
 // refill replaces g's contents with the count keys in from that it owns.
 func (g *segment) refill(from contents, count int) {
-	length, crowdedAt := g.slotsFor(count + 1)
+	length, fullPercent := g.slotsFor(count + 1)
 	g.slots = slices.Grow([]slot(nil), length)
 	g.slots = g.slots[:cap(g.slots)] // what the allocator rounded up to
-	g.count, g.crowded = count, len(g.slots)*crowdedAt/100
+	g.count, g.crowded = count, len(g.slots)*fullPercent/100
 	g.sizes, g.records = nil, nil
 	if len(from.records) > 0 {
 		g.records = make([]record, 0, min(len(from.records), count))

@@ -134,7 +134,7 @@ func (t *Table) lock(hash uint64) *segment {
 
 // split moves the upper half of the locked segment g into a new one.
 func (t *Table) split(g *segment) {
-	upper := &segment{table: t, latest: g.latest, outgrown: g.outgrown, order: g.order}
+	upper := &segment{table: t, latest: g.latest, outgrown: g.outgrown, crowdedAt: g.crowdedAt, order: g.order}
 	upper.mu.Lock()
 	defer upper.mu.Unlock()
 	g.depth++
