@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,8 +28,8 @@ var spareCharges = sync.Pool{New: func() any { return new([]charge) }}
 // writeDeadline is when the server's WriteTimeout ends, for a request that has used up some of it by waiting.
 type writeDeadline time.Time
 
-// DecisionFrom returns the tightest decision that admitted the request with this context.
-// It reports false without [WithDecision], and for an exempt request.
+// DecisionFrom returns the decision that admitted the request that ctx belongs to. With several limits it
+// returns the tightest. It reports false if the middleware does not have [WithDecision], or if the request is exempt.
 func DecisionFrom(ctx context.Context) (d Decision, ok bool) {
 	for n := noteIn[Decision](ctx); n != nil; n = n.outer() {
 		if !ok || (*algo.Decision)(&n.value).Tighter((*algo.Decision)(&d)) {
@@ -38,6 +39,7 @@ func DecisionFrom(ctx context.Context) (d Decision, ok bool) {
 	return d, ok
 }
 
+// mayChange reports whether op has a charge that can change once the handler has started.
 func mayChange(op *engine.Op) bool {
 	return (op.MayReturn != store.Final || op.Held) && op.Charged && !op.OnlyLooks
 }
@@ -49,8 +51,10 @@ func (x *exchange) needsAdmission(ops engine.Ops) bool {
 			return true
 		}
 	}
-	return x.showDecision || x.body != nil || x.waited > 0 && !x.answerBy.IsZero()
+	return x.showDecision || x.body != nil || x.hasUsedWriteTime()
 }
+
+func (x *exchange) hasUsedWriteTime() bool { return x.waited > 0 && !x.answerBy.IsZero() }
 
 // serveAndSettle calls the handler, and afterwards gives back what is due and closes the other charges.
 // The original request is the one that the middleware was given.
@@ -62,18 +66,17 @@ func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request,
 			hasEstimate, hasRefund = hasEstimate || rule.Estimate && !op.Held, hasRefund || rule.Refund != nil
 		}
 	}
-	// Each note costs the request an allocation, so it gets only those that it can use.
-	ctx, hasNote := x.r.Context(), false
+	r := x.r
 	var charges []charge
 	if hasEstimate { // Settle and Spend can reach these after the handler has returned, so they are not reused.
+		var estimates *[]charge
+		r, estimates = withNote[[]charge](r)
 		charges = make([]charge, n)
-		ctx, hasNote = &note[[]charge]{ctx, charges}, true
+		*estimates = charges
 	} else if n > 0 {
 		spare := spareCharges.Get().(*[]charge)
-		if cap(*spare) < n {
-			*spare = make([]charge, n)
-		}
-		charges = (*spare)[:n]
+		*spare = slices.Grow((*spare)[:0], n)[:n]
+		charges = *spare
 		defer func() {
 			clear(charges)
 			spareCharges.Put(spare)
@@ -82,18 +85,17 @@ func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request,
 	x.hold(charges, rules, ops)
 	var ending *outcome
 	if hasRefund {
-		watched := &note[outcome]{Context: ctx}
-		ctx, hasNote, ending = watched, true, &watched.value
+		r, ending = withNote[outcome](r)
 	}
 	if x.showDecision && shown != nil {
-		ctx, hasNote = &note[Decision]{ctx, Decision(shown.Decision)}, true
+		var d *Decision
+		r, d = withNote[Decision](r)
+		*d = Decision(shown.Decision)
 	}
-	if x.waited > 0 && !x.answerBy.IsZero() {
-		ctx, hasNote = &note[writeDeadline]{ctx, writeDeadline(x.answerBy)}, true
-	}
-	r := x.r
-	if hasNote {
-		r = r.WithContext(ctx)
+	if x.hasUsedWriteTime() {
+		var deadline *writeDeadline
+		r, deadline = withNote[writeDeadline](r)
+		*deadline = writeDeadline(x.answerBy)
 	}
 	defer func() { // It also runs if the handler panics.
 		if r != original {

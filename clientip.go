@@ -17,28 +17,28 @@ const defaultIPv6Prefix = 56
 // nat64 holds an IPv4 client's address in its last 32 bits (RFC 6052).
 var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
-// ClientIP says how to find a client's address. The zero value uses the socket's, and trusts no
-// header. Give it to the middleware with [WithClientIP].
+// ClientIP says how to find a client's address behind a proxy. Pass it to [WithClientIP].
+// The zero value uses the address of the connection, called the peer, and trusts no header.
 type ClientIP struct {
-	// TrustedProxies are the peers whose Header is believed. It is read from the right, and the
-	// first address that is not a trusted proxy is the client's.
+	// TrustedProxies are the peers whose Header is trusted. The header is read from the right, and the
+	// first address that is not a trusted proxy is the client.
 	//
-	// Ranges that together cover an eighth of all addresses, such as 0.0.0.0/0, hold the clients too.
-	// They stand only for one proxy that connects from a private network.
+	// Ranges that together cover an eighth of all addresses, such as 0.0.0.0/0, would let clients choose
+	// their own keys. So they trust only one proxy, which connects from a private network.
 	TrustedProxies []netip.Prefix
-	// TrustedHops is how many proxies, up to 64, each add an entry to Header. The client is that many
-	// entries from the right. If there are fewer, it is the peer.
+	// TrustedHops is the number of proxies that add an entry to Header, up to 64. The client is that many
+	// entries from the right. If the header has fewer entries, the client is the peer.
 	//
-	// With TrustedProxies or TrustUnixSocket, only those peers are believed. Without, every peer is,
-	// so the server must not be reachable except through the proxies.
+	// If TrustedProxies or TrustUnixSocket is set, only those peers are trusted. Otherwise every peer is,
+	// so clients must not be able to reach the server except through the proxies.
 	TrustedHops int
-	// TrustUnixSocket believes the Header of whoever connects through a Unix socket.
+	// TrustUnixSocket trusts the Header of any peer on a Unix socket.
 	TrustUnixSocket bool
-	// Header is the one header that the proxy writes, by default X-Forwarded-For.
-	// It may be Forwarded, or any that holds addresses, such as CF-Connecting-IP.
+	// Header is the header that the proxy writes. The default is X-Forwarded-For. It can be Forwarded, or any
+	// header that holds addresses, such as CF-Connecting-IP. It is read only from trusted peers.
 	Header string
-	// IPv6Prefix is how many leading bits tell IPv6 clients apart. The default is 56, the network
-	// that one home commonly holds.
+	// IPv6Prefix is how many leading bits of an IPv6 address identify a client. The default is 56, because
+	// a home connection often has a whole /56.
 	IPv6Prefix int
 
 	trust forwarded.Trust // set by mustPrepare
@@ -64,17 +64,19 @@ func (c *ClientIP) newTrust() forwarded.Trust {
 	return forwarded.NewTrust(c.Header, c.TrustedProxies, c.TrustedHops, c.TrustUnixSocket)
 }
 
-// Addr returns the address of r's client, which is invalid if there is none. Where a trusted
-// proxy's header is malformed, it is that proxy's address.
+// Addr returns the address of r's client, or the zero Addr if it has none. If a trusted proxy's header is
+// malformed, it returns that proxy's address.
 func (c ClientIP) Addr(r *http.Request) netip.Addr {
 	trust := c.newTrust()
 	addr, _ := trust.Client(r)
 	return addr
 }
 
-// Key returns the key that a request from addr was limited under, to look at or reset. The parts
-// are what its rule's KeyFunc returned, or the functions in its [JoinKeys]. Without parts it is
-// the key of the address itself. For one part that is not empty it is just that part.
+// Key returns the key that the middleware uses for a request from addr. You need it for [ReadUsage] or
+// [Limiter.Reset].
+//
+// For a rule that is keyed by address, pass no parts. Otherwise pass what the rule's [KeyFunc] returned, or one part
+// for each function in its [JoinKeys], with "" for the address. A single part that is not empty is itself the key.
 func (c ClientIP) Key(addr netip.Addr, parts ...string) string {
 	address := c.addressKey(addr.Unmap().WithZone(""))
 	if len(parts) == 0 {

@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file chooses what the rate-limit headers of a response say.
+
 import (
 	"net/http"
 
@@ -7,24 +9,24 @@ import (
 	"github.com/ratelimit/ratelimit/internal/header"
 )
 
-// Headers is a set of dialects in which the middleware tells a client of its limits. With any of
-// them a 429 also has Retry-After, unless no wait would help.
+// Headers is a set of formats for the rate-limit headers. Pass it to [WithHeaders]. With any format,
+// a 429 also has Retry-After, unless waiting would not help.
 type Headers uint8
 
-// The dialects. Times are whole seconds, rounded up.
+// The header formats. Times are in whole seconds, rounded up.
 const (
-	// DefaultHeaders are RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset, of the tightest
+	// DefaultHeaders are RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset. They show the tightest
 	// limit. The reset is in seconds from now.
 	DefaultHeaders Headers = 1 << iota
-	// ListHeaders are the same three with every limit in them, the tightest first, and each quota
-	// with its window: "100;w=60, 1000;w=3600".
+	// ListHeaders are the same three headers, but they list every limit, the tightest first. Each quota
+	// has its window: "100;w=60, 1000;w=3600".
 	ListHeaders
 	// LegacyHeaders are X-RateLimit-Limit, -Remaining and -Reset. The reset is a Unix time.
 	LegacyHeaders
 	// IETFHeaders are the structured fields RateLimit and RateLimit-Policy, with every limit by name.
 	IETFHeaders
 
-	// NoHeaders tells nothing, not even Retry-After.
+	// NoHeaders sends no rate-limit headers, not even Retry-After. Use it for logins.
 	NoHeaders Headers = 0
 )
 

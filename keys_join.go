@@ -59,8 +59,8 @@ func withAddress(key, address string) string { return keytext.WithAddress(key, a
 
 func isJoinedWith(key, address string) bool { return keytext.IsJoinedWith(key, address) }
 
-// JoinKeys gives each combination of keys a count of its own. KeyByIP(), like a nil function or
-// an empty key, stands for the client's address as the middleware finds it.
+// JoinKeys combines keys, so that each combination has its own counter. KeyByIP(), a nil function and an
+// empty key all stand for the client's address, as the middleware finds it.
 func JoinKeys(keys ...KeyFunc) KeyFunc {
 	joined := make([]keyPart, len(keys))
 	for i, key := range keys {

@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file holds the Limiter that every constructor returns.
+
 import (
 	"context"
 	"fmt"
@@ -14,8 +16,8 @@ import (
 
 // limiter is every built-in Limiter.
 type limiter struct {
-	// direct is the directCounter at this size, if there is one. Take and
-	// Reserve call it without building an op, which nearly halves the time of Take.
+	// direct is the limit's counter in memory, if isDirect says that nothing else takes part in a decision.
+	// Take and Reserve call it without building an op, which nearly halves the time of Take.
 	direct   memory.Sized
 	isDirect bool
 	burst    int64

@@ -3,6 +3,7 @@ package ratelimit_test
 import (
 	"context"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"testing"
@@ -35,6 +36,24 @@ func TestMiddlewareCountsDownThenRefuses(t *testing.T) {
 		assert.Equal(t, told{429, "3", "0", "1", "1"}, toldBy(hit(h)), "a second early")
 		g.Advance(time.Second)
 		assert.Equal(t, 200, hit(h).Code, "after Retry-After")
+	})
+}
+
+// A lone plain rule takes a shortcut, and the same rule with a Cost function does not.
+func TestALonePlainRuleAnswersAsAnyOther(t *testing.T) {
+	onBuiltinKinds(t, func(t *testing.T, g kindRig) {
+		opts := []ratelimit.MiddlewareOption{
+			ratelimit.WithKey(ratelimit.KeyByHeader("X-API-Key")),
+			ratelimit.WithHeaders(ratelimit.DefaultHeaders | ratelimit.LegacyHeaders | ratelimit.IETFHeaders),
+		}
+		plain := enforcingOne(ratelimit.Rule{Limiter: g.perMinute(5)}, opts...)(silentHandler)
+		costed := enforcingOne(ratelimit.Rule{Limiter: g.perMinute(5), Cost: costing(1)}, opts...)(silentHandler)
+		random := rand.New(rand.NewPCG(1, 2))
+		for range 1000 {
+			g.Advance(time.Duration(random.IntN(3000)) * time.Millisecond)
+			key := withHeader("X-API-Key", []string{"", "a", "b"}[random.IntN(3)])
+			require.Equal(t, hit(costed, key), hit(plain, key))
+		}
 	})
 }
 
@@ -238,12 +257,13 @@ func TestMiddlewareAllocations(t *testing.T) {
 			h.ServeHTTP(w, r)
 		})
 	}
-	assert.LessOrEqual(t, allocations(ratelimit.PerIP(1e6, time.Hour)), 2.0, "PerIP")
+	assert.LessOrEqual(t, allocations(ratelimit.PerIP(1e6, time.Hour)), 1.0, "PerIP")
 	assert.Zero(t, allocations(ratelimit.PerIP(1e6, time.Hour,
 		ratelimit.WithHeaders(ratelimit.NoHeaders))), "no headers")
 	assert.Zero(t, allocations(enforcing(nil)), "exempt")
 	refunding := ratelimit.Rule{Limiter: must(ratelimit.NewFixedWindow(1e6, time.Hour)), Refund: ratelimit.UnlessFailed}
-	assert.LessOrEqual(t, allocations(enforcingOne(refunding, ratelimit.WithHeaders(ratelimit.NoHeaders))), 2.0, "a refund")
+	assert.LessOrEqual(t, allocations(enforcingOne(refunding, ratelimit.WithHeaders(ratelimit.NoHeaders))), 1.0, "a refund")
+	assert.Zero(t, allocations(ratelimit.Middleware(must(ratelimit.NewInFlight(1)), ratelimit.WithHeaders(ratelimit.NoHeaders))), "in flight")
 	onBuiltinKinds(t, func(t *testing.T, g kindRig) {
 		rules := []ratelimit.Rule{
 			{Limiter: g.perMinute(1e6)},

@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file answers the requests that do not reach the handler, and logs the causes that an operator must know of.
+
 import (
 	"errors"
 	"fmt"

@@ -1,5 +1,7 @@
 package ratelimit
 
+// This file turns a request's rules into ops for the engine.
+
 import (
 	"net/http"
 
@@ -8,28 +10,28 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// Rule applies one Limiter to a request. Two rules with the same limiter and key both charge it.
+// Rule applies one [Limiter] to a request, in [Enforce]. Two rules with the same limiter and key both charge it.
 type Rule struct {
 	Limiter Limiter
 	Key     KeyFunc                   // nil: the middleware's key, by default the client's address
 	Cost    func(*http.Request) int64 // nil: 1
 
-	// Estimate makes the cost a reservation, which the handler corrects with [Settle].
-	// One that could never fit is capped at the most that can, unless the limit is on units in flight.
+	// Estimate makes the cost an estimate, which the handler corrects with [Settle] or [Spend].
+	// An estimate that could never fit is lowered to the most that can, except on a limiter from [NewInFlight].
 	Estimate bool
-	// Refund reports whether a response with this status is free. For a login use [UnlessFailed].
-	// The cost is charged first and given back afterwards, so parallel requests cannot slip through.
-	// A request that only such charges refuse waits for their outcome: see [WithRefundWait].
+	// Refund reports whether a response with this status is free. For a login, use [UnlessFailed].
+	// The request is charged first and refunded afterwards, so parallel requests cannot get past the limit.
+	// If running requests fill the limit, the next one waits for their outcome: see [WithRefundWait].
 	//
-	// A redirect back to the request's own path is free only if a 401 is too. There is no refund if
-	// the handler hijacks the connection before it sends a status, or if it sends nothing, or 502
-	// to 504, to a client that has gone. [CountAs] overrides all that. A panic gets no refund.
+	// A redirect back to the request's own path is free only if a 401 is free too. There is no refund if the
+	// handler hijacks the connection before it sends a status. Nor is there one if the client has hung up and the
+	// handler sends nothing, or 502 to 504. [CountAs] overrides these cases. A panic is never refunded.
 	Refund func(status int) bool
-	// Headroom is the percentage of the limit, 0 to 100, that this rule leaves to rules without any.
-	// In a queue, requests with less headroom go first.
+	// Headroom is the percentage of the limit, from 0 to 100, that this rule leaves free for more important
+	// requests. In a queue, requests with less headroom go first.
 	Headroom int
-	// DryRun counts, and reports refusals to the observer, but changes no response and never waits.
-	// Give it a limiter of its own.
+	// DryRun tries a limit without enforcing it. The rule counts requests, and reports [WouldRefuse] to the
+	// observer, but never changes a response or waits. Give it a limiter of its own.
 	DryRun bool
 }
 

@@ -11,8 +11,8 @@ import (
 
 // This file finds out how a request ended, for the rules with a Refund.
 
-// UnlessFailed is the [Rule.Refund] of a login. It reports true for a status below 400, and for
-// 502, 503 and 504, which are the server's own trouble. A 500 counts, because input can cause one.
+// UnlessFailed is a [Rule.Refund] that counts only failed requests, as for a login. It reports true for a status
+// below 400, and for 502, 503 and 504, which are not the client's fault. A 500 counts, because input can cause one.
 func UnlessFailed(status int) bool {
 	return status < http.StatusBadRequest || isServersTrouble(status)
 }
@@ -21,11 +21,11 @@ func isServersTrouble(status int) bool {
 	return status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout
 }
 
-// CountAs makes each [Rule.Refund] of the request with this context judge it by status, whatever the
-// client is sent. A login calls it with 401 before it shows its form again with a 200, and with 200
-// before it redirects a user who has logged in back to the same path.
+// CountAs tells each [Rule.Refund] of the request that ctx belongs to which status to use, whatever the client
+// is sent. Call it with 401 if a failed login is answered with a 200. Call it with 200 if a successful login
+// redirects back to the same path.
 //
-// The last call before the handler returns counts. Without such a rule it does nothing.
+// The last call before the handler returns wins. If the request has no Refund rule, CountAs does nothing.
 // Like WriteHeader, it panics unless status has three digits.
 func CountAs(ctx context.Context, status int) {
 	if status < 100 || status > 999 {
@@ -42,13 +42,14 @@ type outcome struct {
 	// comes from another goroutine, and may come late.
 	stated atomic.Int32
 
-	writer        httpwrap.StatusWriter
-	request       *http.Request
 	hasReturned   bool // The handler did not panic.
 	redirectsBack bool
 	// blamesHangUp is set if the status tells of trouble that the client has caused by hanging up.
 	// A proxy then answers 502 and http.TimeoutHandler 503, while the password may still be checked.
 	blamesHangUp bool
+
+	writer  httpwrap.StatusWriter
+	request *http.Request
 }
 
 // watch calls next, and notes how it ends.

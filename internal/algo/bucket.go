@@ -2,7 +2,8 @@ package algo
 
 import "github.com/ratelimit/ratelimit/internal/wide"
 
-// Both buckets keep the level Used + Part/Window, which falls by Rate/Window each nanosecond.
+// This file holds the steps of the token bucket and the leaky bucket.
+// Both keep the level Used + Part/Window, which falls by Rate/Window each nanosecond.
 
 // bucketLower takes units + part/Window off the level, down to empty.
 func (l *Limit) bucketLower(s *State, units, part int64) {

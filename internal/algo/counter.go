@@ -2,7 +2,8 @@ package algo
 
 import "github.com/ratelimit/ratelimit/internal/wide"
 
-// A sliding counter has Used units in the current window and Part in the previous one.
+// This file holds the steps of the sliding counter.
+// It has Used units in the current window and Part in the previous one.
 
 // counterAdvance brings the counts to now, in the window that lasts until end, and returns the
 // units in use. It rounds them up, which makes comparing them with a whole number exact.

@@ -1,5 +1,7 @@
 package algo
 
+// This file records a key's open charges, refunds and resets, so that a refund gives back only its own units.
+
 import "slices"
 
 // MaxLedgerEntries bounds each list of a Ledger. Past it, neighbouring entries are joined.

@@ -1,5 +1,7 @@
 package algo
 
+// This file holds the sliding log: the list of a key's admissions, and the steps on it.
+
 import (
 	"math/bits"
 	"sort"

@@ -1,5 +1,7 @@
 package algo
 
+// This file holds a key's state, and the decision on it that all the algorithms share.
+
 import (
 	"time"
 

@@ -2,6 +2,7 @@ package algo
 
 import "github.com/ratelimit/ratelimit/internal/wide"
 
+// This file holds the steps of the fixed window, with or without a calendar.
 // A fixed window forgives Rate units at each boundary. That is all of them, unless there is debt.
 // A calendar's period carries no debt: each starts with its whole quota.
 

@@ -79,7 +79,7 @@ func (c *Charge) holdOp(op *Op, answer *store.Answer) {
 }
 
 // askAgain makes the zero Op op ask for more units of the limit and key that c is on. Going over the
-// limit in the middle of a request is no offence.
+// limit in the middle of a request starts no ban.
 func (c *Charge) askAgain(op *Op, cost int64) {
 	if c.via == nil {
 		op.Set(&Limiter{Count: c.count, Size: c.size}, c.key, cost)

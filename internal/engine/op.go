@@ -145,7 +145,7 @@ func (ops Ops) MayWaitInLine(refundWait *Queue) (mayWait bool) {
 
 // findSharedCounts makes each op allow for the earlier ones that charge the same count and key.
 func (ops Ops) findSharedCounts() {
-	var seen [idBits / 64]uint64 // It spares nearly every op the search, which is a fifth of the time of 100 rules.
+	var seen [idBits / 64]uint64 // This filter lets nearly every op skip the search, which would take a fifth of the time of 100 rules.
 	for i := range ops {
 		later := &ops[i]
 		if later.Count == nil {

@@ -18,7 +18,7 @@ import (
 const (
 	// A top-up is twice the last, or is good for so many calls if that is more.
 	callsInTopUp = 16
-	// But it leaves to others all except this share of what remains.
+	// But it takes at most one part in so many of what remains, and leaves the rest to others.
 	shareOfRemaining = 4
 	// A bucket or a log starts to forget units when they are charged. So they are used within this share
 	// of its time to recover, or within leastLife.

@@ -37,7 +37,7 @@ type Tab struct {
 // part is one of a tab's charges.
 type part struct {
 	Charge
-	// told is how much of it the request is known to cost. isTold is set once it has been reported.
+	// told is the cost that the observer has heard of. isTold is set once it has heard that the charge is final.
 	told   int64
 	isTold bool
 }
@@ -106,7 +106,7 @@ func (t *Tab) settlePart(ctx context.Context, p *part, cost int64) (isMade bool,
 	return isMade, err
 }
 
-// report tells that p is final at cost, unless that is known.
+// report calls t.Report to say that p is final at cost, unless it has said that already.
 func (t *Tab) report(p *part, cost int64) {
 	if t.Report == nil || p.isTold && p.told == cost {
 		return
@@ -120,8 +120,8 @@ func (t *Tab) report(p *part, cost int64) {
 	t.Report(delta, reading)
 }
 
-// End is for when the request is over. Unless it has been settled, what it has spent is its cost, or if
-// it has not tried to spend, its estimate. In that last case it can still be settled afterwards.
+// End makes the charges final when the request is over. If it has not been settled, its cost is what it
+// has spent. If it has never called Spend, its cost is its estimate, and it can still be settled afterwards.
 func (t *Tab) End(ctx context.Context) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

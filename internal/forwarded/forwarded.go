@@ -25,7 +25,8 @@ func (h *Hops) Next() string {
 		h.rest, h.Lines = h.Lines[last], h.Lines[:last]
 	}
 	var hop string
-	if h.rest, hop = cutLast(h.rest, ','); h.RFC7239 {
+	h.rest, hop = cutLast(h.rest, ',')
+	if h.RFC7239 {
 		hop = forParameter(hop)
 	}
 	return hop

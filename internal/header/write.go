@@ -10,7 +10,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
-// This file writes the headers that tell of one limit.
+// This file writes the headers that describe one limit.
 
 // Dialects is a set of dialects. The values are those of ratelimit.Headers.
 type Dialects uint8
@@ -89,9 +89,10 @@ func (t *trio) set(h http.Header, values *Arena, l *Limit, reset int64) {
 	}
 }
 
-// read returns the tightest limit that h tells of already.
+// read returns the tightest limit that h has already.
 func (t *trio) read(h http.Header) (remaining, reset int64, ok bool) {
-	if remaining, ok = firstNumber(h[t.remaining]); ok {
+	remaining, ok = firstNumber(h[t.remaining])
+	if ok {
 		reset, _ = firstNumber(h[t.reset])
 	}
 	return remaining, reset, ok
@@ -106,7 +107,7 @@ func firstNumber(lines []string) (int64, bool) {
 	return n, err == nil
 }
 
-// yieldsTo reports whether l is tighter than what h tells already.
+// yieldsTo reports whether l is tighter than the limit that h has already, and so must replace it.
 func (t *trio) yieldsTo(h http.Header, l *Limit, reset int64) bool {
 	outerRemaining, outerReset, ok := t.read(h)
 	switch {

@@ -11,7 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file writes the dialects that tell of every limit.
+// This file writes the dialects that list every limit.
 
 // The structured fields, in canonical form.
 const policyField, stateField = "Ratelimit-Policy", "Ratelimit"

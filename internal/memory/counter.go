@@ -19,7 +19,7 @@ type Counter struct {
 	anchored  *plan // for a calendar's keys that have an anchor
 }
 
-// Sized is a Counter at one size.
+// Sized is a Counter with one quota and burst.
 type Sized struct {
 	table *Table
 	salt  uint64
@@ -65,9 +65,9 @@ func (t *Table) enter(hash uint64) (*segment, int64) {
 	return g, g.latest
 }
 
-// TakeOne is a shortcut for Take: a final charge to a lone limit without a ban, with so much
-// capacity. It returns the time and the order of the decision. If open charges may
-// explain a refusal, it reports false, and the caller must ask Take.
+// TakeOne is a shortcut for Take. It makes one final charge to a limit that has no ban, and returns the
+// time and the order of the decision. If it refuses a key that has open charges, it reports false. The
+// caller must then ask Take, which works out whether those are the cause.
 func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
 	// The common case of each step is spelled out here, as calls to enter, load, save and unlock show in the
 	// time. The clock is read outside the lock, to keep that short, and after the hash, which the processor
@@ -100,7 +100,7 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 
 	var s algo.State
 	i := g.find(hash)
-	slot, rate := &g.slots[i], int64(-1) // The rate is the one that the slot stands for, if unpack can read it.
+	slot, rate := &g.slots[i], int64(-1) // The rate is set if the state can be written straight back to the slot.
 	switch slot.tag ^ hash {
 	case p.quickID:
 		rate = p.Quota

@@ -11,8 +11,8 @@ import (
 
 // This file chooses the keys that a segment drops: the expired ones, and in a full table others too.
 
-// loss ranks what forgetting a key would give away: 0 if it has expired, then by the share of the
-// limit in use times how long that lasts. Every throttled key ranks above every other.
+// loss ranks keys by how much quota their eviction would give away. It is 0 for an expired key. Otherwise it
+// grows with the share of the limit in use, times how long that lasts. Every throttled key ranks above every other.
 type loss uint16
 
 const (
@@ -109,7 +109,7 @@ func (g *segment) prune(keep int, most loss) {
 		excess = min(excess, expired+(exposed+1)/2) // After that, another limit may be the largest.
 	}
 
-	// Everything below the level cut goes, and so do ties of the keys at it.
+	// All keys with a loss below cut are dropped. Of the keys that are tied at cut, as many go as are needed.
 	cut := loss(0)
 	for cut < most && excess > int(keysAt[cut]) {
 		excess -= int(keysAt[cut])

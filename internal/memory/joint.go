@@ -38,8 +38,7 @@ func (*Counter) Take(_ context.Context, ops []*store.Op, commit bool) error {
 	return nil
 }
 
-// Take is that of store.Counter for ops on any tables. Being no method of an interface, it lets ops
-// stay on the caller's stack.
+// Take is [Counter.Take] for ops on any tables. It is a plain function, so the ops can stay on the caller's stack.
 func Take(ops []*store.Op, commit bool) {
 	if len(ops) > 1 {
 		takeAll(ops, commit)

@@ -16,7 +16,7 @@ type count struct {
 	shape algo.Limit // Its quota and burst are those of the first limit, and are not used.
 	salt  uint64
 	id    uint16 // 0 when the table has run out of ids
-	// owner is the id that its keys' memory is put down to. For bans that is their limit's.
+	// owner is the id of the count that its keys' memory is counted under. For bans that is their limit's.
 	owner    uint16
 	partBits uint8
 	// isAnchored is set if each key has periods of its own, which the table does not know.
@@ -28,13 +28,13 @@ type plan struct {
 	algo.Limit
 	*count
 	id uint64 // sized when the table has run out of ids
-	// quickID is the id if unpack alone reads the plan's slots. Otherwise no tag has it.
-	// Likewise quickSized stands for sized.
+	// quickID and quickSized are the tags of the slots that unpack can read with no further step: id and sized.
+	// A sliding log needs a further step, so it has neverID in both, which no slot has.
 	quickID, quickSized uint64
 	partBits            uint8 // a copy, which saves a load on each decision
 }
 
-// The ids of plans start at 1 and end below these, which also stand in a tag.
+// A slot's tag holds the id of a plan, from 1, or one of these.
 const (
 	sized   = planMask - 2 // The count, quota and burst are in the segment's sizes.
 	neverID = planMask - 1

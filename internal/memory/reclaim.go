@@ -17,7 +17,7 @@ const (
 	spreadDepth, spreadKeys = 6, 32
 	// sweepEvery spaces the sweeps of a table in which little expires.
 	sweepEvery = 10 * time.Millisecond
-	// A segment that had to grow does so for a while without looking for expired keys again.
+	// A segment that found too few expired keys grows without looking for them again, for this long.
 	lookAgainAfter = 2 * time.Second
 	// While there is room, a key stays this long after its last charge, even if it has expired. Most keys
 	// recover between their requests, and a table that dropped them at once would shrink and grow all the time.
@@ -34,8 +34,8 @@ const (
 func (g *segment) makeRoom() {
 	t := g.table
 	g.crowdedAt = g.latest
-	// Too few keys are no sample of the table, and nor are keys whose ledgers take much of the room.
-	// Such a segment grows, and others give way.
+	// In a full table a segment evicts its own keys, if they are a fair sample of the table's. They are not if
+	// they are few, or if ledgers take much of the room. Such a segment grows, and shrink evicts from others.
 	isSample := g.count >= 256 && int64(len(g.ledgers))*ledgerBytes < g.bytes/4
 	if isSample && t.bytes.Load()+g.bytes/2 > t.maxBytes && t.longestClass() == 0 {
 		g.crowded = len(g.slots) * crowdedPercent / 100
@@ -103,7 +103,7 @@ func (t *Table) shrink(now int64) {
 			break
 		}
 	}
-	// A visit that frees only a few bytes does not end it, or the very next call would start it again.
+	// After a fruitless visit it goes on to a little below the bound. Otherwise the next call would start again.
 	for fruitless := 0; t.bytes.Load() > t.maxBytes || fruitless > 0 && t.bytes.Load() > t.maxBytes-t.maxBytes/64; {
 		if class := t.longestClass(); class > 0 {
 			t.coarsenNext(class)
@@ -129,8 +129,8 @@ func (t *Table) lockNext(cursor *atomic.Uint64) *segment {
 	return g
 }
 
-// sweepNext visits the next segment in turn. It drops the expired keys, and with most above 0 up
-// to an eighth of all. It reports whether that was worth the visit.
+// sweepNext visits the next segment in turn, and drops its expired keys. If most is above 0, it also evicts keys
+// with up to that loss, until an eighth of the keys are gone. It reports whether the visit was worth while.
 func (t *Table) sweepNext(now int64, most loss) bool {
 	cursor := &t.cursor
 	if most == mostLoss {

@@ -1,5 +1,7 @@
 package memory
 
+// This file finds, adds and removes the slots of one segment of a table.
+
 import (
 	"slices"
 	"sync"
@@ -18,6 +20,7 @@ const (
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.
+// It always has an empty slot, at which every search ends. Its lock guards all of it but the refusal.
 type segment struct {
 	// These fill one cache line. They are all that most calls write, so only that line moves between cores.
 	mu           sync.Mutex
@@ -28,13 +31,13 @@ type segment struct {
 
 	table   *Table
 	refusal refusal
-	grew    bool // since the table last tidied up after it
+	grew    bool // It has taken more memory since the table last tidied it.
 
 	ledgers        map[uint64]*ledger
-	nearLedger     *ledger // It has only open charges, if anything. Most requests so never touch the map.
+	nearLedger     *ledger // the open charges of one key, which spares most requests the map
 	sizes          []size  // beside the slots; nil until one of them is sized
 	records        []record
-	count, crowded int // keys held, and the count at which it needs more room
+	count, crowded int // the number of keys, and the number at which it needs more room
 	bytes          int64
 	outgrown       int64         // when it last had too few expired keys to make room
 	crowdedAt      int64         // when it last needed more room
@@ -49,6 +52,7 @@ func (g *segment) owns(hash uint64) bool { return hash&g.mask == g.prefix }
 // end returns the first hash of the next segment, which is 0 after the last.
 func (g *segment) end() uint64 { return (g.prefix | ^g.mask) + 1 }
 
+// home returns the index at which the search for hash starts.
 func (g *segment) home(hash uint64) int {
 	return int(uint64(uint32(hash>>planBits)) * uint64(len(g.slots)) >> 32)
 }
@@ -59,7 +63,8 @@ func (g *segment) find(hash uint64) int {
 		if tag := g.slots[i].tag; tag&^planMask == hash || tag == 0 {
 			return i
 		}
-		if i++; i == len(g.slots) {
+		i++
+		if i == len(g.slots) {
 			i = 0
 		}
 	}
@@ -73,7 +78,8 @@ func (g *segment) remove(i int) {
 	g.dropRecord(&g.slots[i])
 	g.count--
 	for j := i; ; {
-		if j++; j == len(g.slots) {
+		j++
+		if j == len(g.slots) {
 			j = 0
 		}
 		if g.slots[j].tag == 0 {
@@ -156,6 +162,7 @@ func (g *segment) refill(from contents, count int) {
 	g.account(bytes + int64(len(g.sizes))*sizeBytes - g.bytes)
 }
 
+// resize gives g the size that suits its number of keys.
 func (g *segment) resize() { g.refill(g.contents(), g.count) }
 
 func (g *segment) countOwned(slots []slot) (count int) {
@@ -167,6 +174,7 @@ func (g *segment) countOwned(slots []slot) (count int) {
 	return count
 }
 
+// account records that g has taken so many more bytes, or fewer.
 func (g *segment) account(bytes int64) {
 	g.bytes += bytes
 	g.table.bytes.Add(bytes)

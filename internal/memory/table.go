@@ -50,8 +50,8 @@ type Table struct {
 	logger   atomic.Pointer[slog.Logger]
 	warned   atomic.Bool // of the first eviction
 
-	// throttledCursor makes segments take turns at losing throttled keys. With one cursor, the visits
-	// in between could lead back to the same segment each time, until a small limit was its largest.
+	// throttledCursor makes segments take turns at losing throttled keys. With only one cursor, the turn could
+	// fall on the same segment each time. That would lose its largest limit's keys, and then a small limit's.
 	throttledCursor atomic.Uint64
 }
 

@@ -41,12 +41,12 @@ type Op struct {
 	// Need is what has to fit. That is Cost, and whatever must be left for others first, such as
 	// the request's earlier ops on the same count.
 	Need int64
-	// Holds is how many of the key's open units are the caller's own. They will not come back for its sake.
+	// Holds is how many of the key's open units are the caller's own. It is no use for it to wait for those.
 	Holds    int64
 	Headroom int  // the percentage of the limit that must be left
 	Optional bool // Its refusal or error does not stop the others.
 	Open     Openness
-	// IsLenient says that Need is more than the caller has asked for, so that a refusal is no offence.
+	// IsLenient says that Need is more than the caller has asked for, so that a refusal starts no ban.
 	IsLenient bool
 	// MayChange says that the charge is likely to be changed, and needs a receipt of its own.
 	MayChange bool
@@ -98,7 +98,7 @@ func (op *Op) Decide(s *algo.State, now int64, charge bool) (changed bool) {
 }
 
 // Judge is Decide for a key with a ledger, which may be nil. If the limit has a ban, it also reports
-// whether op offends.
+// whether op earns that: see [Op.Offends].
 func (op *Op) Judge(s *algo.State, book *algo.Ledger, now int64, charge, hasBan bool) (changed, offends bool) {
 	changed = op.Decide(s, now, charge)
 	if op.Allowed {
@@ -112,8 +112,8 @@ func (op *Op) Judge(s *algo.State, book *algo.Ledger, now int64, charge, hasBan 
 	return changed, hasBan && op.Offends(op.Limit.Used(s, now)-back.All)
 }
 
-// Excuse takes the open charges out of the wait of op, which s has refused. They would give back
-// so many units.
+// Excuse corrects the wait of op, which s has refused, to what it would be if the open charges came back.
+// They would give back so many units.
 func (op *Op) Excuse(s *algo.State, now int64, back algo.OpenUnits) {
 	back.All = max(back.All-op.Holds, 0)
 	back.Refundable = min(back.Refundable, back.All)
@@ -140,8 +140,8 @@ func (a *Answer) BlameOpenCharges(spare int64, back algo.OpenUnits) {
 	a.ResetAfter = a.RetryAfter
 }
 
-// Offends reports whether op goes over the whole limit, with so many units of final charges in use.
-// Being kept out of the headroom is no offence, and nor is a cost that could never fit.
+// Offends reports whether op earns a ban: it goes over the whole limit, with so many units of final charges
+// in use. A refusal because of headroom earns none, and nor does a cost that could never fit.
 func (op *Op) Offends(final int64) bool {
 	return !op.IsLenient && op.Need > 0 && op.Need <= op.Limit.Burst && op.Need > op.Limit.Burst-final
 }

@@ -128,7 +128,8 @@ func rulesTable() {
 	race("headroom", nothing, oneRule(ratelimit.Rule{Headroom: 20}))
 	race("dry run", nothing, oneRule(ratelimit.Rule{DryRun: true}))
 	race("key for each route and address", nothing, oneRule(ratelimit.Rule{Key: ratelimit.JoinKeys(ratelimit.KeyByRoute("GET /api/items", "POST /login"), nil)}))
-	race("refund by status", nothing, oneRule(ratelimit.Rule{Refund: func(status int) bool { return status < 400 }}))
+	refunding := oneRule(ratelimit.Rule{Refund: func(status int) bool { return status < 400 }})
+	row{name: "refund by status"}.race(l.serve(nothing, fromSocket, refunding, refundFloor, peerServers[0], peerServers[1])...)
 	race("settled cost", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { check(ratelimit.Settle(r.Context(), 2)) }), oneRule(ratelimit.Rule{Estimate: true}))
 	for name, construct := range map[string]func(int64) (ratelimit.Limiter, error){
 		"calendar month": func(quota int64) (ratelimit.Limiter, error) {

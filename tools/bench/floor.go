@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"hash/maphash"
+	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -37,3 +39,25 @@ func (l load) floor() decider {
 		return verdict(&floorLimiter{seed: maphash.MakeSeed(), base: time.Now(), refuses: l.refused})
 	}}
 }
+
+// statusWatch is the least that sees a response's status and lets a handler overrule it.
+type statusWatch struct {
+	context.Context
+	http.ResponseWriter
+	request http.Request
+	status  int
+}
+
+// refundFloor does only what no refund by status can avoid. After a plain limit it gives the handler a
+// writer and a context of its own, and then it visits the key a second time. It keeps no open charge.
+var refundFloor = server{"floor", false, func(quota int64) wrapper {
+	l := must(ratelimit.NewTokenBucket(quota, day))
+	return func(next http.Handler) http.Handler {
+		return ratelimit.Middleware(l)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			watch := &statusWatch{Context: r.Context(), ResponseWriter: w}
+			watch.request = *r.WithContext(watch)
+			next.ServeHTTP(watch, &watch.request)
+			must(l.Take(ctx, r.RemoteAddr[:strings.LastIndexByte(r.RemoteAddr, ':')], int64(watch.status)))
+		}))
+	}
+}}

@@ -41,7 +41,8 @@ func cycle(keys []string, worker int, use func(key string)) func() {
 	at.i = worker * 7919 * (len(keys)/16 + 1) % len(keys)
 	return func() {
 		use(keys[at.i])
-		if at.i++; at.i == len(keys) {
+		at.i++
+		if at.i == len(keys) {
 			at.i = 0
 		}
 	}

@@ -55,7 +55,8 @@ func flood(name string, construct constructor) {
 				refused++
 			}
 			took := time.Since(base) - start
-			if worst = max(worst, took); took >= time.Millisecond {
+			worst = max(worst, took)
+			if took >= time.Millisecond {
 				slow++
 			}
 		}
