@@ -29,7 +29,7 @@ func newApp() (serve.App, error) {
 	return serve.App{Handler: r, CurlFlags: "-H X-API-Key:" + demoKey, Path: "/orders", Repeats: 6}, nil
 }
 
-// authenticate stops invented keys, each of which would get a whole quota.
+// authenticate rejects invented keys. Otherwise each one would get a whole quota.
 func authenticate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("X-API-Key")), []byte(demoKey)) != 1 {

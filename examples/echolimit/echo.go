@@ -1,4 +1,4 @@
-// Package echolimit is the recipe for echo.
+// Package echolimit adapts the middleware to echo. Copy it into your program.
 package echolimit
 
 import (
@@ -7,8 +7,9 @@ import (
 	"github.com/labstack/echo/v5"
 )
 
-// Wrap turns the middleware from PerIP, Middleware or Enforce into echo's. With only
-// echo.WrapMiddleware, a handler's error is sent after a Refund has taken the silence for a 200.
+// Wrap turns the middleware from PerIP, Middleware or Enforce into echo middleware. It sends a handler's
+// error before the limit returns. With echo.WrapMiddleware alone, a Refund rule would see no status yet,
+// and treat the failure as a 200.
 func Wrap(limit func(http.Handler) http.Handler) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return echo.WrapMiddleware(limit)(func(c *echo.Context) error {

@@ -1,4 +1,4 @@
-// Package ginlimit is the recipe for gin.
+// Package ginlimit adapts the middleware to gin. Copy it into your program.
 package ginlimit
 
 import (
@@ -7,7 +7,7 @@ import (
 	"github.com/gin-gonic/gin"
 )
 
-// Wrap turns the middleware from PerIP, Middleware or Enforce into gin's.
+// Wrap turns the middleware from PerIP, Middleware or Enforce into gin middleware.
 func Wrap(limit func(http.Handler) http.Handler) gin.HandlerFunc {
 	return func(c *gin.Context) {
 		admitted := false
@@ -15,7 +15,7 @@ func Wrap(limit func(http.Handler) http.Handler) gin.HandlerFunc {
 			admitted, c.Request = true, r
 			c.Next()
 			if c.Writer.Written() || r.Context().Err() == nil {
-				w.WriteHeader(c.Writer.Status()) // gin writes past w, and a Refund must see the status
+				w.WriteHeader(c.Writer.Status()) // gin does not write through w, but a Refund rule needs the status.
 			}
 		})).ServeHTTP(c.Writer, c.Request)
 		if !admitted {

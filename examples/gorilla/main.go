@@ -1,4 +1,4 @@
-// Gorilla gives each client a count for each endpoint, on gorilla/mux.
+// Gorilla gives each client a counter for each endpoint, on gorilla/mux.
 package main
 
 import (
@@ -17,7 +17,7 @@ func main() { serve.Main(newApp) }
 func newApp() (serve.App, error) {
 	r := mux.NewRouter()
 	endpoint := ratelimit.KeyByRoute("/users/{id}", "/search")
-	perEndpoint := ratelimit.JoinKeys(endpoint, nil) // nil is the client's address
+	perEndpoint := ratelimit.JoinKeys(endpoint, ratelimit.KeyByIP())
 	r.Use(ratelimit.PerIP(5, time.Minute, ratelimit.WithKey(perEndpoint)))
 	r.HandleFunc("/users/{id}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "A user") })
 	r.HandleFunc("/search", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "No results") })

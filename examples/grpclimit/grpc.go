@@ -1,4 +1,4 @@
-// Package grpclimit is the recipe for gRPC.
+// Package grpclimit limits a gRPC server. Copy it into your program.
 package grpclimit
 
 import (
@@ -16,8 +16,8 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Unary charges lim one unit for each call, by the peer's address. Give it a leaky bucket inside
-// ratelimit.NewQueue, which waits out the delay.
+// Unary charges lim one unit for each call, keyed by the peer's address. To use a leaky bucket, wrap it in
+// ratelimit.NewQueue, which waits for its delay.
 func Unary(lim ratelimit.Limiter) grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 		call, err := ratelimit.Reserve(ctx, lim, peerKey(ctx), 1)
@@ -27,13 +27,13 @@ func Unary(lim ratelimit.Limiter) grpc.UnaryServerInterceptor {
 		if !call.Allowed {
 			return nil, refusal(call.RetryAfter)
 		}
-		defer func() { _ = call.Settle(ctx, 1) }() // releases an in-flight limit
+		defer func() { _ = call.Settle(ctx, 1) }() // This frees the unit of a concurrency limit.
 		return next(ctx, req)
 	}
 }
 
 func peerKey(ctx context.Context) string {
-	var addr netip.AddrPort // peers without one share a key
+	var addr netip.AddrPort // Peers that have no address share one key.
 	if p, ok := peer.FromContext(ctx); ok {
 		addr, _ = netip.ParseAddrPort(p.Addr.String())
 	}

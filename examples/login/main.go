@@ -28,16 +28,16 @@ func newApp() (serve.App, error) {
 		{Limiter: byAddress, Refund: ratelimit.UnlessFailed},
 	}
 	limit := ratelimit.Enforce(func(*http.Request) []ratelimit.Rule { return rules },
-		ratelimit.WithHeaders(ratelimit.NoHeaders)) // they would tell a guesser how fast to go
+		ratelimit.WithHeaders(ratelimit.NoHeaders)) // Headers would tell a guesser how fast it may go.
 
 	mux := http.NewServeMux()
-	// The key function reads the body, so the bound on that goes outside the limit.
+	// The key function reads the body, so MaxBytesHandler has to run before the limit.
 	mux.Handle("POST /login", http.MaxBytesHandler(limit(http.HandlerFunc(logIn)), 4096))
 	return serve.App{Handler: mux, CurlFlags: "-d account=demo -d password=guess", Path: "/login",
 		Repeats: 6}, nil
 }
 
-// accountOf serves both the limit and the login, so no spelling of a name gets guesses of its own.
+// accountOf is used by both the limit and the login. Otherwise each spelling of a name would get its own guesses.
 func accountOf(r *http.Request) string {
 	return strings.ToLower(strings.TrimSpace(r.PostFormValue("account")))
 }

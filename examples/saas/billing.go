@@ -39,7 +39,7 @@ func complete(w http.ResponseWriter, r *http.Request) {
 		}
 		fmt.Fprintf(w, "data: %s\n\n", token)
 		if stream.Flush() != nil {
-			return // The client has gone, and pays for what it has been sent.
+			return // The client has hung up. It pays for the tokens so far.
 		}
 	}
 }

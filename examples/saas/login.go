@@ -7,8 +7,10 @@ import (
 	"strings"
 )
 
-// accountOf is the account that a login is for. The limit and the check must read it alike, or
-// each spelling of a name would have guesses of its own.
+// This file holds the login, which the policy protects against password guessing.
+
+// accountOf returns the account that a login is for. Both the limit and the login use it. Otherwise each
+// spelling of a name would get its own guesses.
 func accountOf(r *http.Request) (string, error) {
 	name, _, _ := r.BasicAuth()
 	return strings.ToLower(name), nil

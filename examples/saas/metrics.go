@@ -11,6 +11,8 @@ import (
 	"github.com/ratelimit/ratelimit/otelmetrics"
 )
 
+// This file exports the limits' metrics to Prometheus.
+
 // newMetrics returns the middleware's observer, and the page that Prometheus scrapes.
 func newMetrics() (func(*http.Request, ratelimit.Event), http.Handler, error) {
 	exporter, err := prometheus.New()

@@ -7,6 +7,8 @@ import (
 	"github.com/ratelimit/ratelimit/policy"
 )
 
+// This file maps the API's paths to their handlers. Their limits are in policy.yaml.
+
 func newRoutes(limits *policy.Policy, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /api/items", page("application/json", func() string { return `["anvil","rope"]` + "\n" }))

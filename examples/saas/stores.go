@@ -14,7 +14,7 @@ import (
 	"github.com/ratelimit/ratelimit/sqlstore"
 )
 
-// This file opens the places where the customers and the counts are kept.
+// This file opens the database of customers, and the store of counters.
 
 func openDatabase(path string) (*sql.DB, error) {
 	// With WAL, reading a customer does not wait for a charge's commit.
@@ -35,7 +35,7 @@ func openStore(ctx context.Context, db *sql.DB, redisAddr string) (flushingStore
 	return store, store.Check(ctx)
 }
 
-// flush gives the store what this server still owes it.
+// flush writes the changes that this server has not sent to the store yet.
 func flush(store flushingStore) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()

@@ -34,25 +34,31 @@ func main() {
 	serve.Main(c.newApp)
 }
 
-func (c *config) newLimiter() (ratelimit.Limiter, error) {
-	if c.redisAddr == "" {
-		return ratelimit.NewTokenBucket(c.quota, c.window)
-	}
+func (c *config) openRedis() (*redisstore.Store, error) {
 	rdb := redis.NewClient(&redis.Options{Addr: c.redisAddr})
 	store := redisstore.New(rdb, redisstore.WithTimeout(c.redisTimeout))
-	// With a mistyped address or password each server would count alone.
+	// Without this check, a wrong address or password would leave each server counting alone.
 	if err := store.Check(context.Background()); err != nil {
 		return nil, fmt.Errorf("cannot reach Redis at %s: %w", c.redisAddr, err)
 	}
-	return ratelimit.NewTokenBucket(c.quota, c.window, ratelimit.WithName("example"),
-		ratelimit.WithStore(store))
+	return store, nil
 }
 
 func (c *config) newApp() (serve.App, error) {
 	if c.hops < 0 || c.hops > 64 {
 		return serve.App{}, fmt.Errorf("hops %d is not between 0 and 64", c.hops)
 	}
-	lim, err := c.newLimiter()
+	var opts []ratelimit.Option
+	var flush func(context.Context) error
+	if c.redisAddr != "" {
+		store, err := c.openRedis()
+		if err != nil {
+			return serve.App{}, err
+		}
+		opts = append(opts, ratelimit.WithName("example"), ratelimit.WithStore(store))
+		flush = store.Flush // This returns the units that were charged in advance and not used.
+	}
+	lim, err := ratelimit.NewTokenBucket(c.quota, c.window, opts...)
 	if err != nil {
 		return serve.App{}, err
 	}
@@ -61,6 +67,6 @@ func (c *config) newApp() (serve.App, error) {
 
 	limit := ratelimit.Middleware(lim, ratelimit.WithClientIP(ratelimit.ClientIP{TrustedHops: c.hops}))
 
-	refilled := c.quota / 10 // allows for the tokens that come back while curl runs
-	return serve.App{Handler: limit(mux), Path: "/", Repeats: c.quota + refilled + 1}, nil
+	refilled := c.quota / 10 // Some tokens come back while curl runs.
+	return serve.App{Handler: limit(mux), Path: "/", Repeats: c.quota + refilled + 1, Flush: flush}, nil
 }

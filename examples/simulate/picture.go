@@ -9,6 +9,8 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
+// This file draws the same traffic through the five algorithms, as an SVG picture.
+
 // The traffic, and the limit that it meets.
 const (
 	quota, window             = 10, 10 * time.Second
@@ -39,7 +41,7 @@ var pictureTemplate string
 type picture struct {
 	Quota, Rate int
 	Window      time.Duration
-	Sent        []int // like all marks, as x
+	Sent        []int // Every mark is an x coordinate.
 	Rows        []row
 	Ticks       []tick
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
+// This file sends bursts of calls to a limiter on a fake clock.
+
 // start is on a boundary of every window.
 var start = time.Unix(0, 0)
 
@@ -34,7 +36,7 @@ type burst struct {
 	calls int
 }
 
-// outcome is what became of a burst: the times at which its admitted calls go on.
+// outcome is the result of a burst: the times at which its admitted calls are served.
 type outcome struct {
 	burst
 	served []time.Duration

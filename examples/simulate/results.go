@@ -11,6 +11,8 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
+// This file prints the results of the reference cases.
+
 func printResults(w io.Writer) error {
 	bucket := limit{ratelimit.NewTokenBucket, 1, time.Second, []ratelimit.Option{ratelimit.WithBurst(5)}}
 	atBoundary := func(name string, build constructor) error {

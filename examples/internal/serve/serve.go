@@ -20,6 +20,8 @@ type App struct {
 	// CurlFlags and Path make a request that is refused by the time it has been sent Repeats times.
 	CurlFlags, Path string
 	Repeats         int64
+	// Flush, if set, is called after the last request has ended.
+	Flush func(context.Context) error
 }
 
 // Main parses the flags, and serves what build returns until the process is interrupted.
@@ -29,15 +31,15 @@ func Main(build func() (App, error)) {
 	log.SetFlags(0)
 	app, err := build()
 	if err == nil {
-		err = app.run(*addr)
+		err = app.run(context.Background(), *addr)
 	}
 	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func (a App) run(addr string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+func (a App) run(ctx context.Context, addr string) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
@@ -57,9 +59,14 @@ func (a App) run(addr string) error {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
-		stop() // a second interrupt does not wait for open requests
-		return server.Shutdown(context.Background())
 	}
+	stop() // A second interrupt ends the process without waiting for open requests.
+	if err := server.Shutdown(context.Background()); err != nil || a.Flush == nil {
+		return err
+	}
+	grace, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	return a.Flush(grace)
 }
 
 func urlOf(addr *net.TCPAddr) string {

@@ -45,7 +45,7 @@ func Start(t *testing.T, args ...string) Process {
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // it reports that the test's end killed it
+	t.Cleanup(func() { _ = cmd.Wait() }) // The error only says that the end of the test killed it.
 
 	lines := bufio.NewScanner(stdout)
 	for !strings.Contains(lines.Text(), "curl") {
