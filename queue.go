@@ -19,7 +19,8 @@ import (
 // context is cancelled, Take returns the context's error. If maxWaiters requests already wait, a new one takes
 // the place of a request of lower priority, or of the caller with the most places. If it cannot, it is refused.
 //
-// The limiter l must not have a ban. The only option is [WithClock], which is needed only if l is your own type.
+// The limiter l must not have a ban. A ban inside your own wrapper is found only by Take, which returns the error.
+// The only option is [WithClock], which is needed only if l is your own type.
 func NewQueue(l Limiter, maxWait time.Duration, maxWaiters int, opts ...Option) (Limiter, error) {
 	if l == nil {
 		return nil, errNilLimiter
@@ -49,7 +50,7 @@ func NewQueue(l Limiter, maxWait time.Duration, maxWaiters int, opts ...Option) 
 // withQueue returns l with queue, which replaces any queue that l has.
 func withQueue(l engine.Limiter, queue *engine.Queue) (engine.Limiter, error) {
 	if l.Count != nil && l.Count.Ban != nil {
-		return l, errorf("limit %q bans a key that goes over it, so no caller could wait for it", l.Count.Name)
+		return l, engine.BanInQueueError(l.Count)
 	}
 	l.Queue = queue
 	return l, nil

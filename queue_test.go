@@ -328,3 +328,14 @@ func TestNewQueueNamesTheBadValue(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestAQueueRejectsABanInsideAWrapper(t *testing.T) {
+	g, logged := newRig(t), captureSlog(t)
+	banning := g.bucket(1, time.Second, ratelimit.WithBan(time.Hour))
+	q := must(ratelimit.NewQueue(wrappedLimiter{banning}, time.Minute, 10))
+	_, err := q.Take(t.Context(), testClient, 1)
+	assert.ErrorContains(t, err, "bans a key")
+	assert.Equal(t, 500, hit(ratelimit.Middleware(q)(silentHandler)).Code)
+	assert.Contains(t, logged.String(), "bans a key")
+	assert.EqualValues(t, 1, g.left(banning, testClient))
+}

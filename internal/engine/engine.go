@@ -8,6 +8,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"hash/maphash"
 	"time"
 
@@ -86,6 +87,11 @@ type Queue struct {
 	IsDefault bool
 
 	lines lines // for a user's limiter in which no count is found
+}
+
+// BanInQueueError is the error for a queue on c, which has a ban.
+func BanInQueueError(c *Count) error {
+	return fmt.Errorf("ratelimit: limit %q bans a key that goes over it, so no caller could wait for it", c.Name)
 }
 
 // Own is a Limiter that a user wrote.

@@ -250,6 +250,10 @@ func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (al
 // takeCount decides the op of c on the count of l. The caller holds c.mu.
 func (c *call) takeCount(ctx context.Context, l *Limiter, key string, cost int64) (algo.Decision, error) {
 	r, op := c.request, c.op
+	if op.via.queue != nil && l.Count.Ban != nil { // NewQueue could not see this ban through the user's limiter.
+		op.via.inner.Err = BanInQueueError(l.Count)
+		return algo.Decision{}, op.via.inner.Err
+	}
 	op.Count, op.Counter, op.Limit, op.Key = l.Count, l.Count.Counter, l.Size, key
 	op.Cost, op.earlier, op.OnlyLooks = cost, 0, false
 	if c.looks && cost == 0 {
