@@ -416,6 +416,15 @@ func TestPaceLosesNoRequestJustUnderAWindowThatStartsWithItsFirstRequest(t *test
 	}
 }
 
+func TestPaceDoesNotHoldBurstsThatFitASlidingLogWithUnixTimes(t *testing.T) {
+	for _, s := range clientsim.Grid(10, time.Second, clientsim.Streamed) {
+		if s.Algorithm == "sliding log" && s.Load == clientsim.Bursty && s.Latency == s.Window*6/10 {
+			s.Headers, s.Seed = ratelimit.LegacyHeaders, s.Seed+1000
+			assert.Less(t, s.Run(t, clientOnTransport).MeanWait, s.Window/50)
+		}
+	}
+}
+
 // The burst shows only the end of a window on the clock, whose reset is not rounded.
 func TestPaceWaitsOutTheLastSecondAfterABurst(t *testing.T) {
 	const reset = "946684805" // Simulated time starts with the year 2000, and this is 5 s later.

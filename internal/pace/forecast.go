@@ -139,9 +139,9 @@ func (f *forecast) fitsUnroundedWindow(now instant) bool {
 		length = max(length.Truncate(rounding), rounding)
 		// If our own requests do not explain the server's count, the window is longer or others use it too.
 		if f.sent.between(latest.sentAt-length-networkNoise, latest.sentAt+networkNoise) >= w.limit-latest.remaining {
-			// After a burst and a silence, the window may as well be a fixed one that began before the burst.
+			// A burst and then silence could also be the end of a longer fixed window, unless resets slide.
 			used := f.sent.between(now-length, now)
-			return w.limit/2 <= used && used < w.limit
+			return used < w.limit && (w.slides || used >= w.limit/2)
 		}
 	}
 	return false
