@@ -11,7 +11,7 @@ import (
 
 // Sizes for the table's account of its memory.
 const (
-	segmentBytes = 384
+	segmentBytes = 384 // a whole number of cache lines, so that the allocator starts each segment on one
 	slotBytes    = 24
 	sizeBytes    = 8
 	recordBytes  = 136
@@ -22,16 +22,19 @@ const (
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.
 // It always has an empty slot, at which every search ends. Its lock guards all of it but the refusal.
 type segment struct {
-	// These fill one cache line. They are all that most calls write, so only that line moves between cores.
-	mu           sync.Mutex
-	latest       int64 // the time of the last call
-	order        int64 // the latest that was handed out for a receipt, a refund or a reset
+	// Most calls write only these. They have a cache line to themselves, so while that comes over from another
+	// core, the processor can already read the fields below and fetch the key's slot.
+	mu     sync.Mutex
+	latest int64 // the time of the last call
+	order  int64 // the latest that was handed out for a receipt, a refund or a reset
+	_      [40]byte
+
 	mask, prefix uint64
 	slots        []slot
-
-	table   *Table
-	refusal refusal
-	grew    bool // It has taken more memory since the table last tidied it.
+	table        *Table
+	depth        uint8 // the number of bits in mask
+	grew         bool  // It has taken more memory since the table last tidied it.
+	refusal      refusal
 
 	ledgers        map[uint64]*ledger
 	nearLedger     *ledger // the open charges of one key, which spares most requests the map
@@ -41,10 +44,7 @@ type segment struct {
 	bytes          int64
 	outgrown       int64         // when it last had too few expired keys to make room
 	crowdedAt      int64         // when it last needed more room
-	depth          uint8         // the number of bits in mask
 	shortLog       algo.ShortLog // lent to a key whose log fits in its slot
-
-	_ [8]byte // With this the allocator starts each segment on a cache line.
 }
 
 func (g *segment) owns(hash uint64) bool { return hash&g.mask == g.prefix }
