@@ -24,7 +24,7 @@ type driver struct {
 	prefix  string
 	invalid error // what is wrong with the options
 
-	// These are found out on the way, and stay set.
+	// These are learned from the server's replies, and stay set.
 	isSharded, hasNoTime, hasNoStruct, hasLongLog atomic.Bool
 	topology
 
@@ -60,7 +60,7 @@ func (d *driver) isPlain() bool {
 	return isPlain
 }
 
-// brief is the means to send on a plain client for a short time only.
+// brief is a client and a context that both give up after a short time.
 type brief struct {
 	client *redis.Client // It shares the connections, and has a short timeout.
 	ctx    context.Context
@@ -178,7 +178,7 @@ func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run, p
 		case lacksStruct(err):
 			d.hasNoStruct.Store(true)
 			b.NoteProgress()
-		case d.isPassing(err) || d.hasLeftRing(err) || mayBeBackSoon(err) && !b.IsTrial && !b.OnlyIfRun && b.Brief == 0:
+		case d.isTransient(err) || d.hasLeftRing(err) || mayBeBackSoon(err) && !b.IsTrial && !b.OnlyIfRun && b.Brief == 0:
 			b.NoteTrouble(err)
 			mustPause = true
 		default:
@@ -192,9 +192,9 @@ func (d *driver) takeReplies(ctx context.Context, b *remote.Batch, runs []run, p
 	return again, nil
 }
 
-// isPassing reports whether err may come from a server that is well: a slot is on the move, or one of
+// isTransient reports whether err may come from a healthy server: a slot is on the move, or one of
 // the client's own timeouts has run out, which it also does when this process is busy.
-func (d *driver) isPassing(err error) bool {
+func (d *driver) isTransient(err error) bool {
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || errors.Is(err, redis.ErrPoolTimeout) {
 		return true
 	}

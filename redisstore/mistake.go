@@ -12,7 +12,7 @@ import (
 
 // This file tells a mistake in the set-up from an outage.
 
-// explain returns err, as a remote.Mistake if no waiting will mend it.
+// explain returns err, as a remote.Mistake if retrying cannot fix it.
 func (d *driver) explain(err error) error {
 	if errors.Is(err, redis.ErrClosed) {
 		return fmt.Errorf("%w: %w", remote.ErrClosed, err)

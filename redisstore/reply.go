@@ -81,6 +81,7 @@ func decode(b *remote.Batch, places []int, reply string) error {
 	return nil
 }
 
+// turnAway marks the calls at these places of b as not run.
 func turnAway(b *remote.Batch, places []int) {
 	for _, i := range places {
 		b.Replies[i] = remote.Reply{Status: remote.NotRun}

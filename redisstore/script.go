@@ -19,39 +19,48 @@ import (
 //go:embed lua
 var luaFiles embed.FS
 
-// needs is a set of things that not every batch needs.
+// needs is a set of the script's optional parts.
 type needs uint8
 
 const (
-	needsCounts needs = 1 << iota
+	needsCounts needs = 1 << iota // a bucket or a window
 	needsLog
 	needsInFlight
-	needsJoint // several ops in a call, or a ban
-	needsChange
-	needsLife   // how long a key is kept
+	needsJoint  // several ops in a call, or a ban
+	needsChange // any verb but Look and Take
 	needsStruct // the server's Lua has no struct library
 	needsPlain  // the shortcut of plain.lua goes first
 	allNeeds    = 1<<iota - 1
 )
 
-// luaParts are in the order of the script. A part is in it if the batch has all of those needs.
-var luaParts = [...]struct {
-	name string
-	when needs
-}{
-	{"common", 0}, {"begin", 0}, {"steps", 0}, {"ledger", 0}, {"refund", needsCounts}, {"counts", needsCounts},
-	{"counts_adjust", needsCounts | needsChange},
-	{"log_entries", needsLog}, {"log_trailer", needsLog}, {"log_storage", needsLog}, {"log_decide", needsLog},
-	{"log_adjust", needsLog | needsChange}, {"inflight", needsInFlight}, {"decide", 0},
-	{"life", needsLife}, {"joint", needsJoint}, {"adjust", needsChange}, {"input", 0}, {"batch", 0}, {"commit", 0},
+// luaParts returns the files of the general script for a batch with these needs, in order.
+func luaParts(n needs) (names []string) {
+	add := func(isNeeded bool, more ...string) {
+		if isNeeded {
+			names = append(names, more...)
+		}
+	}
+	counts, log, joint, change := n&needsCounts != 0, n&needsLog != 0, n&needsJoint != 0, n&needsChange != 0
+	add(true, "common", "begin", "steps", "ledger")
+	add(counts, "refund", "counts")
+	add(counts && change, "counts_adjust")
+	add(log, "log_entries", "log_trailer", "log_storage", "log_decide")
+	add(log && change, "log_adjust")
+	add(n&needsInFlight != 0, "inflight")
+	add(true, "decide")
+	add(joint || change, "life")
+	add(joint, "joint")
+	add(change, "adjust")
+	add(true, "input", "batch", "commit")
+	return names
 }
 
 func needsOf(call *remote.Call) (n needs) {
 	switch {
 	case !isDecision(call):
-		n = needsChange | needsLife
+		n = needsChange
 	case len(call.Ops) > 1 || call.Ops[0].Spec.Ban != nil:
-		n = needsJoint | needsLife | needsCounts // A ban is a bucket.
+		n = needsJoint | needsCounts // A ban is a bucket.
 	}
 	for i := range call.Ops {
 		switch call.Ops[i].Limit.Kind {
@@ -112,7 +121,7 @@ var luaConstants = map[string]any{
 
 func luaZeros(first string, n int) string { return "'" + first + strings.Repeat(`\0`, n) + "'" }
 
-// script has its fields boxed once, for all commands.
+// script holds two strings. They are stored as any, so that adding them to a command allocates nothing.
 type script struct{ source, hash any }
 
 var scripts = func() (all [allNeeds + 1]func() script) {
@@ -126,12 +135,7 @@ var scripts = func() (all [allNeeds + 1]func() script) {
 var capitals = regexp.MustCompile(`--.*|'[^'\n]*'|\b[A-Z][A-Z_]+\b`)
 
 func joinScript(n needs) script {
-	joined := ""
-	for _, part := range luaParts {
-		if n&part.when == part.when {
-			joined += readLua(part.name)
-		}
-	}
+	joined := readLua(luaParts(n)...)
 	if n&needsPlain != 0 {
 		shortcut := "plain_counts"
 		if n&needsLog != 0 {
@@ -168,7 +172,7 @@ func lacksStruct(err error) bool {
 	return strings.Contains(err.Error(), "global variable 'struct'") || strings.Contains(err.Error(), "(nil) with key 'pack'")
 }
 
-// noteLongLogs stops the attempts at the shortcut for logs once one may have outgrown it.
+// noteLongLogs turns the shortcut off for all logs, once any log may have become too long for it.
 func (d *driver) noteLongLogs(b *remote.Batch, places []int) {
 	for _, i := range places {
 		if results := b.Replies[i].Results; len(results) > 0 && results[0].State.Used > shortLog && b.Calls[i].Ops[0].Limit.Kind == algo.SlidingLog {

@@ -30,17 +30,18 @@ type Store struct {
 	remote *remote.Store
 }
 
-// handle makes a Store a ratelimit.Store, without showing how.
+// handle is embedded to make Store a ratelimit.Store. The alias keeps the field unexported.
 type handle = engine.Handle
 
-// Option configures a Store. A bad value is an error of the limiters that are given the store.
+// Option configures a Store. A bad value is reported by [Store.Check], and by the constructor of each
+// limiter that is given the store.
 type Option func(*Store)
 
 // WithPrefix sets what every key starts with. The default is "ratelimit:".
 func WithPrefix(prefix string) Option { return func(s *Store) { s.driver.prefix = prefix } }
 
-// WithSecret keys the hash that stands for a caller's key in Redis, so that someone who can read Redis
-// cannot test guesses. It needs 16 bytes or more. Servers share counts only if they have the same one.
+// WithSecret hashes callers' keys with a secret, so that someone who can read Redis cannot test
+// guesses. It needs 16 bytes or more. Servers share counts only if they have the same one.
 func WithSecret(secret []byte) Option {
 	return func(s *Store) { s.config.Secret = append([]byte{}, secret...) }
 }
@@ -98,7 +99,7 @@ func (s *Store) validate() error {
 	return s.config.Validate()
 }
 
-// Check runs the script on every server, and has it write. Call it at start. Its error wraps
+// Check tests that the store can run its script and write on every server. Call it at start. Its error wraps
 // [ratelimit.ErrUnavailable], and for a mistake in the set-up it names the cause and the fix.
 func (s *Store) Check(ctx context.Context) error {
 	if s.driver.invalid != nil {
@@ -111,7 +112,7 @@ func (s *Store) Check(ctx context.Context) error {
 // admitted and settled during an outage. Call it before the process exits. The store stays usable.
 func (s *Store) Flush(ctx context.Context) error { return s.remote.Flush(ctx) }
 
-// Stats tells whether there is an outage, and describes the last known state that one goes on from.
+// Stats reports whether there is an outage. Its counts are those of the local copy that an outage starts from.
 func (s *Store) Stats() (stats ratelimit.Stats) {
 	stats.Keys, stats.Bytes, stats.Evictions, stats.Outage = s.remote.Stats()
 	return stats

@@ -92,7 +92,7 @@ func (d *driver) keepUp(failure error) error {
 			go d.learnCluster(client, failure != nil)
 		}
 	case *redis.Ring:
-		if errors.Is(failure, remote.ErrClosed) { // Only the closing of the ring itself is for good.
+		if errors.Is(failure, remote.ErrClosed) { // A closed shard is replaced. Only a closed ring is final.
 			if _, err := client.GetShardClientForKey(d.prefix); !errors.Is(err, redis.ErrClosed) {
 				return errors.New("a shard has been taken out of the ring, and no other is up")
 			}
@@ -101,6 +101,7 @@ func (d *driver) keepUp(failure error) error {
 	return failure
 }
 
+// isDue reports whether the cluster's table is old. Only one caller is told so, and must update it.
 func (d *driver) isDue() bool {
 	at := d.learnedAt.Load()
 	return (at == nil || time.Since(*at) > relearnEvery) && d.learnedAt.CompareAndSwap(at, new(time.Now()))

@@ -23,7 +23,7 @@ const (
 	flagNoTime
 )
 
-// An op's flags. Those of a clock, a ban and a calendar announce more numbers.
+// An op's flags. With flagClock, flagBan or flagCalendar, more numbers follow.
 const (
 	flagOptional = 1 << iota
 	flagOpen
@@ -120,7 +120,7 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []by
 		input = appendNumbers(input, algo.FloorMicro(op.Now)/micro)
 	}
 	switch {
-	case hasBan && op.IsLenient: // No need is an offence against a limit of 0.
+	case hasBan && op.IsLenient: // With a limit of 0 here, the script finds no offence.
 		input = appendNumbers(input, 0, op.Spec.Ban.Burst)
 	case hasBan:
 		input = appendNumbers(input, size.Burst, op.Spec.Ban.Burst)

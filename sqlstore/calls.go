@@ -97,8 +97,11 @@ func (s *step) look(op *store.Op) {
 		if s.op.IsLate { // The ban was earned during an outage, and the cost is what is left of it.
 			banLimit, starts = algo.NewBan(time.Duration(s.op.Cost*micro)), s.op.Cost > 0
 		}
-		if (starts || ban.Used > 0) && op.ApplyBan(banLimit, &ban, s.at, starts) {
-			r.ban, changed = ban, true
+		if starts || ban.Used > 0 {
+			banChanged := op.ApplyBan(banLimit, &ban, s.at, starts)
+			if banChanged {
+				r.ban, changed = ban, true
+			}
 		}
 	}
 	if changed {
@@ -137,7 +140,11 @@ func (s *step) change(verb remote.Verb) {
 		before = s.measure()
 	}
 	s.order++
-	r.book.Close(op.Receipt.Order, op.Closes)
+	if op.Open == store.Final {
+		r.book.Close(op.Receipt.Order, op.Closes)
+	} else {
+		r.book.Reopen(op.Receipt, op.Closes)
+	}
 	switch {
 	case op.Limit.Kind == algo.InFlight:
 		s.changeLease(r, verb, op)
@@ -157,7 +164,7 @@ func (s *step) change(verb remote.Verb) {
 	}
 }
 
-// reset also clears a row that cannot be read.
+// reset forgets the key's usage and ban. It also clears a row that cannot be read.
 func (s *step) reset() {
 	r := s.row
 	s.order++
@@ -175,7 +182,7 @@ func (s *step) measure() store.Reading {
 	return store.Measure(s.op.Limit, s.row.state, &s.row.book, s.at)
 }
 
-// tellState puts in the result what an outage would go on from.
+// tellState copies the row's state to the result, for the last known state.
 func (s *step) tellState() {
 	if s.row.fault != nil {
 		return

@@ -67,6 +67,18 @@ func (b *Ledger) AddOpen(charge Receipt, units OpenUnits) {
 	b.Open = slices.Delete(b.Open, i+1, i+2)
 }
 
+// Reopen notes an open charge that was made earlier, without the store. If there are newer ones, it is joined
+// with the next.
+func (b *Ledger) Reopen(charge Receipt, units OpenUnits) {
+	i := slices.IndexFunc(b.Open, func(open OpenCharges) bool { return open.Newest.Order >= charge.Order })
+	if i < 0 {
+		b.AddOpen(charge, units)
+		return
+	}
+	b.Open[i].FirstOrder = min(b.Open[i].FirstOrder, charge.Order)
+	b.Open[i].add(units)
+}
+
 // Close takes a charge off the open ones, if it is still among them.
 func (b *Ledger) Close(order int64, units OpenUnits) {
 	for i := range b.Open {

@@ -69,8 +69,14 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 	defer s.mu.Unlock()
 	l := s.laneOfKey(&op.Digest)
 	local, isDown := store.Change{Limit: change.Limit, Receipt: change.Receipt, Reading: change.Reading}, l.outage != nil
-	if change.Receipt.InOutage { // The store will know of it only as final usage.
-		local.Open, change.Open = change.Open, algo.OpenUnits{}
+	var reopened *openCharge
+	if change.Receipt.InOutage && change.Open.All > 0 {
+		local.Open, reopened = change.Open, s.closeOpen(op, receipt)
+		if reopened == nil { // The store will know of it only as final usage.
+			change.Open = algo.OpenUnits{}
+		} else {
+			receipt = reopened.receipt
+		}
 	}
 	switch {
 	case change.Delta == 0:
@@ -101,6 +107,10 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		return nil
 	}
 	call := op.adjustment(receipt, change.Delta, change.Open)
+	if reopened != nil && reopened.isUnplaced && change.Delta < 0 {
+		reopened.refund = call
+		return nil
+	}
 	if change.Soon || isDown && s.Mode != FailClosed {
 		s.post(call, false)
 		return nil

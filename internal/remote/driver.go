@@ -96,13 +96,16 @@ type Op struct {
 
 	// These are for Adjust.
 	Receipt algo.Receipt
-	Closes  algo.OpenUnits
+	// Closes is the open units that become final. If Open is set, they become open instead: the op then
+	// tells of a charge that was made during an outage, and that is still open.
+	Closes algo.OpenUnits
 	// IsLate marks a write-back after an outage. Cost is then, for Adjust, the units that were admitted at
 	// Receipt.At; for Renew, all the units that this process has in flight; and for Look, the microseconds
 	// that are left of a ban.
 	IsLate bool
 
 	counter *Counter
+	carries []*openCharge // the open charges among the units of a log's write-back
 }
 
 // Asked returns what op asks, for a Look or a Take.
@@ -144,6 +147,7 @@ type Batch struct {
 	// StoreTime is set by Send to the store's clock, in Unix nanoseconds.
 	StoreTime int64
 	progress  atomic.Int32
+	waits     atomic.Int64
 	trouble   atomic.Pointer[error]
 	draft     atomic.Pointer[[]Reply]
 	original  *Batch // the one that a batch with OnlyIfRun asks about
@@ -163,6 +167,10 @@ func (b *Batch) Draft() []Reply {
 
 // NoteProgress says that the store has answered a step on the way, such as a handshake.
 func (b *Batch) NoteProgress() { b.progress.Add(1) }
+
+// NoteWaiting says that the store has answered, and that the batch is held up by others that use it.
+// Like a change of [Driver.Turnover], that restarts the timeout.
+func (b *Batch) NoteWaiting() { b.waits.Add(1) }
 
 // NoteTrouble keeps the error of an attempt that will be made again, in case the timeout ends first.
 func (b *Batch) NoteTrouble(err error) { b.trouble.Store(&err) }

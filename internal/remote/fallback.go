@@ -81,9 +81,12 @@ func (s *Store) noteCharge(op *Op, receipt algo.Receipt, units int64) {
 	if isHeld {
 		s.hold(op, units)
 	}
+	s.noteOpen(l, op, receipt)
 	switch {
 	case l.outage == nil: // The outage has ended meanwhile.
-		s.post(op.lateCharge(algo.LateCharge{At: receipt.At, Units: units}), true)
+		for _, call := range s.withReopenings(l, []*Call{op.lateCharge(algo.LateCharge{At: receipt.At, Units: units})}) {
+			s.post(call, true)
+		}
 	case !isHeld:
 		l.journal.addCharge(s, op, receipt, units)
 	}

@@ -321,12 +321,15 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	return true
 }
 
-// account adds the units in flight that f has charged to the leases. It reports whether any of the calls
-// has no caller waiting for it.
+// account adds the units in flight that f has charged to the leases, and notes where its write-backs have
+// gone. It reports whether any of the calls has no caller waiting for it.
 func (l *lane) account(f *flight) (needsFollowUp bool) {
 	for i, call := range f.Calls {
 		if call.then != nil || call.isAbandoned || f.OnlyIfRun {
 			needsFollowUp = true
+			if reply := &f.Replies[i]; reply.Status == Done && call.Verb == Adjust {
+				l.store.place(&call.Ops[0], reply.Results[0].LogStamp)
+			}
 			continue
 		}
 		for j := range f.Replies[i].Results {

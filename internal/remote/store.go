@@ -72,6 +72,7 @@ type Store struct {
 	tables  []*memory.Table // the last known state, with one table for each clock
 	dropped int64           // how many write-backs did not fit in a journal
 	leases  leases
+	open    map[chargeKey]*openCharge
 }
 
 // New returns a store on driver. It sends nothing yet.

@@ -31,7 +31,7 @@ type watch struct {
 	isStopped atomic.Bool
 
 	start, sliceStart time.Time
-	turnover          int64
+	turnover, waits   int64
 	silence           time.Duration
 	progress          int32
 }
@@ -57,10 +57,11 @@ func (w *watch) endSlice() {
 	}
 	slice, timeout := w.slice(), w.lane.store.Timeout
 	took, progress := time.Since(w.sliceStart), min(w.flight.progress.Load(), maxProgress)
-	turnover := w.lane.store.driver.Turnover(w.flight.shard())
+	turnover, waits := w.lane.store.driver.Turnover(w.flight.shard()), w.flight.waits.Load()
+	isCrowded := turnover != 0 && turnover != w.turnover || waits != w.waits
 	switch {
-	case turnover != 0 && turnover != w.turnover && time.Since(w.start) < maxCrowded:
-		w.turnover, w.silence = turnover, 0
+	case isCrowded && time.Since(w.start) < maxCrowded:
+		w.turnover, w.waits, w.silence = turnover, waits, 0
 	case progress > w.progress:
 		w.progress, w.silence = progress, 0
 	case took < slice+max(slice, 2*time.Millisecond):

@@ -23,7 +23,12 @@ function change(op, r)
   reply[r], reply[r + 1] = record or ABSENT, NO
   if op.verb == RENEW then return end
   if op.cost ~= 0 then longestTTL = REPLY_KEPT end -- A change must not be made twice, however late.
-  local book = isRead and charge.all > 0 and readBook(op)
-  if book then ledger.close(book, charge) end
+  if op.isOpen then -- The charge was made during an outage, and is still open.
+    readBook(op, true)
+    ledger.reopen(op)
+  elseif isRead and charge.all > 0 then
+    local book = readBook(op)
+    if book then ledger.close(book, charge) end
+  end
   if before then reply[r + 1] = NO .. pack('<ddd', before, measure(op)) end
 end

@@ -62,15 +62,10 @@ local function newLedger()
     return serverNow + (op.place - op.place % 2) / 2
   end
 
-  function ledger.addOpen(op, stamp, since)
-    local open, order = edit(op).open, ledger.orderOf(op)
-    for i = since and #open or 0, 1, -1 do
-      if open[i].stamp < since then table.remove(open, i) end
-    end
-    open[#open + 1] = {
-      firstOrder = order, order = order, stamp = stamp, at = op.now,
-      all = op.cost, refundable = op.isRefundable and op.cost or 0, finalAt = serverNow + OPEN_FOR,
-    }
+  -- Adds a charge after all the open ones.
+  local function append(open, charge)
+    charge.firstOrder, charge.finalAt = charge.order, serverNow + OPEN_FOR
+    open[#open + 1] = charge
     if #open > MAX_LEDGER_ENTRIES then
       local i = narrowest(#open - 1, function(i) return open[i + 1].order - open[i].firstOrder end)
       local older = table.remove(open, i)
@@ -78,6 +73,29 @@ local function newLedger()
       joined.firstOrder = older.firstOrder
       joined.all, joined.refundable = joined.all + older.all, joined.refundable + older.refundable
     end
+  end
+
+  -- If since is set, the charges with earlier stamps are dropped first, as their window has ended.
+  function ledger.addOpen(op, stamp, since)
+    local open = edit(op).open
+    for i = since and #open or 0, 1, -1 do
+      if open[i].stamp < since then table.remove(open, i) end
+    end
+    append(open, {
+      order = ledger.orderOf(op), stamp = stamp, at = op.now, all = op.cost, refundable = op.isRefundable and op.cost or 0,
+    })
+  end
+
+  function ledger.reopen(op)
+    local charge, open = op.charge, edit(op).open
+    for _, later in ipairs(open) do
+      if later.order >= charge.order then
+        later.firstOrder = math.min(later.firstOrder, charge.order)
+        later.all, later.refundable = later.all + charge.all, later.refundable + charge.refundable
+        return
+      end
+    end
+    append(open, charge)
   end
 
   function ledger.close(book, charge)
