@@ -39,9 +39,11 @@ type dialect interface {
 
 	// isLocked reports whether err only says that another connection has a lock.
 	isLocked(err error) bool
-	// mayPass reports whether err may be gone within moments.
-	mayPass(err error) bool
-	// fixFor returns what mends the mistake in the set-up that err shows, or "".
+	// isTimeout reports whether err is the database's answer to a transaction that took too long.
+	isTimeout(err error) bool
+	// isTransient reports whether a retry may soon succeed.
+	isTransient(err error) bool
+	// fixFor returns how to fix the mistake in the set-up that err shows, or "".
 	fixFor(err error) string
 }
 
@@ -60,7 +62,7 @@ func (d *driver) transact(ctx context.Context, conn *sql.Conn, ids []id, work fu
 	if err := work(); err != nil {
 		return err
 	}
-	// While SQLite's commit waits for readers it lets no new one in, so it is not started over.
+	// Only the commit is retried. While it waits for SQLite's readers it keeps new ones out, so it gets its turn.
 	err := retry(ctx, d.isLocked, func() error { return exec(ctx, conn, "COMMIT") })
 	mayBeOpen = err != nil
 	return err
@@ -76,7 +78,7 @@ func rollBack(ctx context.Context, conn *sql.Conn) {
 	}
 }
 
-// retry calls try until that succeeds, or fails in a way that is not worth another try, or ctx ends.
+// retry calls try until that succeeds, or fails with an error for which isWorthIt is false, or ctx ends.
 func retry(ctx context.Context, isWorthIt func(error) bool, try func() error) error {
 	// The pauses stay short, because SQLite's lock goes to whoever asks at the right moment.
 	const firstPause, longestPause = 200 * time.Microsecond, 50 * time.Millisecond

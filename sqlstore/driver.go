@@ -53,7 +53,8 @@ func (*driver) Shard(*remote.Digest) int { return 0 }
 func (*driver) Node(int) string          { return "" }
 func (*driver) CanBeBrief() bool         { return false }
 
-// Turnover takes a wait for a full pool as a sign of life, as database/sql does not show the answers to others.
+// Turnover keeps changing while a batch waits for a full pool. Package database/sql does not show whether
+// the pool's other users get answers, so it assumes that they do.
 func (d *driver) Turnover(int) int64 {
 	if pool := d.db.Stats(); pool.MaxOpenConnections == 0 || pool.InUse < pool.MaxOpenConnections || d.awaitingPool.Load() == 0 {
 		return 0
@@ -62,10 +63,13 @@ func (d *driver) Turnover(int) int64 {
 }
 
 func (d *driver) Send(ctx context.Context, b *remote.Batch) error {
-	return d.explain(retry(ctx, d.mayPass, func() error {
+	return d.explain(retry(ctx, d.isTransient, func() error {
 		err := d.try(ctx, b)
 		if err != nil {
 			b.NoteTrouble(err)
+		}
+		if d.isTimeout(err) {
+			b.NoteWaiting()
 		}
 		return err
 	}))
@@ -87,10 +91,12 @@ func (d *driver) try(ctx context.Context, b *remote.Batch) error {
 	t := newTransaction(b, expired)
 	var replies []remote.Reply
 	err = d.transact(ctx, conn, t.ids, func() error {
+		b.NoteProgress() // The wait for the locks was no silence.
 		rows, now, err := d.load(ctx, conn, t.ids)
 		if err != nil {
 			return err
 		}
+		b.NoteProgress()
 		t.read(rows, now)
 		replies = t.run(b)
 		return d.write(ctx, conn, t, b.IsTrial)
@@ -104,9 +110,10 @@ func (d *driver) try(ctx context.Context, b *remote.Batch) error {
 	return nil
 }
 
+// write stores what t has changed.
 func (d *driver) write(ctx context.Context, conn *sql.Conn, t *transaction, isTrial bool) error {
 	saved, removed := t.changes()
-	if len(removed) > 0 || isTrial { // A trial shows that the user may do both.
+	if len(removed) > 0 || isTrial { // A trial also tests the right to delete.
 		if err := d.remove(ctx, conn, append(removed, id{})); err != nil {
 			return err
 		}
@@ -117,7 +124,7 @@ func (d *driver) write(ctx context.Context, conn *sql.Conn, t *transaction, isTr
 	return d.save(ctx, conn, saved)
 }
 
-// explain returns err, as a remote.Mistake if no waiting will mend it.
+// explain returns err, as a remote.Mistake if retrying cannot fix it.
 func (d *driver) explain(err error) error {
 	switch {
 	case err == nil:

@@ -10,12 +10,13 @@ import (
 
 type lease struct {
 	holder, units int64
-	// birth is the order of its first charge. One from before that has gone with a reset or an earlier lease.
+	// birth is the order of its first charge. Earlier charges ended with a reset or an earlier lease, so
+	// their release is ignored.
 	birth int64
 	ends  int64 // in Unix microseconds, unless it is renewed
 }
 
-// sumLeases drops the leases that have run out, and makes the state that of the others.
+// sumLeases drops the leases that have run out, and sets the usage to the sum of the rest.
 func (r *row) sumLeases(now int64) {
 	r.leases = slices.DeleteFunc(r.leases, func(l lease) bool { return l.ends <= now })
 	r.state.Used = 0
@@ -24,7 +25,7 @@ func (r *row) sumLeases(now int64) {
 	}
 }
 
-// editLease lets edit change this process's lease, and renews that.
+// editLease lets edit change this process's lease, and renews it.
 func (t *transaction) editLease(r *row, edit func(own *lease)) {
 	own := lease{holder: t.holder, birth: t.order}
 	if i := slices.IndexFunc(r.leases, func(l lease) bool { return l.holder == t.holder }); i >= 0 {

@@ -26,11 +26,15 @@ type postgres struct {
 }
 
 func newPostgres(table string, timeout time.Duration) postgres {
-	// A process that stalls or is cut off loses its locks before the others take their wait for an outage.
-	// A plan that was made while the table was small would read all of it for each batch.
-	const leastIdle = 250 * time.Millisecond
-	return postgres{table, fmt.Sprintf("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = %d; "+
-		"SET LOCAL enable_seqscan = off; SET LOCAL plan_cache_mode = force_generic_plan; ", min(max(timeout/2, leastIdle), time.Hour).Milliseconds())}
+	patience := strconv.FormatInt(min(max(timeout/2, 250*time.Millisecond), time.Hour).Milliseconds(), 10)
+	return postgres{table, "BEGIN ISOLATION LEVEL READ COMMITTED; " +
+		// A process that stalls or is cut off loses its locks.
+		"SET LOCAL idle_in_transaction_session_timeout = " + patience + "; " +
+		// A plan that was made while the table was small would read all of it for each batch.
+		"SET LOCAL enable_seqscan = off; SET LOCAL plan_cache_mode = force_generic_plan; " +
+		// A long wait for locks ends with an error, which shows that the server is there. It also takes
+		// the transactions of cut-off processes out of the queue, where each would stall the others in turn.
+		"SET LOCAL statement_timeout = " + patience + "; "}
 }
 
 func (p postgres) begin(ctx context.Context, conn *sql.Conn, ids []id) error {
@@ -40,7 +44,8 @@ func (p postgres) begin(ctx context.Context, conn *sql.Conn, ids []id) error {
 	}
 	slices.Sort(locks)
 	// Without parameters, the statements can share a round trip.
-	return exec(ctx, conn, p.opening+"SELECT count(pg_advisory_xact_lock(n)) FROM unnest('"+array(locks, appendInt)+"'::bigint[]) n")
+	return exec(ctx, conn, p.opening+"SELECT count(pg_advisory_xact_lock(n)) FROM unnest('"+array(locks, appendInt)+"'::bigint[]) n; "+
+		"SET LOCAL statement_timeout = DEFAULT")
 }
 
 func (p postgres) load(ctx context.Context, conn *sql.Conn, ids []id) (rows []stored, now int64, err error) {
@@ -103,9 +108,12 @@ func hasCode(err error, prefixes ...string) bool {
 
 func (postgres) isLocked(error) bool { return false }
 
-// mayPass is true of a lost connection, a restart, a transaction that was cancelled, and a server with no
+// isTimeout is true of the two timeouts in the opening.
+func (postgres) isTimeout(err error) bool { return hasCode(err, "57014", "25P03") }
+
+// isTransient is true of a lost connection, a restart, a transaction that was cancelled, and a server with no
 // connection to spare. The codes are in appendix A of PostgreSQL's manual.
-func (postgres) mayPass(err error) bool {
+func (postgres) isTransient(err error) bool {
 	isFromNetwork := !hasCode(err, "") && !isClosed(err)
 	return isFromNetwork || hasCode(err, "08", "57", "40", "25P03", "55P03", "53300")
 }

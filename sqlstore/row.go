@@ -9,6 +9,7 @@ import (
 
 // This file encodes all that is kept of one key of one limit. docs/sql.md describes the format.
 
+// row is the state of one key of one limit, during a transaction.
 type row struct {
 	kind       algo.Kind // 0 until the row has been decoded
 	state, ban algo.State
@@ -16,7 +17,7 @@ type row struct {
 	leases     []lease
 
 	encoded           []byte // as it was read
-	fault             error  // why that cannot be used
+	fault             error  // why encoded cannot be read
 	expires           int64
 	exists, isChanged bool
 }
@@ -26,6 +27,7 @@ var (
 	errNewer   = errors.New("sqlstore: the limit's row holds a newer format than this release reads")
 )
 
+// anyBan is the longest ban, against which a stored one is checked.
 var anyBan = algo.NewBan(algo.MaxWindow)
 
 // codec walks over the numbers of a row, to read them from text or to append them to it. So the order of
@@ -86,7 +88,7 @@ func (r *row) encode() []byte {
 	return c.text
 }
 
-// decode makes r ready for a limit, unless it is already. It sets the fault of a value that is no state of that.
+// decode parses the stored value as a state of l, unless that has been done. If it cannot, it sets the fault.
 func (r *row) decode(l *algo.Limit) {
 	if r.kind != 0 {
 		return
@@ -132,5 +134,5 @@ func (r *row) parse(text []byte, l *algo.Limit) bool {
 	return isSound
 }
 
-// isTime reports whether so many Unix microseconds can be written as nanoseconds.
+// isTime reports whether a time in Unix microseconds fits an int64 as nanoseconds.
 func isTime(micros int64) bool { return micros*micro/micro == micros }

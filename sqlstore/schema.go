@@ -13,11 +13,12 @@ import (
 // schemaVersion covers the table's columns, its ids and the encoding of its states.
 const schemaVersion = 1
 
-// setUp makes sure of the tables. It waits at most so long for other processes that do the same.
+// setUp creates any missing tables. The wait bounds how long it waits for other processes that do the same.
 func (d *driver) setUp(ctx context.Context, wait time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	return d.explain(retry(ctx, d.isLocked, func() error {
+	isWorthRetrying := func(err error) bool { return d.isLocked(err) || d.isTimeout(err) }
+	return d.explain(retry(ctx, isWorthRetrying, func() error {
 		conn, err := d.db.Conn(ctx)
 		if err != nil {
 			return err
@@ -27,7 +28,8 @@ func (d *driver) setUp(ctx context.Context, wait time.Duration) error {
 	}))
 }
 
-// createTables asks before it creates, so that a user who may not create tables can use them.
+// createTables checks for each table before it creates it, so that a user without the right to create
+// tables can use existing ones.
 func (d *driver) createTables(ctx context.Context, conn *sql.Conn) error {
 	unlessThere := func(table string, statements ...string) error {
 		var exists bool

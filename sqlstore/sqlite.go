@@ -75,7 +75,8 @@ func (s sqlite) createTable() string {
 	return `CREATE TABLE "` + s.table + `" (id BLOB PRIMARY KEY, state BLOB NOT NULL, expires INTEGER NOT NULL) WITHOUT ROWID`
 }
 
-// The drivers have no error type in common, but all pass on SQLite's own words.
+// says reports whether the text of err has one of the phrases. The drivers have no error type in common,
+// but all pass on SQLite's own words.
 func says(err error, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
 }
@@ -84,7 +85,9 @@ func (sqlite) isLocked(err error) bool {
 	return says(err, "database is locked", "table is locked", "schema is locked")
 }
 
-func (s sqlite) mayPass(err error) bool { return s.isLocked(err) }
+func (sqlite) isTimeout(error) bool { return false }
+
+func (s sqlite) isTransient(err error) bool { return s.isLocked(err) }
 
 func (sqlite) fixFor(err error) string {
 	switch {

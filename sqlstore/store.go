@@ -28,7 +28,7 @@ type Store struct {
 	remote *remote.Store
 }
 
-// handle makes a Store a ratelimit.Store, without showing how.
+// handle is embedded to make Store a ratelimit.Store. The alias keeps the field unexported.
 type handle = engine.Handle
 
 // Option configures a Store.
@@ -43,14 +43,15 @@ type settings struct {
 // name ends in "_schema", holds the version of the first.
 func WithTable(name string) Option { return func(s *settings) { s.table = name } }
 
-// WithSecret keys the hash that stands for a caller's key, so that someone who can read the table cannot
-// test guesses. It needs 16 bytes or more. Processes share counts only if they have the same one.
+// WithSecret hashes callers' keys with a secret, so that someone who can read the table cannot test
+// guesses. It needs 16 bytes or more. Processes share counts only if they have the same one.
 func WithSecret(secret []byte) Option {
 	return func(s *settings) { s.Secret = append([]byte{}, secret...) }
 }
 
 // WithTimeout sets how long the database may be silent or locked before that counts as an outage.
-// The default is 30 s for SQLite and 5 s for PostgreSQL.
+// The default is 30 s for SQLite and 5 s for PostgreSQL. On PostgreSQL, up to 30 s of waiting for keys
+// that other processes have locked does not count.
 func WithTimeout(timeout time.Duration) Option { return func(s *settings) { s.Timeout = timeout } }
 
 // WithoutHotKeys has the database make every decision. By default a key that is busy in this process is
@@ -81,7 +82,7 @@ func SQLite(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	return open(ctx, db, config, opts, func(s *settings) dialect { return sqlite{s.table} })
 }
 
-// Postgres is [SQLite] for PostgreSQL 12 or later.
+// Postgres is [SQLite] for PostgreSQL 13 or later.
 func Postgres(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	config := remote.Config{Name: "PostgreSQL", Timeout: 5 * time.Second, Senders: 2}
 	return open(ctx, db, config, opts, func(s *settings) dialect { return newPostgres(s.table, s.Timeout) })
@@ -120,7 +121,7 @@ func open(ctx context.Context, db *sql.DB, config remote.Config, opts []Option, 
 // admitted and settled during an outage. Call it before the process exits. The store stays usable.
 func (s *Store) Flush(ctx context.Context) error { return s.remote.Flush(ctx) }
 
-// Stats tells whether there is an outage, and describes the last known state that one goes on from.
+// Stats reports whether there is an outage. Its counts are those of the local copy that an outage starts from.
 func (s *Store) Stats() (stats ratelimit.Stats) {
 	stats.Keys, stats.Bytes, stats.Evictions, stats.Outage = s.remote.Stats()
 	return stats

@@ -12,16 +12,17 @@ import (
 // would have to be written for every decision.
 
 const (
-	// rowsInSweep are looked at in one step.
+	// rowsInSweep is how many rows one step looks at.
 	rowsInSweep = 256
 	// sweptForEachAdded rows are looked at for each new one, so the table cannot outgrow the sweep.
 	sweptForEachAdded = 4
-	// A flood of new rows must not slow the calls for long after it.
+	// mostOwed bounds the backlog, so that a flood of new rows does not slow the calls for long after it.
 	mostOwed = 4 * rowsInSweep
 	// A store that is in use also takes a step this often.
 	sweepEvery = time.Second
 )
 
+// sweeper is one process's position in the table.
 type sweeper struct {
 	mu        sync.Mutex
 	after     id
@@ -36,15 +37,15 @@ func newSweeper() *sweeper {
 	return s
 }
 
-// note takes in that a transaction at that time has added so many rows.
+// note records the time of a transaction, and how many rows it added.
 func (s *sweeper) note(added int, now int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.owed, s.now = min(s.owed+sweptForEachAdded*added, mostOwed), now
 }
 
-// next takes a step if one is due, and returns the rows that seem to have expired. The transaction that
-// locks them has the last word.
+// next takes a step if one is due, and returns the rows that seem to have expired. The transaction checks
+// that again once it has locked them.
 func (s *sweeper) next(ctx context.Context, conn *sql.Conn, from dialect) (expired []id, _ error) {
 	s.mu.Lock()
 	after, now := s.after, s.now

@@ -6,26 +6,28 @@ import (
 	"github.com/ratelimit/ratelimit/internal/remote"
 )
 
-// This file holds the rows of one transaction, and sees to it that a batch runs at most once.
+// This file holds the rows of one transaction, and makes sure that a batch runs at most once.
 //
 // Each sender has a row with the number of its last batch that changed anything. The replies are worked
 // out in this process, so the row need not hold them.
 
+// transaction is the rows that one batch has locked.
 type transaction struct {
 	ids    []id // The first is the sender's.
 	rows   map[id]*row
-	sender []byte // its state, as it was read or is to be written
-	// senderChanged is set if that has to be written.
+	sender []byte // the state of the sender's row
+	// senderChanged is set if the sender's row has to be written.
 	senderChanged bool
 
 	holder int64 // this process's number in leases
 	now    int64 // in Unix microseconds
-	// order is that of the last op. An op takes longer than a microsecond, so the orders of a row rise.
+	// order numbers the ops, starting from now. An op takes longer than a microsecond, so a later
+	// transaction starts from a higher order.
 	order int64
 	added int // how many rows are new
 }
 
-// newTransaction returns one on the rows of b, and on those that are to be removed if they have expired.
+// newTransaction returns a transaction on the rows of b, and on those that the sweep found expired.
 func newTransaction(b *remote.Batch, expired []id) *transaction {
 	t := &transaction{ids: []id{idOf("sender " + b.Sender)}, rows: make(map[id]*row, len(b.Calls)+len(expired)), holder: b.Holder}
 	add := func(key id) {
@@ -44,7 +46,7 @@ func newTransaction(b *remote.Batch, expired []id) *transaction {
 	return t
 }
 
-// read takes in the rows that exist. One that has expired counts as empty, and will be removed.
+// read records the rows that exist. One that has expired counts as empty, and will be removed.
 func (t *transaction) read(rows []stored, now int64) {
 	t.now, t.order = now, now
 	for _, found := range rows {
@@ -87,7 +89,7 @@ func (t *transaction) run(b *remote.Batch) []remote.Reply {
 	return replies
 }
 
-// A sender's state is the version, whether the batch has run, and its number.
+// lastBatch decodes the sender's row: the version, a mark for whether its last batch ran, and that batch's number.
 func (t *transaction) lastBatch() (sequence int64, hasRun bool) {
 	if len(t.sender) < 3 {
 		return 0, false
@@ -98,6 +100,7 @@ func (t *transaction) lastBatch() (sequence int64, hasRun bool) {
 
 const senderHasRun, senderHasNotRun = 0x80, 0x81
 
+// noteBatch records a batch in the sender's row, unless that has the same or a later one.
 func (t *transaction) noteBatch(sequence int64, hasRun bool) {
 	if last, _ := t.lastBatch(); last >= sequence {
 		return

@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+// This file is a network link that a test can slow down or break.
+
 // Link is a TCP proxy on loopback that stands for the network between one process and a server.
 // It starts healthy, and ends with its test. Its methods are safe for concurrent use.
 type Link struct {
@@ -85,10 +87,11 @@ func (l *Link) Cut() {
 	for c := range l.connections {
 		c.close()
 	}
+	clear(l.connections)
 }
 
-// BlackHole drops all bytes until Restore, and closes nothing. A connection that has lost bytes
-// stays silent for good, as it does when a firewall has forgotten it.
+// BlackHole drops all bytes until Restore, and closes nothing. A connection that has lost bytes stays
+// silent for good, as it does when a firewall has forgotten it: neither end hears that the other has closed.
 func (l *Link) BlackHole() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -168,6 +171,10 @@ func (l *Link) carry(c *connection, from, to net.Conn, pass func([]byte) bool) {
 			if _, err := to.Write(p.data); err != nil {
 				c.close()
 			}
+		}
+		if c.isSilent.Load() {
+			from.Close()
+			return
 		}
 		c.close()
 		l.mu.Lock()

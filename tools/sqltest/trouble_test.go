@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/limittest"
+	"github.com/ratelimit/ratelimit/internal/testutil"
 	"github.com/ratelimit/ratelimit/sqlstore"
 	"github.com/ratelimit/ratelimit/tools/pgtest"
 )
@@ -113,6 +115,45 @@ func TestPostgresComesAndGoes(t *testing.T) {
 		cutOff.Wait()
 		d.recover(link, store)
 		assert.EqualValues(t, 98, left(witness, "locked"))
+	})
+	t.Run("charges that outlive an outage stay open", func(t *testing.T) {
+		d, link := direct.through(t, commits)
+		store := d.store(sqlstore.WithTimeout(200 * time.Millisecond))
+		logins := func(store ratelimit.Store) ratelimit.Limiter {
+			return must(ratelimit.NewSlidingLog(4, longWindow, ratelimit.WithStore(store), ratelimit.WithName("login"), ratelimit.WithBan(time.Hour), unlogged))
+		}
+		link.Cut()
+		limittest.OutliveAnOutage(t, logins(store), logins(direct.strict()), func() { d.recover(link, store) })
+	})
+	t.Run("waiting for a key that other processes have locked is no outage", func(t *testing.T) {
+		const timeout = time.Second
+		var cutOff sync.WaitGroup
+		defer cutOff.Wait()
+		var stores []*sqlstore.Store
+		var links []*testutil.Link
+		for range 4 {
+			d, link := direct.through(t, "pg_advisory_xact_lock")
+			stores, links = append(stores, d.store(sqlstore.WithTimeout(timeout))), append(links, link)
+			defer link.Restore()
+		}
+		waiter := direct.store(sqlstore.WithTimeout(timeout))
+		// They are all cut off, and each that gets the lock holds it for half the timeout.
+		hasLocked := make(chan struct{}, len(links))
+		for i, link := range links {
+			link.LoseReplies(sync.OnceValue(func() bool {
+				link.BlackHole()
+				hasLocked <- struct{}{}
+				return false
+			}))
+			cutOff.Go(func() { must(yearly(stores[i], "api", 100).Take(t.Context(), "crowded", 1)) })
+		}
+		<-hasLocked
+		time.Sleep(timeout / 10) // The others join the queue for the lock.
+		for _, link := range links {
+			link.BlackHole()
+		}
+		must(yearly(waiter, "api", 100).Take(t.Context(), "crowded", 1))
+		assert.False(t, waiter.Stats().Outage)
 	})
 	t.Run("a restart within the timeout is no outage", func(t *testing.T) {
 		direct.server.Restart()
