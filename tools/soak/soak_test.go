@@ -1,250 +1,80 @@
-// Package soak runs everything at once for a long time. "make soak" runs it for ten minutes, and
-// the usual tests for a few seconds.
+// Package soak runs all features at once while things break, and checks every answer against the laws.
+//
+// Three server processes share Redis or PostgreSQL. The soak is a series of rounds. Each round loads new
+// keys, causes one fault, waits for the recovery, and then audits what the servers answered and what the
+// store holds. The usual tests run one round for each fault. "make soak" goes on with random ones.
 package soak
 
 import (
-	"context"
 	"flag"
-	"fmt"
-	"log/slog"
+	"log"
 	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
 	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
-	"strconv"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/limittest"
-	"github.com/ratelimit/ratelimit/internal/redistest"
-	"github.com/ratelimit/ratelimit/internal/testutil"
-	"github.com/ratelimit/ratelimit/policy"
-	"github.com/ratelimit/ratelimit/redisstore"
 )
 
-var length = flag.Duration("soak", 4*time.Second, "how long to run")
+var soakFor = flag.Duration("soak", 0, "how long to soak the shared stores; 0 runs one round for each fault")
 
-const (
-	quota   = 40
-	window  = time.Second
-	hotKeys = 4
-)
-
-// steppedClock is the real time, but for the steps that the soak makes it take.
-type steppedClock struct{ offset atomic.Int64 }
-
-func (c *steppedClock) Now() time.Time { return time.Now().Add(time.Duration(c.offset.Load())) }
-
-func (c *steppedClock) SleepUntil(ctx context.Context, t time.Time) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(t.Sub(c.Now())):
-		return nil
-	}
-}
-
-// ledger checks admissions against the most that any algorithm allows in a stretch of time: two
-// quotas at once, and the rate. Its account is in units that are still allowed.
-type ledger struct {
-	mu       sync.Mutex
-	accounts map[string]*account
-	admitted int64
-}
-
-type account struct {
-	credit float64
-	at     time.Time
-}
-
-// slack covers calls that are admitted at one time and entered a little later.
-const slack = quota
-
-func (l *ledger) enter(t *testing.T, key string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	a, now := l.accounts[key], time.Now()
-	if a == nil {
-		a = &account{2*quota + slack, now}
-		l.accounts[key] = a
-	}
-	if a.credit < 2*quota+slack {
-		a.credit = min(a.credit+now.Sub(a.at).Seconds()*quota, 2*quota+slack)
-	}
-	a.credit, a.at, l.admitted = a.credit-1, now, l.admitted+1
-	assert.GreaterOrEqual(t, a.credit, 0.0, "%s went over its limit", key)
-}
-
-// allow gives every account more, for an event that may restore quota, until the returned end.
-func (l *ledger) allow(quotas float64) (end func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, a := range l.accounts {
-		a.credit += quotas * quota
-	}
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		for _, a := range l.accounts {
-			a.credit = min(a.credit, 2*quota+slack)
+func TestMain(m *testing.M) {
+	if settings := os.Getenv(serverVariable); settings != "" {
+		if err := runServer(settings); err != nil {
+			log.Fatal(err)
 		}
+		return
 	}
+	m.Run()
 }
 
-type soak struct {
-	*testing.T
-	ctx context.Context
-	wg  sync.WaitGroup
+func TestSharedStores(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it saturates the CPUs for several seconds")
+	}
+	// The stores run side by side, whatever -parallel says, and each is more load for the other.
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		t.Run("Redis", func(t *testing.T) { soak(t, startRedis(t)) })
+	}()
+	t.Run("PostgreSQL", func(t *testing.T) { soak(t, startPostgres(t)) })
+	<-done
 }
 
-// every calls step again and again, with a pause between, until the soak ends.
-func (s *soak) every(pause time.Duration, step func(*rand.Rand)) {
-	random := rand.New(rand.NewPCG(uint64(pause), rand.Uint64()))
-	s.wg.Go(func() {
-		for !s.Failed() {
-			select {
-			case <-s.ctx.Done():
-				return
-			case <-time.After(pause):
-				step(random)
-			}
+func soak(t *testing.T, store *sharedStore) {
+	f := startFleet(t, store, must(os.Executable()))
+	var heaps, goroutines []int64
+	start := time.Now()
+	for f.rounds < len(faults) || time.Since(start) < *soakFor {
+		fault, strain := faults[rand.IntN(len(faults))], strain{rand.IntN(3) == 0, rand.IntN(3) == 0, rand.IntN(3) == 0}
+		if f.rounds < len(faults) {
+			fault = faults[f.rounds]
+			strain = fault.firstStrain
 		}
-	})
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-// load sends mixed requests for hot keys, which the ledger follows, and for keys that never return.
-func (s *soak) load(book *ledger, opts ...ratelimit.Option) {
-	named := func(name string) []ratelimit.Option { return append(slices.Clip(opts), ratelimit.WithName(name)) }
-	site := must(ratelimit.NewSlidingCounter(100_000, window, named("site")...))
-	banning := must(ratelimit.NewSlidingLog(2, window, append(named("login"), ratelimit.WithBan(window))...))
-	inFlight := must(ratelimit.NewInFlight(3))
-	for name, construct := range limittest.Algorithms {
-		l := must(construct(quota, window, named(name)...))
-		queued := must(ratelimit.NewQueue(l, 100*time.Millisecond, 10))
-		for range 8 {
-			s.every(2*time.Millisecond, func(random *rand.Rand) {
-				key := strconv.Itoa(random.IntN(hotKeys))
-				ctx, cancel := context.WithCancel(context.Background())
-				defer time.AfterFunc(time.Duration(random.IntN(150))*time.Millisecond, cancel).Stop()
-				defer cancel()
-				admitted := false
-				if random.IntN(4) == 0 {
-					w, _ := limittest.Serve(ctx, limittest.Rule(site, "all", 1), limittest.Rule(queued, key, 1), limittest.Rule(inFlight, key, 1))
-					admitted = w.Code == http.StatusOK
-					assert.NotEqual(s, http.StatusInternalServerError, w.Code)
-				} else {
-					admitted = must(l.Take(context.Background(), key, 1)).Allowed
-				}
-				if admitted {
-					book.enter(s.T, name+"/"+key)
-				}
-			})
+		for _, found := range f.runRound(fault, strain) {
+			t.Errorf("round %d (%s, %+v): %s: %s", f.rounds, fault.name, strain, found.kind, found.detail)
 		}
-		s.every(time.Millisecond, func(random *rand.Rand) {
-			key := strconv.FormatUint(random.Uint64(), 36)
-			_ = must(ratelimit.Reserve(context.Background(), l, key, 3)).Settle(s.ctx, random.Int64N(100)) // fails in an outage
-			for range random.IntN(4) {
-				must(banning.Take(context.Background(), key, 1))
-			}
-		})
+		vitals := f.servers[survivor].vitals()
+		heaps, goroutines = append(heaps, vitals.HeapKiB), append(goroutines, vitals.Goroutines)
 	}
-	s.Cleanup(func() {
-		for key := range hotKeys {
-			assert.EqualValues(s, 3, must(inFlight.Take(context.Background(), strconv.Itoa(key), 0)).Remaining, "units left in flight")
-		}
-	})
+	t.Logf("%d rounds in %.0f s: %v\nheap at rest, KiB: %d\ngoroutines at rest: %d",
+		f.rounds, time.Since(start).Seconds(), f.seen, heaps, goroutines)
+	assert.True(t, isFlat(heaps, 1024), "the heap grows")
+	assert.True(t, isFlat(goroutines, 10), "goroutines pile up")
+	for _, what := range mustBeSeen {
+		assert.Positive(t, f.seen[what], "the load never led to: %s", what)
+	}
 }
 
-// reloads sends requests through a policy whose other limits keep changing.
-func (s *soak) reloads(book *ledger) {
-	path := filepath.Join(s.TempDir(), "limits.yaml")
-	write := func(n int) {
-		text := fmt.Sprintf("version: 1\nlimits:\n  api: %d/second\n  other-%d: %d/second\ndefault: [api, other-%[2]d]\n", quota, n, 1000+n)
-		assert.NoError(s, os.WriteFile(path, []byte(text), 0o600))
-	}
-	write(0)
-	p := must(policy.Load(path, policy.Config{}))
-	handler := p.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { book.enter(s.T, "policy") }))
-	s.every(50*time.Millisecond, func(random *rand.Rand) {
-		write(random.IntN(1e6))
-		assert.NoError(s, p.Reload())
-	})
-	s.every(time.Millisecond, func(*rand.Rand) {
-		handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
-	})
+// isFlat reports whether the last quarter of the samples comes down to within noise of the first half.
+func isFlat(samples []int64, noise int64) bool {
+	n := len(samples)
+	return slices.Min(samples[n*3/4:]) <= slices.Max(samples[:n/2])+noise
 }
 
-func TestSoak(t *testing.T) {
-	slog.SetLogLoggerLevel(slog.LevelError)
-	server := redistest.Start(t)
-	shared := redisstore.New(server.Client())
-	ctx, stop := context.WithTimeout(t.Context(), *length)
-	defer stop()
-	s, clock, goroutines := &soak{T: t, ctx: ctx}, new(steppedClock), runtime.NumGoroutine()
-
-	books := map[string]*ledger{}
-	for _, name := range []string{"memory", "Redis", "policy"} {
-		books[name] = &ledger{accounts: map[string]*account{}}
-	}
-	s.load(books["memory"], ratelimit.WithStore(must(ratelimit.NewMemoryStore(0))), ratelimit.WithClock(clock))
-	s.load(books["Redis"], ratelimit.WithStore(shared))
-	s.reloads(books["policy"])
-
-	// Steps back allow nothing: short ones are waited out, and long ones keep the usage. The step
-	// forwards to the real time restores every key.
-	steps := 0
-	s.every(1100*time.Millisecond, func(random *rand.Rand) {
-		if steps++; steps%5 != 3 {
-			clock.offset.Add(-int64([]time.Duration{window / 4, time.Hour}[random.IntN(2)]))
-			return
-		}
-		defer books["memory"].allow(2)()
-		clock.offset.Store(0)
-		time.Sleep(window)
-	})
-	// A restart may allow what the docs say: a quota from the fallback, and one for the lost state.
-	restarts := 0
-	s.every(min(*length/3, 20*time.Second), func(*rand.Rand) {
-		defer books["Redis"].allow(2)()
-		server.Stop()
-		time.Sleep(400 * time.Millisecond)
-		server.Restart()
-		testutil.Await(t, "recovery", func() bool { return !shared.Stats().Outage || ctx.Err() != nil })
-		restarts++
-	})
-	var heaps, routines []float64
-	s.every(*length/20, func(*rand.Rand) {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		heaps, routines = append(heaps, float64(stats.HeapAlloc)/(1<<20)), append(routines, float64(runtime.NumGoroutine()))
-	})
-	s.wg.Wait()
-
-	t.Logf("heap, MiB: %.1f\ngoroutines: %.0f\nRedis restarts: %d", heaps, routines, restarts)
-	for name, book := range books {
-		t.Logf("admissions on the ledger of %s: %d", name, book.admitted)
-		assert.Positive(t, book.admitted, name)
-	}
-	if *length >= time.Minute { // a short run ends before the tables have their steady size
-		half := len(heaps) / 2
-		assert.Less(t, slices.Max(heaps[half:]), 1.25*slices.Max(heaps[:half])+1, "the heap grows")
-		assert.Less(t, slices.Max(routines[half:]), slices.Max(routines[:half])+20, "goroutines pile up")
-	}
-	testutil.Await(t, "all goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutines })
+func TestGrowthIsNotFlat(t *testing.T) {
+	assert.True(t, isFlat([]int64{5, 9, 7, 8, 30, 9, 30, 10}, 1))
+	assert.False(t, isFlat([]int64{5, 6, 7, 8, 9, 10, 11, 12}, 1))
 }
