@@ -34,7 +34,8 @@ func (x *exchange) track(rules []Rule, ops engine.Ops, err error) {
 		if outcome == track.Refused {
 			refusing = op
 		}
-		if !t.TryAddOutcome(op.Count, op.Name(), op.At, outcome, dice) {
+		isCounted := t.TryAddOutcome(op.Count, op.Name(), op.At, outcome, dice)
+		if !isCounted {
 			t.AddOutcome(trackedLimit(&rules[i], op), op.At, outcome, dice)
 		}
 		if op.BanLeft > 0 {

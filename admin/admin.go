@@ -1,7 +1,7 @@
 // Package admin serves a page for operators. It shows who is hitting the limits, and lets them look up a
-// client, reset a count and lift a ban. The same data is there as JSON. docs/admin.md is the manual.
+// client, reset a count and lift a ban. The same data is available as JSON. docs/admin.md is the manual.
 //
-// A [Tracker] watches the middleware, and [New] makes the page of it.
+// A [Tracker] records what the middleware does, and [New] makes a page that shows it.
 package admin
 
 import (
@@ -25,7 +25,7 @@ type Tracker struct{ history *track.Tracker }
 // NewTracker returns a Tracker that has seen nothing.
 func NewTracker() *Tracker { return &Tracker{track.New()} }
 
-// Option makes a middleware report to t. Give it to any number of them, or put it in
+// Option makes a middleware report to t. Give it to any number of middlewares, or put it in
 // policy.Config.Options. It works beside [ratelimit.WithObserver].
 func (t *Tracker) Option() ratelimit.MiddlewareOption {
 	return inspect.Root.TrackOption(t.history)
@@ -33,8 +33,8 @@ func (t *Tracker) Option() ratelimit.MiddlewareOption {
 
 // Config describes a page. It needs Authorize, Tracker, and Policy or Limiters or both.
 type Config struct {
-	// Authorize is called first for every request, and one that it rejects gets a 403. The operator's
-	// name goes into the log with each change.
+	// Authorize decides each request to the page. A rejected request gets a 403. The operator's name is
+	// logged with each change.
 	Authorize func(*http.Request) (operator string, ok bool)
 	// Tracker supplies the charts, the clients and the bans.
 	Tracker *Tracker
@@ -44,11 +44,11 @@ type Config struct {
 	// Limiters are the limits that are made in code.
 	Limiters []ratelimit.Limiter
 
-	// Label returns a name to show and log for a key of the named limit, or "" to leave it at a fingerprint.
-	// It is called while a page is made, and never for an address. Of a joined key it gets each
-	// other part in turn.
+	// Label returns a name to show and log for a key of the named limit, or "" to show a fingerprint.
+	// It is called while a page is made, and never for a client's address. For a joined key it is called
+	// with each part.
 	Label func(ctx context.Context, limit, key string) string
-	// Logger replaces the default logger, to which each change is logged.
+	// Logger gets a line for each change. Nil means the default logger.
 	Logger *slog.Logger
 }
 
@@ -72,7 +72,7 @@ func New(config Config) (http.Handler, error) {
 type page struct {
 	Config
 	history     *track.Tracker
-	secret      string // keys the fingerprints
+	secret      string // the HMAC key of the fingerprints
 	crossOrigin http.CrossOriginProtection
 	lookups     lookups
 }
@@ -91,7 +91,7 @@ func (p *page) policyInForce() inspect.Policy {
 	return policies.InForce(p.Policy)
 }
 
-// limit is a limiter, with what the page says of it.
+// limit is a limiter, with its description on the page.
 type limit struct {
 	track.Limit
 	description string // empty unless it is a policy's
@@ -126,7 +126,7 @@ func (p *page) limitsInCode(ctx context.Context) (limits []limit) {
 	return limits
 }
 
-// limiterOf returns nil for a denial, and for a limit that a client is free of.
+// limiterOf returns nil for a denial, and for a limit that does not apply to the client.
 func limiterOf(l track.Limit) ratelimit.Limiter {
 	limiter, _ := l.Limiter.(ratelimit.Limiter)
 	return limiter

@@ -17,7 +17,7 @@ type change struct {
 	logged, notice string
 }
 
-// changes are by the name that a URL gives them.
+// changes maps the value of do in a URL to its change.
 var changes = map[string]change{
 	"reset": {
 		do:     func(ctx context.Context, l ratelimit.Limiter, key string) error { return l.Reset(ctx, key) },

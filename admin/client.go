@@ -25,7 +25,7 @@ type count struct {
 	track.Sighting
 	description string
 	missing     []string // what its key needs, and the subject lacks
-	// isGuess is set for a key that the limit may never use.
+	// isGuess is set for a key that was only tried. The limit may not use keys of that kind.
 	isGuess bool
 }
 
@@ -53,7 +53,7 @@ func (p *page) countOf(l limit, s track.Sighting, address netip.Addr) count {
 type clientCounts struct {
 	counts []count
 	view   *policy.View // nil if the policy was not asked, or has failed
-	// failure is why the policy has failed. The other counts are still there.
+	// failure is why the policy's lookup has failed. The counts from other sources are still there.
 	failure *problem
 }
 
@@ -72,8 +72,8 @@ func (p *page) countsOf(ctx context.Context, s subject) (found clientCounts) {
 		found.counts = append(found.counts, p.countsInCode(l, s)...)
 	}
 
-	// A request knows the client's size of a limit better than a lookup that lacks what decides it. An IPv6
-	// address may stand for its whole network.
+	// A plan or an address can change a limit's quota. If the lookup lacks it, use the quota that the client's
+	// last request had. An IPv6 address is not enough, since it may stand for its whole network.
 	isPolicySure := (!inForce.HasPlans || s.Plan != "") && (!inForce.SizesByAddress || s.Address.Is4())
 	for _, seen := range s.seen {
 		id := p.idOf(seen)
@@ -153,7 +153,7 @@ type clientReport struct {
 	Warning string `json:"warning,omitzero"`
 	Plan    string `json:"plan,omitzero"`
 	Denied  bool   `json:"denied"`
-	// WasDenied is set if this process has lately denied the client. An exception for a part of an IPv6
+	// WasDenied is set if this process has recently denied the client. An exception for a part of an IPv6
 	// network shows only here.
 	WasDenied bool `json:"was_denied"`
 	Exempt    bool `json:"exempt"`
@@ -264,7 +264,7 @@ func (p *page) read(ctx context.Context, c count) (countReport, error) {
 	row := countReport{Limit: c.Name, Description: c.description, DryRun: c.DryRun}
 	switch {
 	case c.Limiter == nil:
-		row.Note = "This client is free of it."
+		row.Note = "This limit does not apply to this client."
 	case len(c.missing) > 0:
 		row.Note = "To read it, also give the " + strings.Join(c.missing, " and the ") + "."
 	case c.Key == "":

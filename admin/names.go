@@ -1,6 +1,6 @@
 package admin
 
-// This file decides what may be said of a key. Nothing else in the package lets one out.
+// This file decides how a key is shown. Every key in a response or in the log must go through it.
 
 import (
 	"cmp"
@@ -22,7 +22,7 @@ const (
 
 // name is how a client is shown.
 type name struct {
-	// Fingerprint names the client in links, also if it is not shown.
+	// Fingerprint names the client in links. It is set even if the key is not hidden.
 	Fingerprint string `json:"fingerprint"`
 	Address     string `json:"address,omitzero"`
 	Label       string `json:"label,omitzero"`

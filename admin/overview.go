@@ -19,7 +19,7 @@ const (
 
 type overview struct {
 	Time time.Time `json:"time"`
-	// Scope says in the JSON what the page says in words.
+	// Scope tells a reader of the JSON that the figures are this process's own.
 	Scope        string        `json:"scope"`
 	TrackedSince time.Time     `json:"tracked_since"`
 	Limits       []limitReport `json:"limits"`
@@ -130,7 +130,7 @@ func limitReports(limits []limit, histories []*track.History) []limitReport {
 	}
 	for _, h := range histories {
 		report := &reports[indexOf[h.Name]]
-		if report.Description == "" { // In code, only a rule tells that.
+		if report.Description == "" { // For a limit in code, only its rule says whether it is a dry run.
 			report.DryRun = h.DryRun
 		}
 		report.Minutes = make([]minuteReport, len(h.Minutes))

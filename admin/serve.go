@@ -1,7 +1,7 @@
 package admin
 
-// This file answers requests. The query alone says what is asked, and every link and redirect is only a
-// query. That is why the page works under any path.
+// This file answers requests. It reads only the URL's query, and every link and redirect is only a query.
+// That is why the page works under any path.
 
 import (
 	"context"
@@ -26,7 +26,7 @@ const (
 var securityHeaders = map[string]string{
 	"Cache-Control":           "no-store",
 	"Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-	// With no-referrer a browser sends "Origin: null", and over plain HTTP the origin is all that shows where a form is from.
+	// With no-referrer a browser would send "Origin: null". Over plain HTTP, the cross-site check needs the origin.
 	"Referrer-Policy":        "same-origin",
 	"X-Content-Type-Options": "nosniff",
 	"X-Frame-Options":        "DENY",
@@ -143,7 +143,7 @@ type response struct {
 	isJSON bool
 }
 
-// write ignores errors, which only say that the operator has gone.
+// write ignores errors, which only mean that the operator has disconnected.
 func (out response) write(status int, template string, data any) {
 	if out.isJSON {
 		out.Header().Set("Content-Type", "application/json")

@@ -1,6 +1,6 @@
 package admin
 
-// This file finds out whom a request is about. What an operator types may be a secret, so it stays in this
+// This file finds the client that a request is about. What an operator types may be a secret, so it stays in this
 // process, and URLs hold only a token for it.
 
 import (
@@ -38,7 +38,7 @@ type subject struct {
 	query url.Values
 }
 
-// lookupForm says which fields there are beside the address.
+// lookupForm says which fields the form has besides the address.
 type lookupForm struct {
 	HasCaller, HasPlan bool
 	Keys               []string
@@ -100,7 +100,7 @@ func (p *page) subjectOfForm(form url.Values) (subject, *problem) {
 	return s, nil
 }
 
-// values returns what is known of s beside its address.
+// values returns the caller and the keys of s.
 func (s subject) values() (values []string) {
 	if s.Caller != "" {
 		values = append(values, s.Caller)
@@ -153,7 +153,8 @@ func (p *page) seen(matches func(track.Sighting) bool) (found []track.Sighting) 
 	return found
 }
 
-// lookups are the latest subjects. They keep their sightings, so a client's page outlasts its place in a list.
+// lookups are the latest subjects. They keep their sightings, so a client's page still works after the
+// client has dropped out of the lists.
 type lookups struct {
 	mu    sync.Mutex
 	saved []lookup // the oldest first

@@ -28,7 +28,7 @@ exceptions:
 	require.Equal(t, map[string]int64{"192.0.2.66": 3, "ann": 2, "2001:db8::/56": 1}, requests(rows))
 	assert.True(t, s.open(rows[0].Client).Denied)
 	assert.True(t, s.open(rows[1].Client).Denied)
-	assert.Contains(t, s.html("client="+rows[2].Client.Fingerprint), "has lately denied", "only a part of the network is denied")
+	assert.Contains(t, s.html("client="+rows[2].Client.Fingerprint), "has recently denied", "only a part of the network is denied")
 	assert.NotContains(t, s.html(s.post("do=lookup", "caller=bob")), "denie")
 }
 

@@ -1,6 +1,6 @@
 package main
 
-// This file is the command check.
+// This file has the flags and the output of "ratelimit check".
 
 import (
 	"errors"
@@ -17,8 +17,8 @@ import (
 const checkUsage = `Usage: ratelimit check [flags] FILE...
 
 Check validates policy files without the application's key functions. It also
-warns of what is legal but cannot be meant, such as a cost above its limit.
-It exits with 1 if a file is not valid.
+warns of what is legal but probably a mistake, such as a cost above its
+limit. It exits with 1 if a file is not valid.
 `
 
 type checker struct {

@@ -26,7 +26,7 @@ type input struct {
 	stream io.Reader
 }
 
-// withLogs opens the logs at paths, for use to read so many times.
+// withLogs opens the logs at paths, and calls use, which may read them the given number of times.
 func withLogs(c console, paths []string, passes int, use func(*logs) error) error {
 	if len(paths) == 0 {
 		if c.readsTerminal {
@@ -50,7 +50,7 @@ func withLogs(c console, paths []string, passes int, use func(*logs) error) erro
 		case slices.ContainsFunc(l.inputs, in.isSame):
 			err = usagef("%s is given twice", path)
 		case in.stream != nil && passes > 1:
-			in, err = l.keep(in)
+			in, err = l.copyToFile(in)
 		}
 		if err != nil {
 			return err
@@ -66,7 +66,7 @@ func withLogs(c console, paths []string, passes int, use func(*logs) error) erro
 	return use(l)
 }
 
-// isSame also sees through a link, such as one to the newest of some dated logs.
+// isSame also finds one file under two names, such as a dated log and a link to it.
 func (in input) isSame(other input) bool {
 	return in.name == other.name || os.SameFile(in.info, other.info)
 }
@@ -87,8 +87,8 @@ func (l *logs) open(c console, path string) (input, error) {
 	return input{name: path, info: info, file: f, size: info.Size()}, nil
 }
 
-// keep copies a stream into a temporary file that only this user can read.
-func (l *logs) keep(in input) (input, error) {
+// copyToFile copies a stream into a temporary file that only this user can read.
+func (l *logs) copyToFile(in input) (input, error) {
 	f, err := os.CreateTemp("", "ratelimit-")
 	if err != nil {
 		return input{}, err

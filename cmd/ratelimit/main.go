@@ -1,4 +1,4 @@
-// Command ratelimit checks policy files, replays them on access logs, and suggests limits from those.
+// Command ratelimit checks policy files, replays them on access logs, and suggests limits from access logs.
 //
 //	ratelimit check [flags] FILE
 //	ratelimit replay -policy FILE [flags] LOG...
@@ -72,7 +72,7 @@ func main() {
 	os.Exit(run(console{os.Stdin, os.Stdout, os.Stderr, isTerminal(os.Stdin), isTerminal(os.Stderr)}, os.Args[1:]))
 }
 
-// isTerminal also takes the null device for one, which does no harm.
+// isTerminal is also true for the null device, which does no harm.
 func isTerminal(f *os.File) bool {
 	info, err := f.Stat()
 	return err == nil && info.Mode()&os.ModeCharDevice != 0

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// progressEvery is also how long a run has to be to show any.
+// progressEvery is the time between updates. A shorter run shows no progress.
 const progressEvery = 500 * time.Millisecond
 
 // progress counts the bytes that have been read.

@@ -1,6 +1,6 @@
 package main
 
-// This file is the command replay.
+// This file has the flags and the output of "ratelimit replay".
 
 import (
 	"bytes"
@@ -57,7 +57,7 @@ func (r *replayer) run(c console, paths []string) error {
 		return usagef("-top cannot be negative")
 	case r.page == "-" && r.asJSON:
 		return usagef("-json and -html - would both go to standard output")
-	case holdsOtherThanAPage(r.page):
+	case isExistingNonHTML(r.page):
 		return usagef("-html would overwrite %s, whose name does not end in .html", r.page)
 	}
 	var result *replay.Report
@@ -87,8 +87,8 @@ func (r *replayer) run(c console, paths []string) error {
 	return os.WriteFile(r.page, page.Bytes(), 0o666)
 }
 
-// holdsOtherThanAPage guards a log from "-html access.log access.log.1", where the page's name was forgotten.
-func holdsOtherThanAPage(path string) bool {
+// isExistingNonHTML protects a log from "-html access.log access.log.1", where the page's name was forgotten.
+func isExistingNonHTML(path string) bool {
 	info, err := os.Stat(path)
 	extension := strings.ToLower(filepath.Ext(path))
 	return err == nil && info.Mode().IsRegular() && info.Size() > 0 && extension != ".html" && extension != ".htm"

@@ -1,6 +1,6 @@
 package main
 
-// This file is the command suggest.
+// This file has the flags and the output of "ratelimit suggest".
 
 import (
 	"flag"
@@ -13,7 +13,7 @@ import (
 
 const suggestUsage = `Usage: ratelimit suggest [flags] LOG...
 
-Suggest prints a policy file whose limits would have touched about 1 client in
+Suggest prints a policy file whose limits would have refused about 1 client in
 100. Its comments show the clients' peak use, the routes that need a limit of
 their own, and what a replay of the proposal found.
 ` + logsUsage
@@ -22,7 +22,7 @@ func declareSuggest(flags *flag.FlagSet) func(console, []string) error {
 	var config suggest.Config
 	flags.DurationVar(&config.Short, "short", 10*time.Second, "the short `window`")
 	flags.DurationVar(&config.Long, "long", time.Hour, "the long `window`")
-	percent := flags.Float64("percent", 1, "the `percentage` of the clients that the limits may touch")
+	percent := flags.Float64("percent", 1, "the `percentage` of the clients that the limits may refuse")
 	declareFormat(flags, &config.Format, &config.Reorder)
 	return func(c console, paths []string) error {
 		switch short, long := config.Short, config.Long; {

@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/forwarded"
 )
 
-// The places of the fields that every line has.
+// The indexes of the fields that every line has.
 const (
 	hostColumn = iota
 	identColumn
@@ -51,7 +51,7 @@ func (c *columns) start(line string) (virtualHost string, err error) {
 		virtualHost, host = host, ident
 		ident, user, hasUser = strings.Cut(user, " ")
 	}
-	// Otherwise the first word of a prefix, such as syslog's, would be taken for every line's client.
+	// Reject a line with a prefix, such as syslog's. Its first word would be taken for every line's client.
 	if !hasUser || ident != "-" && strings.Contains(user, " ") {
 		return "", errFormat
 	}
@@ -162,7 +162,8 @@ func (p *parser) parseCombined(line string, e *Entry) (err error) {
 		return errReturn
 	}
 	c, f := &p.columns, p.format
-	if e.Host, err = c.start(line); err != nil {
+	e.Host, err = c.start(line)
+	if err != nil {
 		return err
 	}
 	if !c.has(bytesColumn) {

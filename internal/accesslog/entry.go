@@ -23,8 +23,8 @@ type Entry struct {
 	// At is when the request arrived, in Unix nanoseconds.
 	At       int64
 	Duration time.Duration
-	// Peer is the address that connected, or empty if the log has none. For a host name it is an
-	// address that stands for that name alone, and PeerName is the name.
+	// Peer is the address that connected, or empty if the log has none. If the log has a host name,
+	// PeerName is that name, and Peer is an address made from its hash.
 	Peer, PeerName string
 
 	Method, Host  string
@@ -122,8 +122,8 @@ func isHostName(text string) bool {
 
 func isLetter(c rune) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
 
-// standIn returns an address in 4000::/4, which is not in use. The name's hash comes first, because
-// clients are told apart by a prefix.
+// standIn makes an address for a host name, in the unassigned range 4000::/4. The name's hash comes first,
+// because IPv6 clients are told apart by a prefix.
 func standIn(name string) netip.Addr {
 	var bytes [16]byte
 	binary.BigEndian.PutUint64(bytes[:], 4<<60|xxhash.Sum64String(name)>>4)
@@ -170,7 +170,7 @@ func (e *Entry) setStatus(text string) error {
 	return nil
 }
 
-// given returns a field's value, or nothing where a server has logged that it has none.
+// given returns a field's value, or "" for a placeholder that a server logs when there is no value.
 func given(value string) string {
 	if value == "-" || value == "REDACTED" { // Caddy writes the latter for Authorization and Cookie.
 		return ""
@@ -178,7 +178,7 @@ func given(value string) string {
 	return value
 }
 
-// setNamed reads the fields that are of use only if the format names them.
+// setNamed reads the fields that have no usual name, if the format names them.
 func (e *Entry) setNamed(f *Format, field func(name string) string) {
 	read := func(name string) string {
 		if name == "" {

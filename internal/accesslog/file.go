@@ -36,7 +36,7 @@ type Skip struct {
 	Cause string `json:"cause"`
 }
 
-// Summary tells of the lines that could not be used as they were.
+// Summary counts the lines that were skipped, or too far out of order.
 type Summary struct {
 	Skipped      int64  `json:"skipped"`
 	FirstSkipped []Skip `json:"first_skipped"`
@@ -81,7 +81,7 @@ func decode(log io.Reader) (text io.Reader, err error) {
 	return transform.NewReader(text, unicode.BOMOverride(transform.Nop)), err
 }
 
-// scan gives use each entry of source in the order of the lines, until that returns false.
+// scan calls use with each entry of source in the order of the lines, until use returns false.
 func scan(source Source, format *Format, summary *Summary, use func(*Entry) bool) error {
 	text, err := decode(source)
 	if err != nil {
@@ -109,7 +109,8 @@ func scan(source Source, format *Format, summary *Summary, use func(*Entry) bool
 			continue
 		}
 		hasEntry = true
-		if !use(e) {
+		wantsMore := use(e)
+		if !wantsMore {
 			return nil
 		}
 	}

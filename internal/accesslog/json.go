@@ -128,7 +128,7 @@ func (p *parser) parseJSON(line string, e *Entry) error {
 		return err
 	}
 	text, name := o.first(f.Duration, durationFields)
-	// A line is still of use without a duration that nobody has asked for.
+	// A duration of unknown unit is ignored, unless the user has named its field.
 	err = e.setDuration(text, cmp.Or(f.DurationUnit, o.unitOf(name, text)))
 	if err != nil && (f.Duration != "" || !errors.Is(err, errUnit)) {
 		return err
@@ -146,7 +146,7 @@ func (p *parser) parseJSON(line string, e *Entry) error {
 	return nil
 }
 
-// readPeer lets a line that has a caller do without an address.
+// readPeer reads the client's address. A line that has a caller needs none.
 func (o object) readPeer(f *Format, e *Entry) error {
 	text, name := o.first(f.Address, addressFields)
 	// A field of this name can hold an API key, which would pass for a host name and be shown.

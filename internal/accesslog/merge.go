@@ -11,15 +11,15 @@ import (
 // batchSize is how many entries go from one goroutine to another at a time.
 const batchSize = 512
 
-// stream is the sorted entries of one log, which a goroutine of its own reads. That pauses after two
-// entries until the merge gets near their time, so a month of rotated logs takes little more memory than one.
+// stream is the sorted entries of one log. Its goroutine reads two entries, and then pauses until the merge
+// gets near their time. So a month of rotated logs takes little more memory than one.
 type stream struct {
-	// earliest gets a time that no entry comes before, or is closed if the log has ended by then.
+	// earliest receives a lower bound on the entries' times. It is closed if the log ends before the pause.
 	earliest chan int64
-	goOn     chan struct{} // closed to end the pause
+	resume   chan struct{} // closed to end the pause
 	batches  chan []*Entry
 
-	// These are the merge's.
+	// Only the merge's goroutine uses these.
 	isPaused bool
 	next     int64    // the time of the next entry, or during the pause the earliest
 	rest     []*Entry // of the current batch
@@ -44,12 +44,16 @@ func (s *stream) fill(source Source, format *Format, bound time.Duration, stop <
 		}
 	}
 	s.err = scan(source, format, &s.summary, func(e *Entry) bool {
-		if sorted.add(e) {
+		isLate := sorted.add(e)
+		if isLate {
 			s.summary.Late++
 		}
 		added++
-		if added == 2 && !s.pause(sorted.earliest(), stop) {
-			return false
+		if added == 2 {
+			isResumed := s.pause(sorted.earliest(), stop)
+			if !isResumed {
+				return false
+			}
 		}
 		for sorted.hasDue() {
 			batch = append(batch, sorted.take())
@@ -66,7 +70,7 @@ func (s *stream) fill(source Source, format *Format, bound time.Duration, stop <
 func (s *stream) pause(earliest int64, stop <-chan struct{}) bool {
 	s.earliest <- earliest
 	select {
-	case <-s.goOn:
+	case <-s.resume:
 		return true
 	case <-stop:
 		return false
@@ -91,7 +95,8 @@ type merge []*stream
 
 // enter adds s, or returns its error if it has ended.
 func (m *merge) enter(s *stream) error {
-	if !s.isPaused && !s.advance() {
+	hasMore := s.isPaused || s.advance()
+	if !hasMore {
 		return s.err
 	}
 	i := sort.Search(len(*m), func(i int) bool { return (*m)[i].next > s.next })
@@ -99,7 +104,7 @@ func (m *merge) enter(s *stream) error {
 	return nil
 }
 
-// Read gives use the entries of all sources, on the caller's goroutine and in order of arrival. Lines
+// Read calls use with the entries of all sources, on the caller's goroutine and in order of arrival. Lines
 // that are out of order by up to bound are sorted. It stops at the first error, such as a source that has
 // lines but no readable one. An empty source is an error only if all are empty.
 func Read(sources []Source, format Format, bound time.Duration, use func(*Entry)) (Summary, error) {
@@ -108,7 +113,7 @@ func Read(sources []Source, format Format, bound time.Duration, use func(*Entry)
 	streams := make([]*stream, len(sources))
 	var m merge
 	for i, source := range sources {
-		s := &stream{earliest: make(chan int64, 1), goOn: make(chan struct{}), batches: make(chan []*Entry, 2)}
+		s := &stream{earliest: make(chan int64, 1), resume: make(chan struct{}), batches: make(chan []*Entry, 2)}
 		go s.fill(source, &format, bound, stop)
 		streams[i] = s
 		s.next, s.isPaused = <-s.earliest
@@ -124,7 +129,7 @@ func Read(sources []Source, format Format, bound time.Duration, use func(*Entry)
 		m = slices.Delete(m, 0, 1)
 		if s.isPaused {
 			s.isPaused = false
-			close(s.goOn)
+			close(s.resume)
 		} else {
 			use(s.rest[0])
 			s.rest = s.rest[1:]

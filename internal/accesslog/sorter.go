@@ -8,17 +8,17 @@ import (
 	"time"
 )
 
-// maxHeldBytes bounds a sorter where a log has very many lines within the bound in time.
+// maxHeldBytes bounds a sorter's memory, for a log that has very many lines close together in time.
 const maxHeldBytes = 128 << 20
 
-// sorter holds entries back until none that is still to come may go before them.
+// sorter holds each entry back until no later line can come before it.
 type sorter struct {
 	bound time.Duration
 	held  []*Entry // in order of arrival, and among equals in that of the lines
 	bytes int
 
-	// reached is the latest time that two lines in a row have got to. With one, a single wrong date
-	// would make all the rest late.
+	// reached is the latest time that two lines in a row have reached. If one line were enough, a single
+	// wrong date would make all the rest late.
 	reached, previous int64
 	released          int64 // the time of the last entry that was taken
 }

@@ -12,7 +12,7 @@ import (
 const (
 	commonLayout = "02/Jan/2006:15:04:05 -0700"
 
-	// Between these Unix times, the size of a number tells its unit.
+	// Only times between these Unix seconds are accepted, so that the size of a number tells its unit.
 	firstSecond, lastSecond = 100_000_000, 7_258_118_400
 	maxDuration             = 366 * 24 * time.Hour
 )
@@ -64,7 +64,7 @@ func parseTime(text string) (moment, error) {
 	return moment{}, errTime
 }
 
-// parseUnixTime reads seconds, or thousandths, millionths or billionths of them, to the microsecond.
+// parseUnixTime reads seconds, milliseconds, microseconds or nanoseconds. It rounds to a microsecond.
 func parseUnixTime(text string, hasFraction bool) (moment, error) {
 	number, err := strconv.ParseFloat(text, 64)
 	for perSecond := 1.0; err == nil && perSecond <= 1e9; perSecond *= 1000 {

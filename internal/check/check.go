@@ -1,5 +1,5 @@
 // Package check validates a policy file without its application, and finds what is legal in it but
-// cannot be meant.
+// is probably a mistake.
 package check
 
 import (
@@ -61,7 +61,7 @@ func File(path string, now time.Time) (*Result, error) {
 	return r, nil
 }
 
-// use is a charge on its route.
+// use is one route's charge on one limit.
 type use struct {
 	route *outline.Route
 	outline.Charge
@@ -115,7 +115,8 @@ func (u use) comesWith(other *outline.Limit) bool {
 	})
 }
 
-// hides reports whether tight, at any of its sizes, admits less in a window of loose than loose allows at once.
+// hides reports whether loose can never be reached. That is so if, in one window of loose, every size of tight
+// admits less than loose allows at once.
 func hides(tight, loose *outline.Limit) bool {
 	if tight == loose || tight.InFlight || loose.InFlight || tight.DryRun || tight.IsLifted ||
 		tight.FailuresOnly && !loose.FailuresOnly || !slices.Equal(tight.Keys, loose.Keys) {

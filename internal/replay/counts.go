@@ -29,7 +29,7 @@ const (
 
 type counts struct {
 	replay *replay
-	total  Report // as far as it is plain counts
+	total  Report // only its counters; report fills in the rest
 	limits map[string]*limitCounts
 	routes []Route
 
@@ -42,10 +42,10 @@ type counts struct {
 
 // seen is how many entries had each property that a note depends on.
 type seen struct {
-	wholeSeconds, durations, statuses, hosts  int64
-	callers, plans, forwarded, blindRedirects int64
-	unknownPlans, noAddresses                 int64
-	keys                                      []int64
+	wholeSeconds, durations, statuses, hosts    int64
+	callers, plans, forwarded, unknownRedirects int64
+	unknownPlans, noAddresses                   int64
+	keys                                        []int64
 }
 
 type limitCounts struct {
@@ -97,7 +97,7 @@ func oneIf(is bool) int64 {
 	return 0
 }
 
-// arrive counts what can be told from e itself. Entries come in order of time.
+// arrive counts what does not depend on the decision. Entries come in order of time.
 func (c *counts) arrive(e *accesslog.Entry) {
 	if c.first == 0 {
 		c.first = e.At
@@ -172,8 +172,8 @@ func (c *counts) addToLimits(v *visit, step int) (cause string) {
 		default:
 			l.add(false, 0)
 		}
-		isBlind := op.MayReturn == store.Refundable && httpwrap.IsRedirect(v.Entry.Status) && v.Entry.Location == ""
-		c.seen.blindRedirects += oneIf(isBlind)
+		lacksLocation := op.MayReturn == store.Refundable && httpwrap.IsRedirect(v.Entry.Status) && v.Entry.Location == ""
+		c.seen.unknownRedirects += oneIf(lacksLocation)
 	}
 	return cause
 }

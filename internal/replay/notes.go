@@ -50,7 +50,7 @@ func (p *replay) notes(r *Report, records []*clientRecord) []string {
 	return n
 }
 
-// noteFields tells of what the policy needs to know and the log does not say.
+// noteFields adds a note for each field that the policy needs and the log lacks.
 func (p *replay) noteFields(n *notes) {
 	f, seen := &p.Format, &p.counts.seen
 	const absent = "No line has a value in the field that %s names."
@@ -79,7 +79,7 @@ func hasHost(r outline.Route) bool {
 	return before != "" && !strings.HasSuffix(before, " ")
 }
 
-// noteLimits tells of the limits whose results are missing or doubtful.
+// noteLimits adds notes on the limits whose results are missing or doubtful.
 func (p *replay) noteLimits(n *notes, r *Report) {
 	seen := &p.counts.seen
 	for _, l := range p.policy.Limits {
@@ -98,7 +98,7 @@ func (p *replay) noteLimits(n *notes, r *Report) {
 	failures := p.limitsWhere(func(l *outline.Limit) bool { return l.FailuresOnly })
 	n.addIf(failures != "" && seen.statuses < r.Requests, "Requests without a status were taken to succeed (%s): %d of them.",
 		failures, r.Requests-seen.statuses)
-	n.addIf(seen.blindRedirects > 0, "Redirects were taken to succeed (%s), as the log does not say whether they led back to the form.", failures)
+	n.addIf(seen.unknownRedirects > 0, "Redirects were taken to succeed (%s), as the log does not say whether they led back to the form.", failures)
 
 	estimated := map[*outline.Limit]bool{}
 	for _, route := range p.policy.Routes {

@@ -98,7 +98,7 @@ func (p *replay) load(options ...ratelimit.MiddlewareOption) (err error) {
 	return err
 }
 
-// keyIndex returns where an entry has the named key, or -1.
+// keyIndex returns the index of the named key in Entry.Keys, or -1.
 func (p *replay) keyIndex(name string) int { return outline.Index(p.KeyNames, name) }
 
 func (p *replay) keyNamed(name string) ratelimit.KeyFunc {
@@ -109,7 +109,7 @@ func (p *replay) keyNamed(name string) ratelimit.KeyFunc {
 	return func(r *http.Request) (string, error) { return entryOf(r).Keys[i], nil }
 }
 
-// missingKeys returns those of l's keys that no field is named for.
+// missingKeys returns the keys of l for which the user has named no field.
 func (p *replay) missingKeys(l *outline.Limit) []string {
 	return slices.DeleteFunc(slices.Clone(l.Keys), func(key string) bool { return outline.IsBuiltIn(key) || p.keyIndex(key) >= 0 })
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/inspect"
 )
 
-// OneProxy is how a client is found in a forwarded address, where no policy says how.
+// OneProxy takes the last forwarded address for the client. It is used when the policy trusts no proxy.
 var OneProxy = ratelimit.WithClientIP(ratelimit.ClientIP{TrustedHops: 1})
 
 // Proxies finds the clients of entries, as middleware with some options would.
@@ -44,7 +44,7 @@ func (p *Proxies) areTrusted() bool { return p.trust.BelievesNetwork() || p.clie
 type Request struct {
 	HTTP  *http.Request
 	Entry *accesslog.Entry
-	// Client tells the entry's client from others: by its caller, or else by its address's key.
+	// Client is a hash of the entry's caller, or without one of its address's key.
 	Client uint64
 
 	address netip.Addr
@@ -74,7 +74,7 @@ func entryOf(r *http.Request) *accesslog.Entry {
 	return r.Context().Value(entryKey{}).(*accesslog.Entry)
 }
 
-// Set makes r the request of e, whatever it was before.
+// Set makes r the request of e. It reuses the memory of r.
 func (r *Request) Set(e *accesslog.Entry, p *Proxies) {
 	if r.HTTP == nil {
 		r.context = entryContext{context.Background(), r}

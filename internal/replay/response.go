@@ -21,20 +21,20 @@ func (r *Request) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 
 // HasFailed reports whether a limit with failures_only keeps its charge for r.
 func (r *Request) HasFailed() bool {
-	w := new(nobody)
+	w := new(discardWriter)
 	r.ServeHTTP(w, r.HTTP)
 	return !ratelimit.UnlessFailed(r.Entry.Status) || httpwrap.RedirectsBack(r.HTTP, r.Entry.Status, w)
 }
 
-// nobody is the client of a replay.
-type nobody struct{ header http.Header }
+// discardWriter is a ResponseWriter that keeps only the headers.
+type discardWriter struct{ header http.Header }
 
-func (n *nobody) Header() http.Header {
-	if n.header == nil {
-		n.header = http.Header{}
+func (w *discardWriter) Header() http.Header {
+	if w.header == nil {
+		w.header = http.Header{}
 	}
-	return n.header
+	return w.header
 }
 
-func (*nobody) Write(p []byte) (int, error) { return len(p), nil }
-func (*nobody) WriteHeader(int)             {}
+func (*discardWriter) Write(p []byte) (int, error) { return len(p), nil }
+func (*discardWriter) WriteHeader(int)             {}

@@ -45,7 +45,7 @@ func (v *visit) Ring() {
 	}
 }
 
-// arrive plays all that happens up to the arrival of e, and then that.
+// arrive runs everything that is due before e arrives, and then starts the request of e.
 func (p *replay) arrive(e *accesslog.Entry) {
 	p.runUntil(e.At)
 	p.store.moveTo(e.At)
@@ -54,7 +54,7 @@ func (p *replay) arrive(e *accesslog.Entry) {
 	v.Set(e, p.proxies)
 	wait, done, err := v.exchange.Start(v.HTTP, v)
 	v.route, v.isDenied = p.choice.Route, p.choice.IsDenied
-	p.goOn(v, wait, done, err)
+	p.advance(v, wait, done, err)
 }
 
 func (p *replay) newVisit() *visit {
@@ -67,9 +67,10 @@ func (p *replay) newVisit() *visit {
 	return v
 }
 
-// runUntil plays the waits and handlers that end by the given time.
+// runUntil runs the waits and handlers that end by the given time.
 func (p *replay) runUntil(until int64) {
-	for p.answerRings(); len(p.timers) > 0 && p.timers[0].due <= until; p.answerRings() {
+	p.answerRings()
+	for len(p.timers) > 0 && p.timers[0].due <= until {
 		v := heap.Pop(&p.timers).(*visit)
 		p.store.moveTo(v.due)
 		if v.isWaiting {
@@ -77,9 +78,11 @@ func (p *replay) runUntil(until int64) {
 		} else {
 			p.serve(v)
 		}
+		p.answerRings()
 	}
 }
 
+// answerRings steps the waiting requests that the engine has woken before their time.
 func (p *replay) answerRings() {
 	for i := 0; i < len(p.rung); i++ { //nolint:intrange // A step can ring further alarms.
 		v := p.rung[i]
@@ -94,11 +97,11 @@ func (p *replay) answerRings() {
 
 func (p *replay) step(v *visit, elapsed bool) {
 	wait, done, err := v.exchange.Step(elapsed)
-	p.goOn(v, wait, done, err)
+	p.advance(v, wait, done, err)
 }
 
-// goOn acts on what the engine has said of v.
-func (p *replay) goOn(v *visit, wait engine.Wait, done bool, err error) {
+// advance acts on the engine's answer for v: it sets a timer, or counts v and ends it.
+func (p *replay) advance(v *visit, wait engine.Wait, done bool, err error) {
 	v.isWaiting = !done
 	switch {
 	case err != nil:
@@ -126,7 +129,7 @@ func (p *replay) goOn(v *visit, wait engine.Wait, done bool, err error) {
 
 // serve ends the handler of v. All that a handler does to a limit happens at its end.
 func (p *replay) serve(v *visit) {
-	v.exchange.Serve(&nobody{}, v)
+	v.exchange.Serve(&discardWriter{}, v)
 	p.retire(v)
 }
 

@@ -15,7 +15,8 @@ import (
 const (
 	// storeBytes is far above the default, since the store in production may be one without a bound.
 	storeBytes = 1 << 30
-	// movesInSweep spaces the sweeps by work instead of by time. A sweep costs as much as up to 50 requests.
+	// movesInSweep is how many moves of the clock lie between sweeps of the table. Sweeping by simulated time
+	// would be far too often. A sweep costs as much as up to 50 requests.
 	movesInSweep = 1000
 )
 

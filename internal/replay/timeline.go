@@ -12,7 +12,7 @@ const maxSteps = 300
 // stepSeconds are the lengths of a step up to a day, after which it doubles. Each divides the next.
 var stepSeconds = []int64{1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 24 * 3600}
 
-// timeline is some series on the same steps. A series is as long as its last count needs.
+// timeline holds several series of counts with the same time steps. A series ends at its last count.
 type timeline struct {
 	start, step int64 // in Unix seconds; start is a multiple of step
 	series      [][]int64
@@ -21,7 +21,7 @@ type timeline struct {
 // begin sets the earliest time.
 func (t *timeline) begin(at int64) { t.start, t.step = at/int64(time.Second), 1 }
 
-// stepOf returns the step that a time is in, after making the steps as long as that needs.
+// stepOf returns the step that a time is in, and lengthens the steps if there would be too many.
 func (t *timeline) stepOf(at int64) int {
 	second := at / int64(time.Second)
 	for (second-t.start)/t.step >= maxSteps {

@@ -1,7 +1,7 @@
 package report
 
-// This file lays out the charts. One is an SVG that stretches to any width, with its labels outside it
-// as HTML, so that they keep their size on a phone.
+// This file lays out the charts. A chart is an SVG that stretches to any width. Its labels are HTML
+// outside it, so that they keep their size on a phone.
 
 import (
 	"fmt"

@@ -48,11 +48,11 @@ func HTML(w io.Writer, r *replay.Report) error {
 		Policy: Printable(r.Policy), Logs: logsOf(r), Period: Period(r.From, r.To),
 		Figures: figuresOf(r), Notes: Notes(r), Steps: stepsOf(t),
 	}
-	prompt := make([]int64, len(t.Requests))
-	for i := range prompt {
-		prompt[i] = t.Requests[i] - t.Refused[i] - t.Waited[i]
+	atOnce := make([]int64, len(t.Requests))
+	for i := range atOnce {
+		atOnce[i] = t.Requests[i] - t.Refused[i] - t.Waited[i]
 	}
-	admitted := layer{Class: "admitted", counts: prompt}
+	admitted := layer{Class: "admitted", counts: atOnce}
 	waited, refused := layer{Class: "waited", counts: t.Waited}, layer{Class: "refused", counts: t.Refused}
 	per := " per " + Span(time.Duration(t.StepSeconds)*time.Second)
 	p.Plots = []plot{{newChart(admitted, waited, refused), "Requests" + per, ticksOf(t), p.Steps}}

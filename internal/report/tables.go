@@ -1,6 +1,6 @@
 package report
 
-// This file puts a report into words and tables, which the text and the page share.
+// This file turns a report into the figures, tables and notes that both the text and the page show.
 
 import (
 	"cmp"

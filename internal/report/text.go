@@ -83,7 +83,7 @@ func Wrap(text string) (lines []string) {
 	return lines
 }
 
-// JSON writes r for programs. It too may go to a terminal, so it escapes all that is not printable.
+// JSON writes r for programs. The output may go to a terminal, so it escapes every unprintable character.
 func JSON(w io.Writer, r *replay.Report) error {
 	text, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {

@@ -87,8 +87,8 @@ func (s *site) about(mean time.Duration) time.Duration {
 // beginVisit moves on to the next visit, and plans all its requests.
 func (s *site) beginVisit(visitsInHour float64) {
 	const busiestHour = 14
-	bustle := 1 + 0.7*math.Cos(2*math.Pi*(s.now.Sub(start).Hours()-busiestHour)/24)
-	s.now = s.now.Add(s.about(time.Duration(float64(time.Hour) / visitsInHour / bustle)))
+	load := 1 + 0.7*math.Cos(2*math.Pi*(s.now.Sub(start).Hours()-busiestHour)/24)
+	s.now = s.now.Add(s.about(time.Duration(float64(time.Hour) / visitsInHour / load)))
 	v := visit{site: s, at: s.now, address: s.newAddress()}
 	switch kind := s.random.IntN(3000); {
 	case kind < 2:

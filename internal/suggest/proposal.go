@@ -58,9 +58,9 @@ func newProposal(config Config, findings []finding) (*proposal, error) {
 		own := limit{name: p.nameFor(f.pattern), window: config.Long}
 		rt := ownRoute{finding: f, limits: slices.Concat(generalLimits, []int{len(p.limits)})}
 		switch f.need {
-		case guessed:
+		case loginRoute:
 			own.window, own.failuresOnly = failureWindow, true
-		case busy:
+		case busyRoute:
 			rt.limits = rt.limits[len(generalLimits):]
 		}
 		larger := &proposal{Config: config, limits: append(p.limits, own), routes: append(p.routes, rt)}
@@ -109,11 +109,11 @@ func (l *limit) allBut(clients int) int64 {
 // within returns the least peak that all but a share of the limit's clients stay within.
 func (l *limit) within(share float64) int64 { return l.allBut(partOf(len(l.peaks), share)) }
 
-// partOf rounds down, but not because of the error in a float such as 0.01.
+// partOf returns a share of the clients, rounded down. It allows for the rounding error in a share such as 0.01.
 func partOf(clients int, share float64) int { return int(math.Floor(float64(clients)*share + 1e-9)) }
 
-// chooseQuotas finds quotas that together touch no more than the share of the clients. Each limit
-// touches others, so each may have to touch less than that share.
+// chooseQuotas finds quotas that together touch no more than the share of the clients. Different
+// limits refuse different clients, so each limit may have to refuse less than that share.
 func (p *proposal) chooseQuotas(m *meter) {
 	clients := slices.Collect(m.peaks.Values())
 	p.isSampled = !m.peaks.IsExact()
@@ -131,7 +131,7 @@ func (p *proposal) chooseQuotas(m *meter) {
 		for i := range p.limits {
 			l := &p.limits[i]
 			l.quota = roundUp(max(l.within(share), 1))
-			if l.failuresOnly { // Most who fail often may be guessing, so the share is one of all clients.
+			if l.failuresOnly { // Most clients that fail often may be attackers, so take the share of all clients.
 				l.quota = roundUp(max(l.allBut(partOf(len(clients), share)), leastFailures))
 			}
 		}

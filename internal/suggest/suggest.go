@@ -52,7 +52,7 @@ func Policy(logs Logs, config Config) (string, error) {
 	return p.preamble(effect) + p.body(), nil
 }
 
-// eachRequest gives use the logs' requests in order. They are valid only during the call.
+// eachRequest calls use with the logs' requests in order. A request is valid only during the call.
 func (c *Config) eachRequest(logs Logs, use func(*replay.Request)) error {
 	proxies := replay.NewProxies()
 	if c.Format.Forwarded != "" {

@@ -20,9 +20,9 @@ import (
 
 const (
 	maxRoutes, maxFindings = 2000, 6
-	// A route is named only if it is used enough, and by so many clients that its path is no secret.
+	// A route is named only if it is used enough, and by enough clients that its path is unlikely to be a secret.
 	leastRequests, leastClients = 20, 3
-	// A route stands out if it takes, or is called, so many times as much as the rest.
+	// A route stands out if it is this many times slower, or is called this many times more, than the rest.
 	standsOut = 10
 	leastSlow = 250 * time.Millisecond
 )
@@ -86,9 +86,9 @@ func (rt *route) add(r *replay.Request) {
 type need int
 
 const (
-	guessed need = iota // Its failures should be counted.
-	slow                // It should have a limit as well as the general ones.
-	busy                // It should have a limit instead of them, or they would be too loose for the rest.
+	loginRoute need = iota // Its failures should be counted.
+	slowRoute              // It should have a limit as well as the general ones.
+	busyRoute              // It should have a limit instead of the general ones, which it would make too loose.
 )
 
 type finding struct {
@@ -120,13 +120,13 @@ func (s *survey) judge(rt *route) (f finding, ok bool) {
 	mean, othersMean := rt.seconds/float64(rt.timed), (s.all.seconds-rt.seconds)/float64(s.all.timed-rt.timed)
 	switch {
 	case isLogin || isPost && rt.denied >= rt.requests/5:
-		return finding{rt.pattern, guessed, fmt.Sprintf("looks like a login: %s of its %s requests got 401 or 403",
+		return finding{rt.pattern, loginRoute, fmt.Sprintf("looks like a login: %s of its %s requests got 401 or 403",
 			report.Share(rt.denied, rt.requests), report.Count(rt.requests))}, true
 	case rt.requests >= s.all.requests/10 && rt.requests < s.all.requests && perClient >= standsOut*max(othersPerClient, 1):
-		return finding{rt.pattern, busy, fmt.Sprintf("is called far more than the rest: %.0f times by each of its clients, "+
+		return finding{rt.pattern, busyRoute, fmt.Sprintf("is called far more than the rest: %.0f times by each of its clients, "+
 			"against %.0f for all other routes together", perClient, othersPerClient)}, true
 	case mean >= leastSlow.Seconds() && mean >= standsOut*othersMean:
-		return finding{rt.pattern, slow, fmt.Sprintf("is slow: it takes %s on average, against %s for the rest",
+		return finding{rt.pattern, slowRoute, fmt.Sprintf("is slow: it takes %s on average, against %s for the rest",
 			report.Seconds(mean), report.Seconds(othersMean))}, true
 	}
 	return f, false

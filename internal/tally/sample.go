@@ -8,15 +8,15 @@ import (
 	"math/bits"
 )
 
-// Sample keeps a value for each of a fair share of the hashes that it sees. The share starts as all,
-// and halves whenever there are too many. A hash that is kept has been kept since it was first seen.
+// Sample keeps a value for each hash in an unbiased sample of those that it sees. It starts by keeping all,
+// and halves the sample whenever it is too large. A hash that is kept has been kept since it was first seen.
 type Sample[V any] struct {
 	most     int
 	halvings int
 	kept     map[uint64]V
 }
 
-// NewSample returns a Sample that keeps at most so many hashes.
+// NewSample returns a Sample that keeps at most the given number of hashes.
 func NewSample[V any](most int) *Sample[V] { return &Sample[V]{most: most, kept: map[uint64]V{}} }
 
 func (s *Sample[V]) covers(hash uint64) bool { return bits.TrailingZeros64(hash) >= s.halvings }

@@ -1,14 +1,14 @@
 package tally
 
-// This file keeps the records that matter most.
+// This file keeps the most important of any number of records, in bounded memory.
 
 import (
 	"maps"
 	"slices"
 )
 
-// Top keeps records by hash. When it is full it forgets the lesser half, so a record that comes back
-// lacks what was counted before.
+// Top keeps records by hash. When it is full it forgets the less important half. A forgotten record starts
+// again from zero.
 type Top[V any] struct {
 	most         int
 	compare      func(a, b *V) int
@@ -16,7 +16,7 @@ type Top[V any] struct {
 	hasForgotten bool
 }
 
-// NewTop returns a Top of at most so many records. The function orders those that matter most first.
+// NewTop returns a Top that holds at most the given number of records. Compare puts the most important first.
 func NewTop[V any](most int, compare func(a, b *V) int) *Top[V] {
 	return &Top[V]{most: most, compare: compare, records: map[uint64]*V{}}
 }
@@ -36,7 +36,7 @@ func (t *Top[V]) Record(hash uint64) (record *V, isNew bool) {
 	return record, true
 }
 
-// Sorted returns the records, those that matter most first.
+// Sorted returns the records, the most important first.
 func (t *Top[V]) Sorted() []*V { return slices.SortedFunc(maps.Values(t.records), t.compare) }
 
 // IsExact reports whether no record has been forgotten.

@@ -32,7 +32,7 @@ const (
 const (
 	// Minutes is the length of a history.
 	Minutes = 60
-	// MaxLimits is how many names have a history of their own. Any more share one.
+	// MaxLimits is how many names have a history of their own. Further names share one.
 	MaxLimits = 1024
 	// OtherLimits is the name of the history that they share.
 	OtherLimits = "(other limits)"

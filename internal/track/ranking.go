@@ -21,38 +21,38 @@ const (
 	// A ranking has a sketch for each of the last few spans of time. The current span is still filling.
 	span  = int64(5 * time.Minute)
 	spans = 3
-	// seats is how many clients a sketch holds.
-	seats = 256
+	// maxEntries is how many clients a sketch holds.
+	maxEntries = 256
 	// maxSightings is how many limits are remembered for a client.
 	maxSightings = 12
-	// minSamples is how often a client must have been sampled for the weights to be believed. In a flood
-	// of keys that each come once, every sample would otherwise look like a heavy client.
+	// minSamples is how many samples a client needs before their weights count. Otherwise, in a flood of keys
+	// that each come once, every sample would look like a heavy client.
 	minSamples = 5
 )
 
 // Client is a row of a list.
 type Client struct {
 	ID ClientID
-	// Requests leaves out those that came while the client had no seat.
+	// Requests leaves out those that came while the client had no entry.
 	Requests    int64
 	IsEstimated bool
 	LastSeen    time.Time
 	Sightings   []Sighting // never empty
 }
 
-// seat is what a sketch knows of a client.
-type seat struct {
+// entry is what a sketch knows of a client.
+type entry struct {
 	id        ClientID
-	exact     int64 // requests that stood only for themselves
-	samples   int64 // the others
-	weight    int64 // of those samples
-	isLate    bool  // It has taken another client's seat, so earlier requests may be missing.
+	exact     int64 // requests of weight 1
+	samples   int64 // requests of a greater weight
+	weight    int64 // the sum of the samples' weights
+	isPartial bool  // It has replaced another client's entry, so earlier requests may be missing.
 	lastSeen  int64
 	sightings []Sighting
 }
 
-// see remembers a sighting, in place of any earlier one on the same count.
-func (s *seat) see(sighting *Sighting) {
+// see remembers a sighting, and replaces any earlier one with the same limit and key.
+func (s *entry) see(sighting *Sighting) {
 	for i := range s.sightings {
 		if known := &s.sightings[i]; known.isOnCountOf(sighting) {
 			known.Limit = sighting.Limit
@@ -68,23 +68,23 @@ func (s *Sighting) isOnCountOf(other *Sighting) bool {
 	return s.Name == other.Name && s.Count.Identity() == other.Count.Identity() && (s.Key == other.Key || s.Key == "")
 }
 
-// sketch is the Space-Saving algorithm of Metwally, Agrawal and El Abbadi. A new client takes the seat
-// with the lowest score, and goes on from that score. So a client with more than one in every
-// 256 requests always has a seat.
+// sketch is the Space-Saving algorithm of Metwally, Agrawal and El Abbadi. A new client replaces the entry
+// with the lowest score, and starts from that score. So a client with more than one in every
+// 256 requests always has an entry.
 type sketch struct {
 	span int64
 	// isSampled is set once a request has stood for several. Any client's requests may then have been skipped.
 	isSampled bool
-	seatOf    map[ClientID]int
+	indexOf   map[ClientID]int
 	scores    []int64
-	seats     []seat
+	entries   []entry
 	// No score is below lowestScore, and none before searchFrom equals it.
 	lowestScore int64
 	searchFrom  int
 }
 
-// lowest returns a seat with the lowest score. Scores only grow, and many are equal, so the search goes on
-// from the last seat found and seldom has to look at all of them.
+// lowest returns an entry with the lowest score. Scores only grow, and many are equal, so the search goes on
+// from the last entry found and seldom has to look at all of them.
 func (k *sketch) lowest() int {
 	i := slices.Index(k.scores[k.searchFrom:], k.lowestScore)
 	if i < 0 {
@@ -95,25 +95,25 @@ func (k *sketch) lowest() int {
 	return k.searchFrom
 }
 
-// add counts a client's request, and returns its seat.
-func (k *sketch) add(id ClientID, weight int64) *seat {
-	i, isSeated := k.seatOf[id]
+// add counts a client's request, and returns its entry.
+func (k *sketch) add(id ClientID, weight int64) *entry {
+	i, isKnown := k.indexOf[id]
 	switch {
-	case isSeated:
-	case len(k.seats) < seats:
-		i = len(k.seats)
-		k.scores, k.seats = append(k.scores, 0), append(k.seats, seat{id: id})
-		k.seatOf[id] = i
+	case isKnown:
+	case len(k.entries) < maxEntries:
+		i = len(k.entries)
+		k.scores, k.entries = append(k.scores, 0), append(k.entries, entry{id: id})
+		k.indexOf[id] = i
 	default:
 		i = k.lowest()
-		old := &k.seats[i]
-		delete(k.seatOf, old.id)
+		old := &k.entries[i]
+		delete(k.indexOf, old.id)
 		clear(old.sightings)
-		*old = seat{id: id, isLate: true, sightings: old.sightings[:0]}
-		k.seatOf[id] = i
+		*old = entry{id: id, isPartial: true, sightings: old.sightings[:0]}
+		k.indexOf[id] = i
 	}
 	k.scores[i] += weight
-	s := &k.seats[i]
+	s := &k.entries[i]
 	if weight == 1 {
 		s.exact++
 	} else {
@@ -132,7 +132,7 @@ func (r *ranking) expire(now int64) {
 
 func (r *ranking) current(now int64) *sketch {
 	if len(*r) == 0 || (*r)[0].span != now/span {
-		*r = slices.Insert(*r, 0, &sketch{span: now / span, seatOf: make(map[ClientID]int)})
+		*r = slices.Insert(*r, 0, &sketch{span: now / span, indexOf: make(map[ClientID]int)})
 	}
 	return (*r)[0]
 }
@@ -161,13 +161,13 @@ func (t *Tracker) AddRequest(list List, sightings []Sighting, at, weight int64) 
 // Clients returns a list for the last 10 to 15 minutes, from the most requests to the fewest.
 func (t *Tracker) Clients(list List) []Client {
 	var clients []Client
-	merged, isSampled := t.mergedSeats(list)
+	merged, isSampled := t.mergedEntries(list)
 	for _, s := range merged {
 		if s.samples < minSamples {
 			s.weight = s.samples
 		}
 		clients = append(clients, Client{
-			ID: s.id, Requests: s.exact + s.weight, IsEstimated: isSampled || s.isLate,
+			ID: s.id, Requests: s.exact + s.weight, IsEstimated: isSampled || s.isPartial,
 			LastSeen: time.Unix(0, s.lastSeen).UTC(), Sightings: s.sightings,
 		})
 	}
@@ -177,21 +177,21 @@ func (t *Tracker) Clients(list List) []Client {
 	return clients
 }
 
-// mergedSeats adds up each client's seats in the sketches of a list.
-func (t *Tracker) mergedSeats(list List) (merged map[ClientID]*seat, isSampled bool) {
+// mergedEntries adds up each client's entries in the sketches of a list.
+func (t *Tracker) mergedEntries(list List) (merged map[ClientID]*entry, isSampled bool) {
 	t.lock()
 	defer t.mu.Unlock()
-	merged = make(map[ClientID]*seat)
+	merged = make(map[ClientID]*entry)
 	for _, k := range slices.Backward(t.lists[list]) {
 		isSampled = isSampled || k.isSampled
-		for _, s := range k.seats {
+		for _, s := range k.entries {
 			sum := merged[s.id]
 			if sum == nil {
-				sum = &seat{id: s.id}
+				sum = &entry{id: s.id}
 				merged[s.id] = sum
 			}
 			sum.exact, sum.samples, sum.weight = sum.exact+s.exact, sum.samples+s.samples, sum.weight+s.weight
-			sum.isLate, sum.lastSeen = sum.isLate || s.isLate, s.lastSeen
+			sum.isPartial, sum.lastSeen = sum.isPartial || s.isPartial, s.lastSeen
 			for _, sighting := range s.sightings {
 				sum.see(&sighting)
 			}

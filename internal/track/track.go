@@ -126,7 +126,7 @@ func (t *Tracker) NoteIPv6Prefix(bits int) {
 	t.ipv6Prefixes[bits] = true
 }
 
-// IPv6Prefixes returns those that were noted, in order.
+// IPv6Prefixes returns the prefixes that were noted, in order.
 func (t *Tracker) IPv6Prefixes() []int {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -103,7 +103,7 @@ func (t *Tracker) sightingOf(key string) Sighting {
 	return Sighting{Limit: Limit{Name: "api"}, Client: ClientID(t.Hash(key)), Key: key}
 }
 
-func TestEveryHeavyClientHasASeatAndNoneIsOverstated(t *testing.T) {
+func TestEveryHeavyClientIsListedAndNoneIsOverstated(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for seed := range uint64(5) {
 			const requests = 10_000
@@ -121,7 +121,7 @@ func TestEveryHeavyClientHasASeatAndNoneIsOverstated(t *testing.T) {
 				require.True(t, c.IsEstimated || c.Requests == truth[c.ID])
 			}
 			for id, n := range truth {
-				require.LessOrEqual(t, n-shown[id], int64(requests/seats))
+				require.LessOrEqual(t, n-shown[id], int64(requests/maxEntries))
 			}
 		}
 	})
