@@ -126,7 +126,7 @@ func TestSteadyTrafficHidesNoRefusal(t *testing.T) {
 		}
 		o := s.overview()
 		assert.Equal(t, outcomes{Admitted: 5090, Refused: 55}, o.Limits[0].outcomes)
-		assert.InEpsilon(t, 5000, o.Heaviest[0].Requests, 0.25)
+		assert.InEpsilon(t, 5000, o.Heaviest[0].Requests, 0.3)
 		assert.True(t, o.Heaviest[0].Estimated)
 		require.Len(t, o.MostRefused, 10)
 		for i, row := range o.MostRefused {

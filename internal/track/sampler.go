@@ -14,6 +14,8 @@ const (
 	picksBeforeDoubling = 1024
 	// picksPerWeight is how many more are picked each time before the weight doubles again.
 	picksPerWeight = 256
+	// steadyPicks is the most that a SteadySampler aims to pick in a period, once it samples.
+	steadyPicks = 512
 )
 
 // odds is what both samplers are made of. One in every mask+1 events is picked, and counts mask+1 times.
@@ -61,7 +63,7 @@ func (s *Sampler) Pick(at int64) (weight int64) {
 
 // SteadySampler is a [Sampler] for events that cost more to record. Its period is about a minute, and each
 // period starts at the odds that suit the traffic of the one before. So it picks every event up to about 15 a
-// second, and 500 to 1,000 a minute from any steady stream beyond that.
+// second, and 250 to 500 a minute from any steady stream beyond that.
 type SteadySampler struct {
 	odds
 	events atomic.Int64 // the sum of this period's weights
@@ -81,8 +83,8 @@ func (s *SteadySampler) Pick(at int64) (weight int64) {
 		return weight
 	}
 	events, mask := s.events.Swap(1), uint64(0)
-	if period == previous+1 {
-		mask = 1<<bits.Len64(uint64(events)/picksBeforeDoubling) - 1
+	if period == previous+1 && events >= picksBeforeDoubling {
+		mask = 1<<bits.Len64(uint64(events)/steadyPicks) - 1
 	}
 	s.startPeriod(period, mask)
 	return 1 // The first event of a period is never skipped.

@@ -51,8 +51,8 @@ func TestASteadySamplerPicksFewOfASteadyStream(t *testing.T) {
 	weigh(0, 30_000)
 	for period := int64(1); period < 10; period++ {
 		sum, picked := weigh(period, 30_000)
-		assert.InEpsilon(t, 30_000, sum, 0.15)
-		assert.Less(t, picked, int64(1100))
+		assert.InEpsilon(t, 30_000, sum, 0.2)
+		assert.Less(t, picked, int64(600))
 	}
 	weigh(10, 3)
 	for _, period := range []int64{11, 12, 20} {

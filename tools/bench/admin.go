@@ -29,7 +29,8 @@ func bucketRule(quota int64, window time.Duration, opts ...ratelimit.Option) rat
 }
 
 // pacedClock makes requests look evenly spaced, so that light traffic can be timed without waiting for it.
-// It is for one goroutine.
+// It is for one goroutine. Give it rounds of 60 ms or more: to the tracker, the other contender's round is a
+// pause in the traffic, after which it samples more for a while.
 type pacedClock struct {
 	ratelimit.Clock // The limits have no queue, so nothing sleeps.
 	now             time.Time
