@@ -34,8 +34,9 @@ func (x *exchange) track(rules []Rule, ops engine.Ops, err error) {
 		if outcome == track.Refused {
 			refusing = op
 		}
-		isCounted := t.TryAddOutcome(op.Count, op.Name(), op.At, outcome, dice)
-		if !isCounted {
+		if counter := t.SamplersOf(op.Count).Counter(op.Count, op.At, outcome); counter != nil {
+			counter.Add(dice)
+		} else {
 			t.AddOutcome(trackedLimit(&rules[i], op), op.At, outcome, dice)
 		}
 		if op.BanLeft > 0 {

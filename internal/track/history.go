@@ -67,13 +67,23 @@ type history struct {
 // counters are the outcomes of one minute.
 type counters struct {
 	minute int64 // guarded by the tracker's lock
-	counts [outcomes]atomic.Int64
+	counts [outcomes]Counter
 }
 
-// exactOutcomes is how far a counter counts one by one. Beyond that it adds 2 at odds of one in two, from
-// twice as far it adds 4 at odds of one in four, and so on. So busy cores seldom write to it, and its
-// standard error stays under 0.5%.
+// Counter counts one by one up to exactOutcomes. Beyond that it adds 2 at odds of one in two, from twice as
+// far it adds 4 at odds of one in four, and so on. So busy cores seldom write to it, and its standard error
+// stays under 0.5%.
+type Counter struct{ n atomic.Int64 }
+
 const exactOutcomes = 1 << 16
+
+// Add counts one event. The dice must be random.
+func (c *Counter) Add(dice uint64) {
+	weight := uint64(1) << bits.Len64(uint64(c.n.Load())/exactOutcomes)
+	if dice&(weight-1) == 0 {
+		c.n.Add(int64(weight))
+	}
+}
 
 // histories are by the limit's name. They are read without a lock, so a change replaces the whole map.
 type histories map[string]*history
@@ -100,35 +110,31 @@ func (all *histories) endMinute(newMinute int64) *histories {
 	return &kept
 }
 
+// cursor leads from a count straight to its counters, during one minute of its clock. It never changes.
+type cursor struct {
+	count    *engine.Count
+	from     int64
+	counters *counters
+}
+
+// Counter returns the counter of an outcome if that is quick to find, or else nil. The caller then uses
+// AddOutcome. The time at is by the count's own clock. This is small so that it is inlined.
+func (s *Samplers) Counter(count *engine.Count, at int64, outcome Outcome) *Counter {
+	c := s.cursor.Load()
+	if c == nil || c.count != count || uint64(at-c.from) >= uint64(time.Minute) {
+		return nil
+	}
+	return &c.counters.counts[outcome]
+}
+
 // AddOutcome counts an outcome of limit. The time at is by the limit's own clock, and the dice must be random.
+// Only a limit's first outcome in a minute takes the lock.
 func (t *Tracker) AddOutcome(limit Limit, at int64, outcome Outcome, dice uint64) {
-	if !t.TryAddOutcome(limit.Count, limit.Name, at, outcome, dice) {
-		h := t.startMinute(limit, at)
-		t.SamplersOf(limit.Count).history.Store(h)
-		h.add(outcome, dice)
-	}
-}
-
-// TryAddOutcome is AddOutcome without the lock, the clock or a whole Limit. It counts nothing and returns false
-// if it needs them, as for a limit's first outcome in a minute.
-func (t *Tracker) TryAddOutcome(count *engine.Count, name string, at int64, outcome Outcome, dice uint64) bool {
-	h := t.SamplersOf(count).history.Load()
-	if h == nil || h.name != name { // Limits can share their samplers.
-		h = t.limits.Load().find(name)
-	}
+	h := t.limits.Load().find(limit.Name)
 	if h == nil || h.clockMinute.Load() != at/int64(time.Minute) {
-		return false
+		h = t.startMinute(limit, at)
 	}
-	h.add(outcome, dice)
-	return true
-}
-
-func (h *history) add(outcome Outcome, dice uint64) {
-	counter := &h.current.Load().counts[outcome]
-	weight := uint64(1) << bits.Len64(uint64(counter.Load())/exactOutcomes)
-	if dice&(weight-1) == 0 {
-		counter.Add(int64(weight))
-	}
+	h.current.Load().counts[outcome].Add(dice)
 }
 
 // startMinute returns the history of limit, with its counters set to the current minute.
@@ -151,11 +157,14 @@ func (t *Tracker) startMinute(limit Limit, at int64) *history {
 	if current.minute != t.minute {
 		current.minute = t.minute
 		for i := range current.counts {
-			current.counts[i].Store(0)
+			current.counts[i].n.Store(0)
 		}
 	}
 	h.current.Store(current)
 	h.clockMinute.Store(at / int64(time.Minute))
+	if limit.Count != nil { // Limits without a count are told apart only by their names.
+		t.SamplersOf(limit.Count).cursor.Store(&cursor{limit.Count, at - at%int64(time.Minute), current})
+	}
 	return h
 }
 
@@ -163,7 +172,7 @@ func (h *history) read(minute int64) Minute {
 	m := Minute{Start: time.Unix(minute*60, 0).UTC()}
 	if c := &h.ring[minute%Minutes]; c.minute == minute {
 		for i := range c.counts {
-			m.Counts[i] = c.counts[i].Load()
+			m.Counts[i] = c.counts[i].n.Load()
 			m.IsEstimated = m.IsEstimated || m.Counts[i] >= exactOutcomes
 		}
 	}

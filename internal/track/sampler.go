@@ -94,5 +94,5 @@ func (s *SteadySampler) Pick(at int64) (weight int64) {
 type Samplers struct {
 	RefusedRequests, BannedRequests, NewBans Sampler
 
-	history atomic.Pointer[history] // saves looking up the limit's name
+	cursor atomic.Pointer[cursor] // of the limit that last started a minute
 }

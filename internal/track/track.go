@@ -101,7 +101,13 @@ func (t *Tracker) Started() time.Time { return t.started }
 
 // SamplersOf returns the samplers of a count, which may be nil. Counts can share them, which only makes
 // sampling start sooner.
-func (t *Tracker) SamplersOf(count *engine.Count) *Samplers { return &t.samplers[uint8(count.Hash())] }
+func (t *Tracker) SamplersOf(count *engine.Count) *Samplers {
+	if count == nil {
+		return &t.samplers[0]
+	}
+	// Unnamed limits with one window have the same hash, but their default names often differ in length.
+	return &t.samplers[uint8(count.Hash())+uint8(len(count.Name))]
+}
 
 // Hash returns a seeded hash of a key.
 func (t *Tracker) Hash(key string) uint64 { return maphash.String(t.seed, key) }
@@ -178,6 +184,9 @@ func (t *Tracker) readClock() (now int64) {
 	}
 	t.minute = minute
 	t.limits.Store(t.limits.Load().endMinute(minute))
+	for i := range t.samplers {
+		t.samplers[i].cursor.Store(nil)
+	}
 	for i := range t.lists {
 		t.lists[i].expire(now)
 	}

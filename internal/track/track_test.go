@@ -70,8 +70,7 @@ func TestOutcomesAreExactUpToABoundAndCountedInTheirMinute(t *testing.T) {
 			}
 		}
 		add("a", exactOutcomes-1)
-		add("b", 2) // It shares the samplers of a.
-		assert.True(t, tracker.TryAddOutcome(nil, "a", time.Now().UnixNano(), Refused, 0), "that must not bring the lock back")
+		add("b", 2)
 		time.Sleep(time.Minute)
 		add("b", 3)
 		add("a", 5*exactOutcomes)
