@@ -10,24 +10,27 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file keeps a request from overtaking those who wait, and works out how long they will take.
+// This file stops a request from overtaking waiters, and works out how long it would wait behind them.
 
-// backlog is what waits ahead of an op. Such an op is only looked at, and is then refused.
+// backlog describes the waiters ahead of an op. An op with a backlog is never charged. The store is only
+// asked how long it would wait (a "look"), and the op is then refused.
 type backlog struct {
-	// A store can say when up to capacity units will fit. The look asks that for the units ahead and
-	// the op's own, less fullRefills. Those are whole capacities, whose time is added afterwards.
+	// A store can tell the wait for at most capacity units. So the units ahead and the op's own are split
+	// in two: fullRefills is a multiple of capacity, and the store is asked about the rest. The time to
+	// refill fullRefills is added to its answer.
 	fullRefills, capacity int64
-	firstAt               int64
+	firstAt               int64 // when the first waiter expects to go, or 0
 	// isUnknown is set if the wait depends on what other requests will do.
 	isUnknown bool
-	// isIrregular is set if some of those ahead have another quota, or charges that may come back.
-	// Their units then say nothing sure about the wait.
+	// isIrregular is set if some waiters have another quota, or their charges may come back.
+	// The wait then cannot be worked out from their units.
 	isIrregular bool
 }
 
-// queueOf returns the terms on which the request may wait for op, as it was last decided, or nil.
+// queueOf returns the queue in which the request may wait for op, given op's last answer, or nil.
 func (r *Request) queueOf(op *Op) *Queue { return op.waitsIn(r.RefundWait) }
 
+// waitsIn is queueOf for a request whose RefundWait is refundWait.
 func (op *Op) waitsIn(refundWait *Queue) *Queue {
 	switch {
 	case op.Optional || op.Cost == 0:
@@ -40,13 +43,14 @@ func (op *Op) waitsIn(refundWait *Queue) *Queue {
 	return nil
 }
 
-// standsInLine reports whether op goes behind those who wait for its count.
+// standsInLine reports whether op must queue behind the waiters for its count, if there are any.
 func (r *Request) standsInLine(op *Op) bool {
 	awaitsRefunds := r.RefundWait != nil && op.Count != nil && (op.Open == store.Refundable || op.HasWaited)
 	return !op.Optional && op.Cost > 0 && (op.Queue != nil || awaitsRefunds)
 }
 
-// rank returns the request's rank in the line of op.
+// rank returns the request's rank in the line of op. A request that is not waiting yet ranks as the
+// latest arrival. This may call the user's code, so the first call must not hold a lock.
 func (r *Request) rank(op *Op) line.Rank {
 	if r.Caller != nil && !r.isNamed {
 		r.callerName, r.isNamed = r.Caller.Name(), true
@@ -58,8 +62,9 @@ func (r *Request) rank(op *Op) line.Rank {
 	return rank
 }
 
-// mindOthers sets op.backlog if others are ahead of op, and raises op.Need by what is due to them.
-func (r *Request) mindOthers(op *Op) {
+// allowForWaiters sets op.backlog if waiters are ahead of op, and raises op.Need by the units that
+// must be left for them.
+func (r *Request) allowForWaiters(op *Op) {
 	op.backlog = nil
 	if !r.standsInLine(op) {
 		return
@@ -69,7 +74,7 @@ func (r *Request) mindOthers(op *Op) {
 	if isOwnLine && r.waiter.place.line.holder.Load() == nil {
 		return
 	}
-	if r.Caller != nil && !r.isNamed { // The name is the user's code, and is not worth asking for in vain.
+	if r.Caller != nil && !r.isNamed { // Name runs the user's code, so skip it if there is no line.
 		exists := false
 		id.read(func(*waitLine) { exists = true })
 		if !exists {
@@ -108,13 +113,14 @@ func (r *Request) mindOthers(op *Op) {
 	}
 }
 
-// askBehind makes the look at op tell how long the units ahead of it and its own need at least.
+// askBehind sets op.Need so that the store's answer is a lower bound on the wait behind the backlog.
+// The arguments are the units that wait ahead at a higher priority, and at op's own.
 func (op *Op) askBehind(higher, equal int64) {
 	b := op.backlog
 	if op.Limit.Kind == algo.SlidingCounter {
-		return // There, units that go one after another can go sooner than they would all fit at once.
+		return // A sliding counter can admit units one by one sooner than all at once, so that is no lower bound.
 	}
-	if !op.Limit.Kind.IsBucket() { // Those with less headroom can use more of each window.
+	if !op.Limit.Kind.IsBucket() { // Waiters with less headroom can use more of each window.
 		higher = wide.MulDiv(higher, b.capacity, op.Limit.Burst)
 	}
 	total := wide.Add(wide.Add(higher, equal), op.Need)
@@ -122,23 +128,24 @@ func (op *Op) askBehind(higher, equal int64) {
 	b.fullRefills = total - op.Need
 }
 
-// refuseBehindOthers turns the look at op into a refusal for as long as its backlog is sure to take.
+// refuseBehindOthers turns the store's answer to op into a refusal. Its wait is the least time that
+// the backlog will take.
 func (op *Op) refuseBehindOthers() {
 	b, wait, refills := op.backlog, int64(op.RetryAfter), op.backlog.fullRefills
 	if op.Err != nil {
 		return
 	}
 	if op.Allowed {
-		refills -= b.capacity // Some of one refill is free already.
+		refills -= b.capacity // Part of one refill is free already, so only the others are certain.
 	}
 	if op.Allowed && op.Queue == nil {
-		op.RefusedBy = store.Refundable // Those ahead wait for refunds, and so does op.
+		op.RefusedBy = store.Refundable // The waiters ahead wait for refunds, and so does op.
 	}
 	if op.Allowed && (b.isUnknown || op.Held || op.Queue == nil) {
 		op.Refuse(algo.UnknownWait)
 		return
 	}
-	b.isUnknown = false // The store's own refusal says how sure the wait is.
+	b.isUnknown = false // From here on, RefusedBy and Held tell whether the wait is known.
 	if op.RefusedBy != store.Final {
 		return
 	}

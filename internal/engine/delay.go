@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file keeps a leaky bucket's delay within what a request can wait out.
+// This file refuses a request if a leaky bucket would delay it for longer than it can wait.
 
 // boundDelay makes the store refuse op if its delay would be too long. Taking the slot and giving it
 // back would not do, because a leaky bucket cannot take back a slot that has others behind it.
@@ -19,7 +19,9 @@ func (r *Request) boundDelay(ctx context.Context, op *Op) {
 		return
 	}
 	op.maxDelay = r.longestDelay(ctx, op)
-	if need := algo.Capacity(op.Limit.Burst, op.Headroom) - op.slotsAhead() + min(op.earlier, algo.MaxQuota); need >= op.Need {
+	// This need fits only while no more than slotsAhead units are in the bucket.
+	need := algo.Capacity(op.Limit.Burst, op.Headroom) - op.slotsAhead() + min(op.earlier, algo.MaxQuota)
+	if need >= op.Need {
 		op.Need, op.boundsDelay = need, true
 	}
 }
@@ -29,10 +31,11 @@ func (op *Op) slotsAhead() int64 {
 	return wide.MulDivUp(int64(op.maxDelay), op.Limit.Quota, op.Limit.Window)
 }
 
-// longestDelay returns for how long the request can wait out a delay of op.
+// longestDelay returns the longest delay of op that the request can accept.
 func (r *Request) longestDelay(ctx context.Context, op *Op) time.Duration {
 	longest := r.timeLeft(ctx)
-	// A turn that was granted in a line has allowed for the delay, however late the timer woke us.
+	// A request that has waited in a line is exempt from MaxWait here. Its delay was checked against
+	// MaxWait before it slept, and a late timer must not cost it its turn.
 	if op.Queue != nil && (r.waiter == nil || r.waiter.awaited == nil) {
 		longest = min(longest, op.Queue.MaxWait)
 	}
@@ -44,6 +47,7 @@ func (r *Request) delays(op *Op) bool {
 	return op.Delay > 0 && op.Charged && r.waitsOutDelay(op)
 }
 
+// waitsOutDelay reports whether a delay of op is the engine's to wait out, and not the caller's.
 func (r *Request) waitsOutDelay(op *Op) bool {
 	return !op.Optional && (!r.KeepsDelay || op.Queue != nil)
 }

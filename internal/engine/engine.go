@@ -16,20 +16,22 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// Clock is ratelimit.Clock. Wherever the engine has one, nil stands for the system's.
+// This file holds the types that the root package builds its limiters from.
+
+// Clock is ratelimit.Clock. Throughout the engine, a nil Clock means the system clock.
 type Clock interface {
 	Now() time.Time
 	SleepUntil(ctx context.Context, t time.Time) error
 }
 
-// Store is a backend, and the lines of those who wait for its counts.
+// Store is a backend together with the lines of requests that wait for its counts.
 type Store struct {
 	lines   lines
 	backend store.Backend
 }
 
-// Handle is what a ratelimit.Store embeds. Its method is unexported, so it shows in no public API,
-// but a user's type that embeds such a Store has it too.
+// Handle links a ratelimit.Store, which embeds it, to the engine. Its method is unexported, so it is
+// not part of the public API. A user's type that embeds a ratelimit.Store still inherits the method.
 type Handle struct{ store *Store }
 
 // NewHandle returns the handle of a new Store on backend.
@@ -37,7 +39,7 @@ func NewHandle(backend store.Backend) Handle { return Handle{&Store{backend: bac
 
 func (h Handle) engineStore() *Store { return h.store }
 
-// Provider is a value that has a Handle in it.
+// Provider is any type that embeds a Handle.
 type Provider interface{ engineStore() *Store }
 
 // StoreOf returns the Store behind p, which is nil for a zero Handle.
@@ -55,14 +57,14 @@ type Count struct {
 	store  *Store
 	clock  Clock
 	remote bool
-	idBit  uint16 // a hash of the ID
+	idBit  uint16 // a hash of the ID, below idBits
 }
 
 const idBits = 2048
 
 var hashSeed = maphash.MakeSeed()
 
-// Bind completes c, whose exported fields but Counter are set, and binds it to s and clock.
+// Bind binds c to s and clock, and sets c.Counter. The caller has set the other exported fields.
 func (c *Count) Bind(s *Store, clock Clock) (err error) {
 	c.store, c.remote, c.idBit = s, s.backend.Remote(), uint16(maphash.String(hashSeed, c.ID)%idBits)
 	knownNames.Add(c.Name)
@@ -73,20 +75,21 @@ func (c *Count) Bind(s *Store, clock Clock) (err error) {
 	return err
 }
 
+// isSame reports whether both counts are set and share their keys' usage.
 func (c *Count) isSame(other *Count) bool {
 	return c != nil && other != nil && c.store == other.store && c.ID == other.ID
 }
 
-// Queue is the terms on which requests wait for a limit instead of being refused.
+// Queue holds the settings with which requests wait for a limit instead of being refused.
 type Queue struct {
 	MaxWait    time.Duration
 	MaxWaiters int
 	// Clock times the waits for a user's own limiter. A count has a clock of its own.
 	Clock Clock
-	// IsDefault makes it give way to a queue that is found inside a user's limiter.
+	// IsDefault lets a queue inside a user's limiter replace this one.
 	IsDefault bool
 
-	lines lines // for a user's limiter in which no count is found
+	lines lines // used when a user's limiter wraps no built-in one, and so has no store
 }
 
 // BanInQueueError is the error for a queue on c, which has a ban.

@@ -1,6 +1,6 @@
 package engine
 
-// This file tells whose count an op is on, for those who keep records of ops.
+// This file identifies an op's count and key, for code that records decisions.
 
 // CountID is equal for counts that share their keys' usage. It is zero for a nil Count.
 type CountID struct {
@@ -24,7 +24,7 @@ func (c *Count) Hash() uint16 {
 	return c.idBit
 }
 
-// GivenKey returns the key that op was Set with. A user's limiter may have passed on another.
+// GivenKey returns the key that op was Set with. Op.Key differs if a user's limiter has changed the key.
 func (op *Op) GivenKey() string {
 	if op.via != nil {
 		return op.via.key

@@ -7,23 +7,24 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file charges all or nothing where no one store can do that in a single step.
+// This file charges all of a request's ops or none, when no single store can do that in one step.
 
-// group is some of a request's ops that can commit together. A user's limiter is a group by itself.
+// group holds the ops of a request that can commit together. A user's limiter is a group by itself.
 type group struct {
 	id   any
 	ops  []*Op
 	rank int
 }
 
-// takeApart looks at all groups, takes from each, and gives back on a refusal. So only a lost race
-// holds quota, and only for a round trip. Until the last group has agreed the charges are open.
+// takeApart decides the ops group by group. It first looks at the groups, then charges each in turn,
+// and gives the charges back if one refuses. So a refused request holds quota only if it loses a race,
+// and only for a round trip. The charges stay open until the last group has agreed.
 func (r *Request) takeApart(ctx context.Context, commit bool) error {
 	var buffer [4]group
 	groups, owns := r.groups(buffer[:0])
-	// The first group needs no look, as its take is one. Nor does a round trip that only prepaid units
-	// come before, which cost nothing to hold. But only a look can tell whether two users' limiters
-	// are on one count.
+	// The groups before firstLook need no look. If the first group refuses, nothing has been charged yet.
+	// If the first group that needs a round trip refuses, only prepaid units have, and those are free to
+	// give back. With two users' limiters all groups need a look, to learn whether they share a count.
 	firstLook := max(slices.IndexFunc(groups, func(g group) bool { return g.rank == farRank }), 0) + 1
 	if owns > 1 {
 		firstLook = 0
@@ -51,7 +52,8 @@ func (r *Request) takeApart(ctx context.Context, commit bool) error {
 			g.awaitAgreement()
 		}
 		err := r.takeGroup(ctx, g, commit)
-		if commit = commit && !g.blocks(); err != nil || !commit && i+1 >= firstLook {
+		commit = commit && !g.blocks()
+		if err != nil || !commit && i+1 >= firstLook { // The later groups have the answers of their looks.
 			return err
 		}
 	}
@@ -90,14 +92,14 @@ func (r *Request) groups(groups []group) (_ []group, owns int) {
 	return groups, owns
 }
 
-// The ranks put round trips early, so that nothing in memory is held meanwhile, and last the groups
-// that cannot refuse.
+// Groups are charged in order of rank. Round trips come early, so that no units in memory are held
+// while they last. Groups that cannot refuse come last.
 const (
-	nearRank = iota // in a remote store, but likely to be decided here
-	farRank
-	ownRank
-	localRank
-	optionalRank
+	nearRank     = iota // in a remote store, but likely to be decided in this process
+	farRank             // needs a round trip
+	ownRank             // a user's limiter
+	localRank           // in memory
+	optionalRank        // only dry runs
 )
 
 func (g group) findRank() int {
@@ -120,6 +122,7 @@ func (g group) isOptional() bool {
 
 func (g group) blocks() bool { return slices.ContainsFunc(g.ops, (*Op).Blocks) }
 
+// takeGroup decides the ops of g. It returns the first error of an op that is not optional.
 func (r *Request) takeGroup(ctx context.Context, g group, commit bool) error {
 	if op := g.ops[0]; op.via != nil {
 		op.Err = r.takeOwn(ctx, op, commit)
@@ -149,7 +152,8 @@ func (op *Op) agree(ctx context.Context) {
 	}
 	var c Charge
 	c.Hold(op)
-	c.close(ctx, c.reading == nil || c.size.Calendar == nil) // Only an exact reading is worth a round trip.
+	// Only the reading of a calendar quota has to be exact, so only that is worth waiting for the store.
+	c.close(ctx, c.reading == nil || c.size.Calendar == nil)
 	if op.Measures {
 		op.Reading = c.takeReading()
 	}

@@ -10,11 +10,14 @@ import (
 
 // This file keeps the lines of waiters: one for each count and key that anyone waits for.
 
-// maxWaitersInAll bounds a count's waiters over all keys, unless one key may have more.
+// maxWaitersInAll bounds a count's waiters over all keys. A queue with a larger MaxWaiters raises it to that.
 const maxWaitersInAll = 1 << 16
 
 // lines holds the lines of a store. Only the first waiter of a line asks the store, so the cost of
 // a waiter does not depend on how many there are.
+//
+// Its lock guards all its lines, and their seats and places. The lock of the gates may be held while
+// it is taken, but never the reverse.
 type lines struct {
 	open    atomic.Int64 // the number of lines, for reading without the lock
 	mu      sync.Mutex
@@ -27,15 +30,16 @@ type lineKey struct{ countID, key string }
 // tally sums up the lines of one count.
 type tally struct{ lines, seated int }
 
+// waitLine is the line for one count and key. It exists only while it has a waiter, a seat or a holder.
 type waitLine struct {
 	id    lineID
 	tally *tally
-	// turns has those whom this line's limit keeps waiting now. Seats bound the line: a request takes
-	// one in each line that keeps it waiting when it arrives, and keeps them to the end.
+	// turns orders the requests that wait for this line's limit now. Seats bound the line's length: a
+	// request takes one in each line that refuses it on arrival, and keeps them until it is done.
 	turns line.Turns[*place]
 	seats line.Seats[*Waiter]
 	first atomic.Pointer[place] // of turns, for reading without the lock
-	// holder waits in another line, and has heldUnits of this line's limit kept for it.
+	// holder waits in another line. Requests that rank after it must leave heldUnits of this limit free.
 	holder    atomic.Pointer[Waiter]
 	heldUnits int64
 	firstAt   atomic.Int64 // when the first waiter expects to go, or 0
@@ -47,7 +51,7 @@ type waitLine struct {
 
 func (ls *lines) inUse() bool { return ls.open.Load() > 0 }
 
-// lineID names a line, which need not exist. The zero lineID is that of a limit that no one can wait for.
+// lineID names a line, which need not exist. It is zero for a limit that no one can wait for.
 type lineID struct {
 	lines *lines
 	lineKey
@@ -100,8 +104,8 @@ func (id lineID) edit(editor *Waiter, change func(*waitLine)) {
 	l.settle(editor)
 }
 
-// settle ends a change of the locked line. If another waiter is now first, it rouses that one and the
-// one that was, but not the editor. It drops the line if that is empty.
+// settle must follow each change of the locked line. If the first waiter has changed, it wakes the new
+// one and the old one, except for the editor, who is awake. It deletes the line if that is empty.
 func (l *waitLine) settle(editor *Waiter) {
 	var first *place
 	if p := l.turns.First(); p != nil {
@@ -125,7 +129,8 @@ func (l *waitLine) settle(editor *Waiter) {
 	if l.tally.lines == 0 {
 		delete(ls.tallies, l.id.countID)
 	}
-	if ls.open.Add(-1) == 0 {
+	stillOpen := ls.open.Add(-1)
+	if stillOpen == 0 {
 		ls.byKey, ls.tallies = nil, nil // A map never shrinks.
 	}
 }
@@ -138,7 +143,7 @@ func (l *waitLine) hasOtherSize(size *algo.Limit) bool {
 // wake makes the first waiter try again, as units may have come free.
 func (id lineID) wake() {
 	if id.lines != nil && id.lines.inUse() {
-		id.read((*waitLine).rouseFirst)
+		id.read((*waitLine).wakeFirst)
 	}
 }
 
@@ -148,7 +153,7 @@ func (c *Count) wake(key string) {
 	}
 }
 
-func (l *waitLine) rouseFirst() {
+func (l *waitLine) wakeFirst() {
 	if first := l.first.Load(); first != nil {
 		first.waiter.wake()
 	}
@@ -160,7 +165,8 @@ type seat struct {
 	line *waitLine
 }
 
-// take seats w in the locked line, if need be in place of another. It reports false if there is no room.
+// take seats w in the locked line. If the line is full, w may displace another waiter. It reports false
+// if there is no room.
 func (s *seat) take(l *waitLine, w *Waiter, rank line.Rank, maxWaiters int) bool {
 	if l.seats.Len() >= maxWaiters || l.tally.seated >= max(maxWaiters, maxWaitersInAll) {
 		other := l.seats.YieldsTo(rank.Party)
@@ -186,11 +192,13 @@ func (s *seat) free() {
 	}
 	l.id.lines.mu.Lock()
 	defer l.id.lines.mu.Unlock()
-	if s.freeLocked() {
+	wasTaken := s.freeLocked()
+	if wasTaken {
 		l.settle(s.Waiter)
 	}
 }
 
+// freeLocked is free for a locked line. It reports false if a newcomer has taken the seat.
 func (s *seat) freeLocked() (wasTaken bool) {
 	l := s.line
 	s.line = nil
@@ -223,8 +231,8 @@ func (p *place) join(l *waitLine, rank line.Rank, units int64, opens bool) {
 	}
 }
 
-// leave gives the place up, if it is taken, and with it the seat if that is in the same line.
-// The seat may be nil. If the waiter was served, its caller's turn is over.
+// leave gives the place up, if it is taken. It also frees s, which may be nil, if that is in the same
+// line. If the waiter was served, its caller's turn is over.
 func (p *place) leave(wasServed bool, s *seat) {
 	l := p.line
 	if l == nil {

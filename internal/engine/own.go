@@ -12,15 +12,16 @@ import (
 
 // This file takes an op through a Limiter that a user wrote.
 //
-// Such a limiter often wraps a built-in one, and its three methods have no room for headroom, open
-// charges or a place in line. So the op travels in the context. A built-in limiter that is given that
-// context decides the op on its full terms, and the engine learns the count and the queue.
-// The answer that counts is still the one that the user's limiter returns.
+// Such a limiter often wraps a built-in one, but its three methods have no parameters for headroom, open
+// charges or a place in line. So the op travels in the context. A built-in limiter that gets this
+// context decides the op with all its settings, and the engine learns the count and the queue.
+// The final answer is still the one that the user's limiter returns.
 
-// passage is an op's way through a user's limiter.
+// passage records what an op gave to a user's limiter, and what was found inside that.
 type passage struct {
-	own   Own
-	key   string // as the user's limiter is given it, and likewise the next two
+	own Own
+	// The key, cost and queue are the op's own, before the user's limiter changes them.
+	key   string
 	cost  int64
 	queue *Queue
 
@@ -31,8 +32,8 @@ type passage struct {
 	failed       bool // The user's limiter returned an error of its own.
 }
 
-// call is the context of one call of a user's limiter. That may keep the context, or use it on
-// another goroutine, so the fields are guarded and are cleared when the call returns.
+// call is the context of one call of a user's limiter. The limiter may keep the context or use it on
+// another goroutine, so mu guards the fields, and they are cleared when the call returns.
 type call struct {
 	context.Context
 	mu      sync.Mutex
@@ -51,7 +52,7 @@ func (c *call) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// anyCall spares the programs that have no limiter of their own the search of each context.
+// anyCall is set once the engine has called a user's limiter. Until then no context needs searching.
 var anyCall atomic.Bool
 
 // MayBeInCall reports whether ctx could come from the engine, in which case only [Limiter.Take]
@@ -60,6 +61,7 @@ func MayBeInCall(ctx context.Context) bool { return anyCall.Load() && hasCall(ct
 
 func hasCall(ctx context.Context) bool { return ctx.Value(callKey{}) != nil }
 
+// callIn returns the call that ctx comes from, or nil.
 func callIn(ctx context.Context) *call {
 	if !anyCall.Load() {
 		return nil
@@ -69,7 +71,7 @@ func callIn(ctx context.Context) *call {
 }
 
 func newCall(ctx context.Context) *call {
-	if !anyCall.Load() {
+	if !anyCall.Load() { // Reading is cheaper than writing where cores share the flag.
 		anyCall.Store(true)
 	}
 	return &call{Context: ctx}
@@ -81,17 +83,21 @@ func (c *call) end() {
 	c.request, c.op, c.charge = nil, nil, nil
 }
 
-// forgetFindings readies an op of a user's limiter for another attempt.
+// forgetFindings clears what the last attempt found inside op's user's limiter.
 func (op *Op) forgetFindings() {
 	op.Key, op.Cost, op.Queue, op.Count = op.via.key, op.via.cost, op.via.queue, nil
 	op.Open, op.earlier, op.backlog = store.Final, 0, nil
 }
 
-// takeOwn decides op through its user's limiter.
+// takeOwn decides op through its user's limiter. It tries again if an estimate has to be lowered.
 func (r *Request) takeOwn(ctx context.Context, op *Op, commit bool) error {
 	awaited := op.Open
-	if err := r.tryOwn(ctx, op, commit); err != nil || !op.capOwnEstimate() {
+	if err := r.tryOwn(ctx, op, commit); err != nil {
 		return err
+	}
+	isLowered := op.capOwnEstimate()
+	if !isLowered {
+		return nil
 	}
 	op.forgetFindings()
 	op.Open = awaited
@@ -101,7 +107,7 @@ func (r *Request) takeOwn(ctx context.Context, op *Op, commit bool) error {
 // tryOwn is takeOwn for the cost that op has now.
 func (r *Request) tryOwn(ctx context.Context, op *Op, commit bool) error {
 	if op.Count == nil {
-		r.mindOthers(op)
+		r.allowForWaiters(op)
 	}
 	if !commit || op.Headroom > 0 || op.backlog != nil {
 		isAnswered, err := r.lookOwn(ctx, op)
@@ -126,7 +132,8 @@ func (r *Request) tryOwn(ctx context.Context, op *Op, commit bool) error {
 	return nil
 }
 
-// lookOwn asks for cost 0. It reports false if op does not fit and that does not tell for how long.
+// lookOwn asks the user's limiter for cost 0. It reports false if that leaves op without an answer,
+// because op does not fit and the look does not tell how long it must wait.
 func (r *Request) lookOwn(ctx context.Context, op *Op) (isAnswered bool, err error) {
 	d, err := r.askOwn(ctx, op, 0)
 	if err != nil {
@@ -153,7 +160,7 @@ func (r *Request) lookOwn(ctx context.Context, op *Op) (isAnswered bool, err err
 	return true, nil
 }
 
-// askOwn calls Take of op's user's limiter.
+// askOwn calls Take on the user's limiter of op.
 func (r *Request) askOwn(ctx context.Context, op *Op, cost int64) (d algo.Decision, err error) {
 	via, c := op.via, newCall(ctx)
 	c.request, c.op, c.looks = r, op, cost == 0
@@ -167,19 +174,21 @@ func (r *Request) askOwn(ctx context.Context, op *Op, cost int64) (d algo.Decisi
 		}
 	}()
 	d, err = via.own.Take(c, via.key, cost)
-	isAdmitted, via.failed = err == nil && d.Allowed, err != nil && err != via.inner.Err //nolint:errorlint // A wrapped error has new text.
+	isAdmitted = err == nil && d.Allowed
+	via.failed = err != nil && err != via.inner.Err //nolint:errorlint // A wrapped error has new text.
 	return d, err
 }
 
-// closeInner makes final a charge that op's user's limiter has made, but that is not the op's to settle.
+// closeInner makes final any charge that the user's limiter has made on a built-in one. It is for a
+// charge that op will not settle, as when the user's limiter charges and then refuses.
 func (op *Op) closeInner(ctx context.Context) {
 	var kept Charge
 	kept.holdInner(op)
 	kept.close(ctx, true)
 }
 
-// answerOwn sets op's decision to d, which its user's limiter gave. Unless the built-in limiter has
-// seen to it, op is refused if d leaves no room for both the uncharged units and the headroom.
+// answerOwn sets op's decision to d, the answer of its user's limiter. It takes the headroom off,
+// unless a built-in limiter has done so. It refuses op if fewer than uncharged units then remain.
 func (op *Op) answerOwn(d algo.Decision, uncharged int64) {
 	via := op.via
 	op.Decision, op.Outage, op.RefusedBy = d, via.inner.Outage, store.Final
@@ -206,8 +215,9 @@ func (op *Op) answerOwn(d algo.Decision, uncharged int64) {
 func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (algo.Decision, error) {
 	c.mu.Lock()
 	op := c.op
-	// A user's limiter may ask several built-in ones. The op is the first call that charges or refuses,
-	// unless that is for another key and a later one is for the op's own.
+	// A user's limiter may call several built-in ones, and only one of those calls stands for the op.
+	// That is the first that charges or refuses. But a later call with the op's own key replaces one
+	// with another key.
 	isOp := op != nil && (!op.via.found || op.via.inner.Allowed && !op.via.inner.Charged)
 	if op != nil && !isOp && key == op.via.key && op.Key != key {
 		op.closeInner(ctx)
@@ -231,11 +241,11 @@ func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (al
 		return c.takeCount(ctx, l, key, cost)
 	}
 
-	// It is a queue for another limiter of the user's, which may have no count in it.
+	// Here l is a queue around another user's limiter, which may wrap no built-in one.
 	op.At = store.Now(op.clock())
 	if cost > 0 && op.Queue == l.Queue && l.Queue != op.via.queue {
 		op.Key = key
-		c.request.mindOthers(op)
+		c.request.allowForWaiters(op)
 	}
 	isBehind := op.backlog != nil && op.Count == nil && cost > 0
 	c.mu.Unlock()
@@ -284,7 +294,7 @@ func (c *call) takeCount(ctx context.Context, l *Limiter, key string, cost int64
 	return op.Decision, err
 }
 
-// adjust makes the change if it is to the charge of c, and reports whether it is.
+// adjust makes the change if it is to the charge that c is settling, and reports whether it is.
 func (c *call) adjust(ctx context.Context, count *Count, key string, receipt, delta int64) (claimed bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

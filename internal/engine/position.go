@@ -11,14 +11,15 @@ import (
 
 // This file moves a waiter between the lines of the limits that it needs.
 //
-// A waiter stands in one line at a time, that of a limit which refuses it. So one user's wait for
-// their own limit holds up no one at the site's. Its rank is from its arrival, in whichever line.
+// A waiter stands in one line at a time: the line of a limit that refuses it. So a user who waits for
+// their own limit does not block the line of the site's limit. In every line, a waiter is ranked by
+// the time of its first arrival.
 //
-// Two busy limits could send it back and forth for ever, each taken while it waits for the other.
-// So when it has to return to a line, the units that it found free elsewhere are held for it.
+// Two busy limits could starve a waiter, if each is used up while it waits for the other. So when it
+// has to return to a line, the units that it found free in its other lines are held for it.
 //
-// They could also send all waiters back and forth after each admission. So those who have been
-// refused by the same limits queue at a gate, and only the first of them stands in those lines.
+// Two busy limits could also move all their waiters to the other line after each admission. So
+// waiters that the same limits have refused queue at a gate, and only the first of them stands in a line.
 
 // position is where a waiter is.
 type position struct {
@@ -32,12 +33,13 @@ type position struct {
 type crossing struct {
 	otherSeats []*seat // in the other lines that refused it when it arrived
 	gate       place
-	// isHeir is set while it waits at its gate with no place. It is guarded by the lock of the gates.
+	// isHeir is set while it waits at its gate with no place. The waiter ahead of it at the gate may then
+	// give it a place. The lock of the gates guards the flag, and also the place while the flag is set.
 	isHeir   bool
-	isAtGate bool      // It stands in no line until it is first at its gate.
+	isAtGate bool      // It waits to come first at its gate.
 	refusers []refuser // empty until it first moves
-	holds    []lineID
-	// holdHeadroom is its headroom in the lines where it holds units. It is set while it holds none.
+	holds    []lineID  // the lines in which units are held for it
+	// holdHeadroom is the priority of its holds. Other requests read it, so it changes only while holds is empty.
 	holdHeadroom int
 }
 
@@ -80,6 +82,7 @@ func (w *Waiter) enter(op *Op) (entered bool) {
 	return entered
 }
 
+// join puts the waiter in the locked line of op.
 func (w *Waiter) join(l *waitLine, op *Op, rank line.Rank) {
 	op.HasWaited = true
 	l.isMixed, l.size = l.hasOtherSize(op.Limit), op.Limit
@@ -110,7 +113,7 @@ func (w *Waiter) moveTo(op *Op) {
 	to.edit(w, func(l *waitLine) { w.join(l, op, rank) })
 }
 
-// gateOf returns the gate of those whom these lines have refused, in any order.
+// gateOf returns the gate for a set of lines. Their order does not matter.
 func gateOf(refusers ...refuser) lineID {
 	var sum uint64
 	for _, known := range refusers {
@@ -141,8 +144,8 @@ func (w *Waiter) yieldAtGate() {
 	}
 }
 
-// joinOthersAtGate sends the waiter, who is first in its line and has no gate, to one at which others
-// wait for two of its limits. They stand in no line, so it would otherwise overtake them.
+// joinOthersAtGate is for a waiter that is first in its line and has no gate. If others wait at a gate
+// for two of its limits, it joins them. They stand in no line, so it would otherwise overtake them.
 func (w *Waiter) joinOthersAtGate() {
 	own := refuser{w.place.line.id, true}
 	for i := range w.request.Ops {
@@ -176,8 +179,8 @@ func (w *Waiter) leaveGate(wasServed bool) {
 	gate.settle(w)
 }
 
-// inherit puts an heir in the line that another waiter is about to leave. That one holds the lock of
-// the gates, without which the heir changes nothing.
+// inherit puts w, an heir, in the line that from is about to leave. It runs on the goroutine of from,
+// which holds the lock of the gates. That is safe, because an heir changes nothing without that lock.
 func (w *Waiter) inherit(in lineID, from *Waiter) {
 	for i := range w.request.Ops {
 		if op := &w.request.Ops[i]; !op.Optional && op.Cost > 0 && op.line() == in {
@@ -189,38 +192,40 @@ func (w *Waiter) inherit(in lineID, from *Waiter) {
 	}
 }
 
-// passGate reports whether the waiter, who is at its gate, has come first there or been given a place.
-func (w *Waiter) passGate() bool {
+// passGate lets the waiter through its gate if it is first there or has inherited a place.
+func (w *Waiter) passGate() {
 	gates.mu.Lock()
 	defer gates.mu.Unlock()
 	if w.isHeir && !w.gate.isFirst() {
-		return false
+		return
 	}
 	w.isHeir, w.isAtGate = false, false
 	for i := range w.refusers {
 		w.refusers[i].wasVisited = w.place.isIn(w.refusers[i].line)
 	}
-	return true
 }
 
-// mayTry reports whether it is the waiter's turn to ask the stores. If not, it holds nothing.
+// mayTry reports whether it is the waiter's turn to ask the stores. If not, it releases its holds.
 func (w *Waiter) mayTry() bool {
 	if w.crossing == nil {
 		return w.place.isFirst()
 	}
 	switch {
 	case w.gate.line != nil && !w.isAtGate:
-		w.yieldAtGate() // One of higher rank may have come since.
+		w.yieldAtGate() // A waiter of higher rank may have come since.
 	case w.gate.line == nil && gates.inUse() && w.place.isFirst():
 		w.joinOthersAtGate()
 	}
-	if w.isAtGate && !w.passGate() {
+	if w.isAtGate {
+		w.passGate()
+	}
+	if w.isAtGate {
 		return false
 	}
 	if w.place.line == nil || w.place.isFirst() {
 		return true
 	}
-	// A holder that is behind someone could be keeping that very waiter from going, which is a deadlock.
+	// Its holds could block the waiter ahead of it, which would be a deadlock.
 	w.releaseHolds()
 	return false
 }
@@ -245,7 +250,7 @@ func (w *Waiter) holdFreeUnits() {
 	}
 }
 
-// holdsBefore reports whether a request with rank must leave alone the units that w holds.
+// holdsBefore reports whether a request with rank must leave the units that w holds. It is false for w itself.
 func (w *Waiter) holdsBefore(rank line.Rank) bool {
 	if w.holdHeadroom != rank.Headroom {
 		return w.holdHeadroom < rank.Headroom && w.arrival != rank.Arrival
@@ -253,18 +258,20 @@ func (w *Waiter) holdsBefore(rank line.Rank) bool {
 	return w.arrival < rank.Arrival
 }
 
+// releaseHolds frees the waiter's held units, except where a waiter of higher rank has taken them over.
 func (w *Waiter) releaseHolds() {
 	for _, id := range w.holds {
 		id.edit(w, func(l *waitLine) {
-			if l.holder.CompareAndSwap(w, nil) {
-				l.rouseFirst()
+			if l.holder.Load() == w {
+				l.holder.Store(nil)
+				l.wakeFirst()
 			}
 		})
 	}
 	w.holds = w.holds[:0]
 }
 
-// leave takes the waiter out of everything. It may be called again.
+// leave gives up the waiter's holds, gate, place and seats. A second call does nothing.
 func (w *Waiter) leave(wasServed bool) {
 	if w.crossing != nil {
 		w.releaseHolds()

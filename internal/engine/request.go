@@ -12,7 +12,7 @@ import (
 
 // This file holds a request, and one attempt at deciding it.
 
-// Caller is whoever a request is for. The engine asks it only about a request that may wait.
+// Caller is the client that a request comes from. The engine uses it only if the request may wait.
 type Caller interface {
 	// Name tells callers apart, so that they can take turns.
 	Name() string
@@ -23,23 +23,23 @@ type Caller interface {
 	WillSleep(expected time.Duration)
 }
 
-// Request is some ops that are charged all or none. It can be used again after End.
+// Request is a list of ops of which all are charged, or none. It can be reused after End.
 type Request struct {
 	Ops    Ops
 	Caller Caller // nil if all callers are alike
-	// RefundWait is the terms for an op without a queue that only refundable charges refuse.
+	// RefundWait is the queue for an op that has none, and that is refused only because of refundable charges.
 	// If it is nil, such an op does not wait.
 	RefundWait *Queue
 	// KeepsDelay leaves a leaky bucket's delay to the caller, unless its op has a queue.
 	KeepsDelay bool
-	// IsSimulated says that handlers, too, run on the limits' injected clock, so real time bounds no wait.
+	// IsSimulated says that handlers also run on the limits' injected clock, so waits ignore real time.
 	IsSimulated bool
 	// Waited is how long the request has been held back.
 	Waited time.Duration
 
 	batch      []*store.Op
 	waiter     *Waiter
-	deadline   time.Time // of the context that a user's limiter gave the queue inside it
+	deadline   time.Time // of the context that a user's limiter passed to a queue inside it
 	callerName string
 	isNamed    bool // The caller has been asked for its name.
 }
@@ -53,7 +53,7 @@ func (r *Request) Start(n int) Ops {
 	return r.Ops
 }
 
-// End lets go of all that r refers to.
+// End clears r for reuse. It keeps RefundWait, KeepsDelay and IsSimulated.
 func (r *Request) End() {
 	clear(r.Ops)
 	r.Caller, r.Waited, r.deadline = nil, 0, time.Time{}
@@ -77,7 +77,7 @@ func (r *Request) Decide(ctx context.Context) (mayWait bool, err error) {
 	return mayWait || r.Ops.MayWaitInLine(r.RefundWait), nil
 }
 
-// attempt decides all ops once.
+// attempt decides all ops once: in one call if they are of one group, and else group by group.
 func (r *Request) attempt(ctx context.Context) error {
 	batch, commit, together := r.batch[:0], true, true
 	var group any
@@ -115,7 +115,7 @@ func (r *Request) attempt(ctx context.Context) error {
 func (r *Request) ready(ctx context.Context, op *Op) {
 	op.askForItself()
 	if op.Count.store.lines.inUse() {
-		r.mindOthers(op)
+		r.allowForWaiters(op)
 	}
 	if op.Limit.Kind == algo.LeakyBucket {
 		r.boundDelay(ctx, op)
@@ -137,7 +137,7 @@ func (r *Request) timeLeft(ctx context.Context) time.Duration {
 	return left
 }
 
-// finishAnswer corrects the store's answer to op, which was asked for more than its own need.
+// finishAnswer corrects the store's answer to op, if a backlog or a bound on the delay changed the question.
 func (op *Op) finishAnswer() {
 	switch {
 	case op.backlog != nil:

@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/sysclock"
 )
 
-// This file is the thin caller that sleeps between the engine's steps.
+// This file runs a Waiter to its end, and sleeps between its steps.
 
 // Admit decides the request, and sleeps for as long as its queues and leaky buckets call for.
 // After a refusal or an error nothing is charged. If ctx ends first, the error is that of ctx.
@@ -22,7 +22,7 @@ func (r *Request) Admit(ctx context.Context) error {
 
 // Await is the rest of Admit, for a request whose first attempt has shown that it may have to wait.
 func (r *Request) Await(ctx context.Context) error {
-	s := new(struct {
+	s := new(struct { // One allocation holds both.
 		Waiter
 		sleeper
 	})
@@ -93,7 +93,7 @@ func (s *sleeper) sleep(ctx context.Context, wait Wait) (elapsed bool) {
 	return elapsed
 }
 
-// sleepOnSystemClock needs no context of its own, which would cost as much as the rest of a wait.
+// sleepOnSystemClock is sleep without a derived context, which would double the cost of a wait.
 func (s *sleeper) sleepOnSystemClock(ctx context.Context, wait Wait) (elapsed bool) {
 	length := time.Duration(wait.Until - sysclock.Now())
 	timer := time.AfterFunc(min(length, wait.AtMost), s.Ring)
@@ -105,5 +105,6 @@ func (s *sleeper) sleepOnSystemClock(ctx context.Context, wait Wait) (elapsed bo
 		case <-done:
 		}
 	}
-	return !timer.Stop() && length <= wait.AtMost
+	hasFired := !timer.Stop()
+	return hasFired && length <= wait.AtMost
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file decides, step by step, what a request that cannot go at once does next.
+// This file holds the state machine of a request that has to wait.
 
-// remotePoll is how often the first waiter asks a shared store about charges that may be open on
-// another server, which cannot wake it.
+// remotePoll is how often the first waiter asks a shared store again while open charges refuse it.
+// Those may end on another server, which cannot wake the waiter.
 const remotePoll = 25 * time.Millisecond
 
 // Alarm tells the owner of a Waiter to call Step again. Ring is called with a lock held, and from any
@@ -41,19 +41,20 @@ type Waiter struct {
 	arrival     int64
 	isDisplaced atomic.Bool // A newcomer has taken its seat.
 
+	// While an attempt calls a user's limiter, a wake-up is noted instead of ringing the alarm. See attempt.
 	isAskingUser, wasWokenMeanwhile atomic.Bool
 	backoff                         time.Duration // the next wait after such a wake-up
 
-	clock     Clock // times the whole wait
-	start     int64
-	realStart time.Time
+	clock     Clock     // times the whole wait
+	start     int64     // by clock
+	realStart time.Time // set only if clock is not nil
 	// isFresh is set while the ops hold the answers of an attempt that has not been acted on.
 	isFresh bool
-	// The request will have waited for waitEnd when the last Wait is over.
+	// waitEnd is what the request's Waited will be when the last Wait is over.
 	waitEnd time.Duration
 
 	awaited   *Op           // what it waits for
-	queue     *Queue        // the terms of that
+	queue     *Queue        // the queue of awaited
 	decidedAt time.Duration // the request's Waited at the last attempt
 	expected  time.Duration // for the next Wait
 	delay     Wait          // set once it has been admitted with a delay
@@ -111,15 +112,19 @@ func (w *Waiter) Step(ctx context.Context, elapsed bool) (wait Wait, done bool, 
 			return w.waitAtFront(ctx), false, nil
 		case !isNew:
 			w.moveTo(op)
-		case !w.enter(op):
-			w.leave(false)
-			return Wait{}, true, nil
+		default:
+			entered := w.enter(op)
+			if !entered {
+				w.leave(false)
+				return Wait{}, true, nil
+			}
 		}
 	}
 }
 
 // attempt decides the ops again. A user's limiter may take units and give them back while it decides.
-// The wake-up from that would start the next attempt at once, for ever, so it only shortens the wait.
+// That wakes this waiter, which would try again at once, in a busy loop. So a wake-up during such an
+// attempt only shortens the next wait, to a backoff that doubles each time.
 func (w *Waiter) attempt(ctx context.Context) error {
 	w.isAskingUser.Store(slices.ContainsFunc(w.request.Ops, func(op Op) bool { return op.via != nil }))
 	defer w.isAskingUser.Store(false)
@@ -130,7 +135,7 @@ func (w *Waiter) attempt(ctx context.Context) error {
 func (w *Waiter) wake() {
 	if w.isAskingUser.Load() {
 		w.wasWokenMeanwhile.Store(true)
-		if w.isAskingUser.Load() { // Otherwise it may have looked at the flag already.
+		if w.isAskingUser.Load() { // Otherwise the attempt has ended, and may have missed the note.
 			return
 		}
 	}
@@ -184,12 +189,12 @@ func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
 	return chosen
 }
 
-// patience returns how much longer the request may wait on the terms of queue.
+// patience returns how much longer the request may wait in queue.
 func (w *Waiter) patience(ctx context.Context, queue *Queue) time.Duration {
 	return min(queue.MaxWait-w.request.Waited, w.realTimeLeft(ctx, queue))
 }
 
-// realTimeLeft is the part of the patience that no injected clock can stretch.
+// realTimeLeft returns how much longer the request may wait in real time, whatever an injected clock says.
 func (w *Waiter) realTimeLeft(ctx context.Context, queue *Queue) time.Duration {
 	left := w.request.timeLeft(ctx)
 	// Handlers run in real time, so a stopped clock must not make a wait for them last for ever.
@@ -210,7 +215,8 @@ func (w *Waiter) waitAtFront(ctx context.Context) Wait {
 	if (op.Held || op.RefusedBy != store.Final) && op.Count != nil && op.Count.remote {
 		wait.AtMost = min(wait.AtMost, remotePoll)
 	}
-	if w.wasWokenMeanwhile.Swap(false) {
+	wasWoken := w.wasWokenMeanwhile.Swap(false)
+	if wasWoken {
 		wait.AtMost = min(wait.AtMost, w.backoff)
 		w.backoff = min(max(2*w.backoff, time.Millisecond), algo.UnknownWait)
 	}
@@ -227,13 +233,14 @@ func (w *Waiter) waitBehindOthers(ctx context.Context) (Wait, bool, error) {
 	return w.newWait(ctx, w.clock, w.start+int64(w.request.Waited), left), false, nil
 }
 
+// newWait returns a Wait of length that starts at from, and notes when it will end.
 func (w *Waiter) newWait(ctx context.Context, clock Clock, from int64, length time.Duration) Wait {
 	wait := Wait{Clock: clock, Until: from + int64(length), AtMost: w.realTimeLeft(ctx, w.queue), Expected: w.expected}
 	w.waitEnd, w.expected = w.request.Waited+length, 0
 	return wait
 }
 
-// giveUp refuses the request with what is left of the waits that it was last told.
+// giveUp refuses the request with the answers of its last attempt, less the time that has passed since.
 func (w *Waiter) giveUp() (Wait, bool, error) {
 	w.leave(false)
 	passed := w.request.Waited - w.decidedAt
@@ -248,7 +255,8 @@ func (w *Waiter) giveUp() (Wait, bool, error) {
 	return Wait{}, true, nil
 }
 
-// startDelay waits out the longest delay of an admitted request, if it has one and can.
+// startDelay returns the Wait for the longest delay of an admitted request, if it has one. If a delay
+// is too long, it gives the charges back and refuses the request.
 func (w *Waiter) startDelay(ctx context.Context) (Wait, bool, error) {
 	r := w.request
 	var longest *Op
@@ -276,6 +284,7 @@ func (w *Waiter) startDelay(ctx context.Context) (Wait, bool, error) {
 	return wait, false, nil
 }
 
+// goOnDelaying is Step for a request that is waiting out its delay.
 func (w *Waiter) goOnDelaying(elapsed bool) (Wait, bool, error) {
 	if !elapsed {
 		return w.delay, false, nil

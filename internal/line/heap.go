@@ -1,5 +1,7 @@
 package line
 
+// This file holds a heap whose items can be moved or removed without a search.
+
 // heapOf implements container/heap for items that know their own index.
 type heapOf[E any] struct {
 	items  []E

@@ -1,6 +1,8 @@
 package line
 
-// links puts an element in a list. They are a field of the element, which saves it an allocation.
+// This file holds an intrusive linked list.
+
+// links connects an element to its neighbours. It is a field of the element, which saves an allocation.
 type links[E any] struct{ previous, next *E }
 
 // linked is a pointer to an element that has links.
@@ -31,6 +33,7 @@ func (l *list[E, P]) remove(e *E) {
 	l.length--
 }
 
+// pointerAfter returns the link that leads forward from e, or to the front if e is nil.
 func (l *list[E, P]) pointerAfter(e *E) **E {
 	if e == nil {
 		return &l.front
@@ -38,6 +41,7 @@ func (l *list[E, P]) pointerAfter(e *E) **E {
 	return &P(e).links().next
 }
 
+// pointerBefore returns the link that leads back from e, or to the back if e is nil.
 func (l *list[E, P]) pointerBefore(e *E) **E {
 	if e == nil {
 		return &l.back

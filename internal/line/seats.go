@@ -1,26 +1,27 @@
 package line
 
-import (
-	"container/heap"
-)
+import "container/heap"
+
+// This file chooses the waiter that has to leave when a line is full.
 
 // Seats counts the waiters of a line, and knows who gives way to a newcomer when it is full.
 // The zero value is empty.
 type Seats[T any] struct {
 	taken int
 	rows  map[Party]*row[T]
-	// Both heaps have a row of the lowest priority on top: that with the newest waiter, and the longest.
+	// Both heaps have a row of the lowest priority on top. In byNewest it is the row with the newest
+	// waiter, and in byLength the longest row.
 	byNewest, byLength heapOf[*row[T]]
 }
 
-// row is the seats of one party, oldest first.
+// row is the seats of one party, oldest first. An empty row is deleted.
 type row[T any] struct {
 	Party
 	seats                    list[Seat[T], *Seat[T]]
 	newestIndex, lengthIndex int
 }
 
-// Seat is a waiter in Seats. The zero value is in none.
+// Seat is a waiter in Seats. The zero value is not taken.
 type Seat[T any] struct {
 	Waiter  T
 	arrival int64
@@ -74,9 +75,9 @@ func (s *Seats[T]) Free(seat *Seat[T]) {
 	s.taken--
 }
 
-// YieldsTo returns the seat that a newcomer may take, or nil. That is the newest of the lowest
-// priority if the newcomer's is higher. Otherwise it is the newest of the caller with the most seats,
-// provided that this caller would not end up with fewer than the newcomer's.
+// YieldsTo returns the seat that a newcomer may take, or nil. Only waiters of the lowest priority
+// yield. If the newcomer's priority is higher, the newest of them does. If it is equal, the caller
+// with the most seats yields its newest, unless it would then have fewer than the newcomer's caller.
 func (s *Seats[T]) YieldsTo(newcomer Party) *Seat[T] {
 	if s.taken == 0 {
 		return nil

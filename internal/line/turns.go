@@ -10,6 +10,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
+// This file decides which waiter goes next.
+
 // Rank is what a waiter's place depends on.
 type Rank struct {
 	Party
@@ -31,7 +33,7 @@ type Turns[T any] struct {
 	classes []class
 }
 
-// flow is the waiters of one party.
+// flow is the waiters of one party, in order of arrival. An empty flow is deleted.
 type flow[T any] struct {
 	Party
 	turn   int64 // lower goes first
@@ -47,7 +49,7 @@ type class struct {
 	firstUnits int64 // of each flow's first waiter
 }
 
-// Place is a waiter in Turns. The zero value is in none.
+// Place is a waiter in Turns. The zero value is not in a line.
 type Place[T any] struct {
 	Waiter  T
 	arrival int64
@@ -81,7 +83,8 @@ func (t *Turns[T]) Join(p *Place[T], rank Rank, units int64) {
 	t.count(f, +1)
 }
 
-// insert searches from both ends. A waiter is either new, or comes from the front of another line.
+// insert puts p in order of arrival. It searches from both ends, because a waiter is usually either
+// new, and belongs at the back, or comes from the front of another line, and belongs near the front.
 func (f *flow[T]) insert(p *Place[T]) {
 	front, back := f.places.front, f.places.back
 	for back != nil && back.arrival > p.arrival && front.arrival < p.arrival {
@@ -107,7 +110,7 @@ func (t *Turns[T]) Leave(p *Place[T]) {
 	}
 }
 
-// EndTurn sends the caller of p behind the others. The number now is above every arrival so far.
+// EndTurn sends the caller of p behind the others. The number now must be above every arrival so far.
 func (t *Turns[T]) EndTurn(p *Place[T], now int64) {
 	p.flow.turn = now
 	heap.Fix(&t.order, p.flow.index)
@@ -121,8 +124,8 @@ func (t *Turns[T]) First() *Place[T] {
 	return t.order.items[0].first()
 }
 
-// Ahead reports whether a waiter with rank would find anyone before it. The units are a lower bound
-// on what those will use up, if it is the latest to arrive.
+// Ahead reports whether a waiter with rank would find anyone before it. If it is the latest to arrive,
+// higher and equal are lower bounds on the units that go before it, at a higher priority and at its own.
 func (t *Turns[T]) Ahead(rank Rank) (anyone bool, higher, equal int64) {
 	if t.order.Len() == 0 {
 		return false, 0, 0

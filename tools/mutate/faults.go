@@ -20,7 +20,7 @@ var faults = []fault{
 	{"cancelled-keeps-place", "internal/engine/waiter.go", "w.leave(false)\n\tw.request.Ops.GiveBack(ctx)", "w.request.Ops.GiveBack(ctx)"},
 	{"seat-not-freed", "internal/engine/lines.go", "l.seats.Free(&s.Seat)", ""},
 	{"gate-not-left", "internal/engine/position.go", "w.leaveGate(wasServed)", ""},
-	{"held-units-not-released", "internal/engine/position.go", "if l.holder.CompareAndSwap(w, nil) {", "if false {"},
+	{"held-units-not-released", "internal/engine/position.go", "if l.holder.Load() == w {", "if false {"},
 	{"no-wake-on-refund", "internal/engine/charge.go", "false\n\t\tc.count.wake(c.key)", "false"},
 	{"no-wake-on-close", "internal/engine/charge.go", "\n\tc.count.wake(c.key)", ""},
 	{"no-wake-on-reset", "internal/engine/limiter.go", "error {\n\tdefer l.wake(key)", "error {"},
