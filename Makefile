@@ -43,6 +43,7 @@ fuzz:
 soak:
 	PATH="$$PATH:$(TOOLS)" go test -C tools -v -count 1 -timeout 0 ./soak -soak $(SOAKTIME)
 
-# Breaks the algorithms and the Lua one operator at a time, and lists what no test notices.
+# Makes one small mistake at a time, and lists those that no test notices. Pass flags and packages with
+# MUTATE, as in: make mutate MUTATE='-sample 100 internal/engine'
 mutate:
 	PATH="$$PATH:$(TOOLS)" go run -C tools ./mutate $(MUTATE)

@@ -1,5 +1,7 @@
 package main
 
+// This file lists the named faults: mistakes of design, which the model test must catch.
+
 // fault is a deliberate mistake: the text right, which its file must have once, becomes wrong.
 type fault struct{ name, file, right, wrong string }
 

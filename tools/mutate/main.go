@@ -1,101 +1,91 @@
-// Command mutate breaks the algorithms and their Lua twins, one comparison or rounding at a time,
-// and lists the changes that no test notices. Run it from the tools folder, with the files to
-// break (named from the library's root) or none for all. It edits no file: the changes are overlays of the go command.
+// Command mutate makes one small mistake at a time (a mutant), and lists those that no test notices.
+// It edits no file: the changes are overlays of the go command. Run it from the tools folder.
 //
-// With -engine it makes the named faults of faults.go instead, all or those given, and fails unless
+// The arguments are Go package folders and Lua files, named from the library's root. Without any, it
+// takes the algorithms, the engine, the lines, the remote store and all Lua files.
+//
+// With -faults it makes the named faults of faults.go instead, all or those given, and fails unless
 // the model test alone catches each.
 package main
 
 import (
 	"encoding/json"
 	"flag"
-	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
+	"time"
 )
 
-var swaps = map[string]string{
-	" < ": " <= ", " <= ": " < ", " > ": " >= ", " >= ": " > ",
-	" - 1": " - 0", " + 1": " + 0", "-1": "-0", "+1": "+0", "+ 999": "+ 0",
-	"MulDivUp(": "MulDiv(", "MulDiv(": "MulDivUp(", "ceilDiv(": "floorDiv(", "floorDiv(": "ceilDiv(",
-	"min(": "max(", "max(": "min(",
+type options struct {
+	dir, only, tests    string
+	sample              int
+	patience, stopAfter time.Duration
+	retry               bool
 }
-
-var (
-	breakable = regexp.MustCompile(` [<>]=? | [-+] 1\b|[-+]1\b|\+ 999|MulDiv(Up)?\(|(ceil|floor)Div\(|\b(min|max)\(`)
-	comment   = regexp.MustCompile(`(//|--) .*|^func .*[^}]$`)
-
-	memoryTests = []string{"./internal/algo"}
-	rootTests   = []string{".", "-short", "-run", "InFlight|Queue|Header|ALog|Flood|Constructors|Allocate"}
-	redisTests  = []string{"./redisstore", "-run", "Standalone|Agree|Format|EveryKey|ALog|BadValue|Resent|Batch|RoundTrip"}
-)
 
 func main() {
-	engine := flag.Bool("engine", false, "try the engine's named faults on the model test")
+	var o options
+	named := flag.Bool("faults", false, "try the named faults on the model test")
+	flag.StringVar(&o.dir, "dir", "", "keep the Go results in this `folder`, and go on from those that it has")
+	flag.StringVar(&o.only, "only", "", "try only the Go mutants whose description matches this `regexp`")
+	flag.StringVar(&o.tests, "tests", "", "give Go mutants only to the tests whose folder and name, as in \"admin TestPage\", match this `regexp`")
+	flag.IntVar(&o.sample, "sample", 0, "try a seeded sample of this many Go mutants")
+	flag.DurationVar(&o.patience, "patience", 10*time.Second, "how long the tests of one Go mutant may take together")
+	flag.DurationVar(&o.stopAfter, "stop", 0, "start no more Go mutants after this time")
+	flag.BoolVar(&o.retry, "retry", false, "try the survivors and timeouts in -dir again, on the tests that they have not passed yet")
 	flag.Parse()
 	must(0, os.Chdir(".."))
-	dir := must(os.MkdirTemp("", "mutate"))
-	defer os.RemoveAll(dir)
-	if !*engine {
-		breakArithmetic(dir, flag.Args())
-	} else if !breakEngine(dir, flag.Args()) {
-		log.Panic("the model test has missed a fault")
+	if o.dir == "" {
+		o.dir = must(os.MkdirTemp("", "mutate"))
+		defer os.RemoveAll(o.dir)
+	}
+	o.dir = must(filepath.Abs(o.dir))
+	must(0, os.MkdirAll(o.dir, 0o700))
+
+	targets := flag.Args()
+	if *named {
+		tryFaults(o.dir, targets)
+		return
+	}
+	if len(targets) == 0 {
+		targets = append(must(filepath.Glob("redisstore/lua/*.lua")), "internal/algo", "internal/engine", "internal/line", "internal/remote")
+	}
+	isLua := func(target string) bool { return filepath.Ext(target) == ".lua" }
+	if packages := slices.DeleteFunc(slices.Clone(targets), isLua); len(packages) > 0 {
+		breakGo(o, packages)
+	}
+	if files := slices.DeleteFunc(targets, func(target string) bool { return !isLua(target) }); len(files) > 0 {
+		breakLua(o.dir, files)
 	}
 }
 
-func breakArithmetic(dir string, files []string) {
-	if len(files) == 0 {
-		files = append(must(filepath.Glob("internal/algo/*.go")), must(filepath.Glob("redisstore/lua/*.lua"))...)
+// writeOverlay writes new texts for some files to dir, and returns the path for the go command's -overlay.
+func writeOverlay(dir string, texts map[string]string) (path string) {
+	replace := map[string]string{}
+	for file, text := range texts {
+		replace[file] = filepath.Join(dir, strings.ReplaceAll(file, "/", "-"))
+		must(0, os.WriteFile(replace[file], []byte(text), 0o600))
 	}
-	if !survives("", "") {
-		log.Panic("the tests fail without any change")
-	}
-	tried, survived := 0, 0
-	for _, file := range files {
-		if strings.HasSuffix(file, "_test.go") {
-			continue
-		}
-		lines := strings.Split(string(must(os.ReadFile(file))), "\n")
-		for i, line := range lines {
-			for _, at := range breakable.FindAllStringIndex(comment.ReplaceAllString(line, ""), -1) {
-				lines[i] = line[:at[0]] + swaps[line[at[0]:at[1]]] + line[at[1]:]
-				overlay := writeOverlay(dir, file, strings.Join(lines, "\n"))
-				if tried++; survives(overlay, file) {
-					survived++
-					fmt.Printf("%s:%d:%d: %s\n", file, i+1, at[0]+1, strings.TrimSpace(lines[i]))
-				}
-			}
-			lines[i] = line
-		}
-	}
-	fmt.Printf("%d of %d changes went unnoticed\n", survived, tried)
-}
-
-func survives(overlay, file string) bool {
-	if filepath.Ext(file) == ".lua" {
-		return passes(overlay, redisTests)
-	}
-	return passes(overlay, memoryTests) && passes(overlay, redisTests) && passes(overlay, rootTests)
-}
-
-func writeOverlay(dir, file, text string) (path string) {
-	changed, path := filepath.Join(dir, "changed"), filepath.Join(dir, "overlay.json")
-	overlay := must(json.Marshal(map[string]any{"Replace": map[string]string{file: changed}}))
-	must(0, os.WriteFile(changed, []byte(text), 0o600))
-	must(0, os.WriteFile(path, overlay, 0o600))
+	path = filepath.Join(dir, "overlay.json")
+	must(0, os.WriteFile(path, must(json.Marshal(map[string]any{"Replace": replace})), 0o600))
 	return path
 }
 
-func passes(overlay string, tests []string) bool {
-	return exec.Command("go", testArgs(overlay, tests)...).Run() == nil
+// goCommand runs a go command that must succeed in dir, and returns its output.
+func goCommand(dir string, args ...string) string {
+	cmd := exec.Command("go", args...)
+	cmd.Dir, cmd.Stderr = dir, os.Stderr
+	return strings.TrimSpace(string(must(cmd.Output())))
 }
 
-func testArgs(overlay string, tests []string) []string {
-	return append([]string{"test", "-overlay=" + overlay, "-vet=off", "-ldflags=-s -w", "-failfast", "-timeout=45s"}, tests...)
+func goTest(overlay string, args ...string) (output []byte, passed bool) {
+	args = append([]string{"test", "-overlay=" + overlay, "-vet=off", "-ldflags=-s -w", "-failfast", "-timeout=45s"}, args...)
+	output, err := exec.Command("go", args...).CombinedOutput()
+	return output, err == nil
 }
 
 func must[T any](value T, err error) T {

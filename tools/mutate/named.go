@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,9 +13,9 @@ import (
 
 var modelFailure = regexp.MustCompile(`seed \d+: .{0,100}|panic: .{0,100}`)
 
-// breakEngine tries the faults with the given names, or all of them. It reports whether the model
-// test has caught every one.
-func breakEngine(dir string, names []string) bool {
+// tryFaults tries the faults with the given names, or all of them. It panics unless the model test
+// catches every one.
+func tryFaults(dir string, names []string) {
 	for _, name := range names {
 		if !slices.ContainsFunc(faults, func(f fault) bool { return f.name == name }) {
 			log.Panicf("there is no fault %q", name)
@@ -36,7 +35,7 @@ func breakEngine(dir string, names []string) bool {
 		if strings.HasPrefix(f.file, "redisstore/") {
 			pkg = "./redisstore"
 		}
-		output, passed := runModel(writeOverlay(dir, f.file, broken[i]), pkg)
+		output, passed := runModel(writeOverlay(dir, map[string]string{f.file: broken[i]}), pkg)
 		switch failure := modelFailure.Find(output); {
 		case passed:
 			fmt.Printf("%-32s MISSED\n", f.name)
@@ -48,7 +47,9 @@ func breakEngine(dir string, names []string) bool {
 		}
 	}
 	fmt.Printf("the model test caught %d of %d faults\n", caught, len(chosen))
-	return caught == len(chosen)
+	if caught < len(chosen) {
+		log.Panic("the model test has missed a fault")
+	}
 }
 
 // apply returns the text of the fault's file with the fault in it.
@@ -61,6 +62,5 @@ func (f fault) apply() string {
 }
 
 func runModel(overlay string, packages ...string) (output []byte, passed bool) {
-	output, err := exec.Command("go", testArgs(overlay, append(packages, "-run", "TheModel"))...).CombinedOutput()
-	return output, err == nil
+	return goTest(overlay, append(packages, "-run", "TheModel")...)
 }
