@@ -6,7 +6,7 @@ SOAKTIME ?= 10m
 
 .PHONY: test lint cross bench compare fuzz soak mutate
 
-# Every module with the race detector, on real servers and a real browser.
+# Tests every module with the race detector, on real servers and a real browser. It fetches those into .tools.
 test:
 	@scripts/test.sh $(MODULES)
 
@@ -16,6 +16,7 @@ lint: $(TOOLS)/golangci-lint
 	done
 
 $(TOOLS)/golangci-lint:
+	@echo "Fetching golangci-lint into .tools/bin"
 	GOBIN=$(TOOLS) go install $(LINTER)
 
 # Builds for other systems, and runs the tests as 32-bit.

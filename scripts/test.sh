@@ -1,13 +1,15 @@
 #!/bin/sh
-# Runs the tests of the given modules, after getting the servers that they start.
-# Without a server it runs the rest and says what it left out. In CI that is a failure.
+# Runs the tests of the given modules, after fetching the programs that they start.
+# Without a program it runs the rest, and says what it left out. In CI that is a failure.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PATH:$PWD/.tools/bin"
 
+programs="redis-server valkey-server postgres prometheus nginx caddy chromium curl"
+scripts/install.sh $programs || true # What is still missing is listed below.
 missing=
-for program in redis-server valkey-server postgres prometheus nginx caddy chromium; do
-	scripts/install.sh "$program" || missing="$missing $program"
+for program in $programs git; do
+	command -v "$program" >/dev/null || missing="$missing $program"
 done
 
 race=-race
@@ -16,27 +18,31 @@ if [ "$(go env CGO_ENABLED)" != 1 ] && [ "$(go env GOOS)" != darwin ]; then
 	missing="$missing gcc"
 fi
 if [ -n "$missing" ] && [ -n "${CI:-}" ]; then
+	[ ! -f .tools/install.log ] || tail -n 40 .tools/install.log >&2
 	echo "CI needs:$missing" >&2
 	exit 1
 fi
 
+# Go's cache of results does not notice a new server or a change in a program that a test builds.
+flags="$race -count 1 -timeout 30m"
 status=0
 for module; do
-	go test -C "$module" $race -timeout 30m ./... || status=1
+	# The packages of tools take turns, because some keep every CPU busy while others talk to servers.
+	[ "$module" = tools ] && turns="-p 1" || turns=
+	go test -C "$module" $flags $turns ./... || status=1
 done
 if command -v valkey-server >/dev/null; then
 	echo "On Valkey:"
-	REDIS_SERVER=valkey-server go test $race -timeout 30m ./redisstore || status=1
+	REDIS_SERVER=valkey-server go test $flags ./redisstore || status=1
 fi
 
 for program in $missing; do
 	case $program in
-	gcc) echo "Left out: the race detector, which needs a C compiler. Install gcc or clang." ;;
-	prometheus) echo "Left out: the tests on Prometheus. Install it: apt-get install prometheus, or brew install prometheus." ;;
-	nginx | caddy) echo "Left out: the tests behind $program. Install it: apt-get install $program, or brew install $program." ;;
-	postgres) echo "Left out: the tests on PostgreSQL. Install it: apt-get install postgresql, or conda install -c conda-forge postgresql." ;;
-	chromium) echo "Left out: the tests in a browser. Install it: apt-get install chromium, or link yours into .tools/bin." ;;
-	*) echo "Left out: the tests on $program. Install it: conda install -c conda-forge $program, or brew install ${program%-server}." ;;
+	gcc) echo "Left out: the race detector, which needs gcc or clang." ;;
+	*) echo "Left out: the tests that need $program. Put it on the PATH, or link it into .tools/bin." ;;
 	esac
 done
+if ! git cat-file -e '4365e28^{commit}' 2>/dev/null; then
+	echo "Left out: the tests against the first release, which need commit 4365e28. Use a full git clone."
+fi
 exit $status

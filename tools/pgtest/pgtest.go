@@ -3,6 +3,8 @@ package pgtest
 
 import (
 	"database/sql"
+	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,7 +24,7 @@ type Server struct {
 	cmd               *exec.Cmd
 }
 
-// Start starts a server with a new database, and further settings such as "fsync=off".
+// Start starts the postgres on the PATH, with a new database, and further settings such as "fsync=off".
 func Start(t testutil.TB, settings ...string) *Server {
 	t.Helper()
 	program, err := filepath.EvalSymlinks(testutil.Need(t, "postgres"))
@@ -40,6 +42,7 @@ func Start(t testutil.TB, settings ...string) *Server {
 		check(t, os.RemoveAll(dir))
 	})
 	check(t, giveAway(dir))
+	s.copyIfUnreachable()
 	if output, err := s.command("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--no-locale").CombinedOutput(); err != nil {
 		t.Fatalf("initdb: %v: %s", err, output)
 	}
@@ -47,8 +50,20 @@ func Start(t testutil.TB, settings ...string) *Server {
 	return s
 }
 
+// copyIfUnreachable copies the installation into the server's directory if the server's user may not
+// run it where it is. That happens when root runs the tests in a checkout under its own home.
+func (s *Server) copyIfUnreachable() {
+	if err := s.command("postgres", "--version").Run(); !errors.Is(err, fs.ErrPermission) {
+		return
+	}
+	installation := filepath.Join(s.dir, "installation")
+	check(s.t, os.CopyFS(installation, os.DirFS(filepath.Dir(s.bin))))
+	check(s.t, giveAway(installation))
+	s.bin = filepath.Join(installation, filepath.Base(s.bin))
+}
+
 func (s *Server) command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(s.bin, program), append(args, "-D", s.dir)...)
+	cmd := exec.Command(filepath.Join(s.bin, program), append(args, "-D", filepath.Join(s.dir, "data"))...)
 	cmd.Dir, cmd.SysProcAttr = s.dir, unprivileged()
 	return cmd
 }

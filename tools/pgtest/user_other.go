@@ -2,6 +2,8 @@
 
 package pgtest
 
+// This file is for systems other than Unix, where the server runs as the test's own user.
+
 import "syscall"
 
 const crash = syscall.SIGKILL
