@@ -3,8 +3,11 @@
 package testutil
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"sync"
 	"time"
 )
 
@@ -17,16 +20,39 @@ type TB interface {
 	Skipf(format string, args ...any)
 }
 
-// Need returns the path of program. Without it the test is skipped, or in CI fails.
+// Need returns the path of program. Without it the test is skipped and the user is told, or in CI the
+// test fails.
 func Need(t TB, program string) string {
 	t.Helper()
 	path, err := exec.LookPath(program)
-	if err != nil && os.Getenv("CI") != "" {
-		t.Fatalf("CI needs %s: %v", program, err)
-	} else if err != nil {
-		t.Skipf("%s is not installed", program)
+	if err == nil {
+		return path
 	}
-	return path
+	if os.Getenv("CI") != "" {
+		t.Fatalf("CI needs %s: %v", program, err)
+	}
+	Skip(t, "needs "+program+", which is not on the PATH (make test fetches the servers)")
+	return ""
+}
+
+// announced holds the reasons that Skip has printed.
+var announced sync.Map
+
+// Skip skips the test, and prints each reason once where the user can see it without -v.
+//
+// "go test ./..." hides all output of a package that passes, so the reason goes straight to the terminal.
+// Without a terminal it goes to standard error, which a plain "go test" in one directory shows.
+func Skip(t TB, reason string) {
+	t.Helper()
+	if _, repeated := announced.LoadOrStore(reason, true); !repeated {
+		out := os.Stderr
+		if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil {
+			defer terminal.Close()
+			out = terminal
+		}
+		fmt.Fprintf(out, "SKIP\tpart of %s: %s\n", filepath.Base(os.Args[0]), reason)
+	}
+	t.Skipf("%s", reason)
 }
 
 // Await polls until done, and fails the test after a minute.
