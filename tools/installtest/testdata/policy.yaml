@@ -1,0 +1,3 @@
+version: 1
+limits: {api: 60/minute}
+default: api
