@@ -1,6 +1,8 @@
-// Package ratelimittest has a fake clock, and a suite that checks a Limiter against the laws that
-// the built-in ones keep.
+// Package ratelimittest helps to test code that uses rate limits. [Clock] lets a test move time forward
+// without sleeping. [TestLimiter] checks a Limiter that you wrote yourself.
 package ratelimittest
+
+// This file holds the fake clock.
 
 import (
 	"context"
@@ -8,14 +10,15 @@ import (
 	"time"
 )
 
-// Clock is a ratelimit.Clock that moves only when it is told to. It is safe for concurrent use.
+// Clock is a ratelimit.Clock that moves only when [Clock.Advance] is called. Make one with [NewClock], and
+// give it to a limiter with ratelimit.WithClock. It is safe for concurrent use.
 type Clock struct {
 	mu       sync.Mutex
 	now      time.Time
-	sleepers map[chan struct{}]time.Time
+	sleepers map[chan struct{}]time.Time // Each channel is closed, and removed, when now reaches its time.
 }
 
-// NewClock returns a clock that stands at start.
+// NewClock returns a clock that is set to start.
 func NewClock(start time.Time) *Clock {
 	return &Clock{now: start, sleepers: make(map[chan struct{}]time.Time)}
 }
@@ -27,7 +30,8 @@ func (c *Clock) Now() time.Time {
 	return c.now
 }
 
-// Advance moves the clock by d, backwards if d is negative, and wakes the sleepers that are due.
+// Advance moves the clock by d, backwards if d is negative, and wakes each call of
+// [Clock.SleepUntil] whose time has come.
 func (c *Clock) Advance(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,5 +1,7 @@
 package ratelimittest
 
+// This file runs the conformance suite, and has the steps that its laws are written with.
+
 import (
 	"context"
 	"errors"
@@ -10,16 +12,27 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// TestLimiter checks a Limiter against the laws that the built-in ones keep, and returns an error
-// that names each one it breaks. To check a store, give it a built-in limiter on that store.
+// TestLimiter checks that a Limiter behaves as the built-in ones do. It returns nil, or an error with a line
+// for each check that failed. It checks that:
 //
-// It calls newLimiter several times. Each limiter must allow about quota units for each key in
-// each window, by clock. Limiters may share their storage, as no key is used twice. The tick is
-// the smallest step of time that they tell apart.
+//   - no more than the limit is admitted, in parallel calls and over time;
+//   - Remaining, RetryAfter and ResetAfter are exact;
+//   - refused calls and calls of cost 0 use no quota, and a negative cost is an error;
+//   - keys are independent, and Reset restores only its own key;
+//   - moving the clock backwards grants no extra quota;
+//   - Adjust corrects a charge, and a refund gives back only its own units;
+//   - in the middleware, a request is charged to all of its limits or to none, and counts until it is refunded;
+//   - a queue around the limiter serves one caller's calls in order.
 //
-// A refund must give back only its own units, even if the key is reset and spent again at the same
-// instant. So a limiter's Receipt has to hold more than the time of the charge. A wrapper around a
-// built-in limiter only has to pass the context on.
+// It tests one limiter at a time. It does not compare two stores, and does not test bans or outages.
+//
+// TestLimiter calls newLimiter several times. Each limiter must read the time from clock, and allow about
+// quota units for each key in each window, with a Limit of at most 1000. The limiters may share their
+// storage, because each gets its own keys. The tick is the smallest step of time that they can tell apart.
+//
+// A key may be reset and spent again at the same instant, and an earlier charge's refund must not undo that.
+// So a Receipt has to hold more than the time of the charge. A wrapper around a built-in limiter only has to
+// pass the context on.
 func TestLimiter(tick time.Duration, newLimiter func(quota int64, window time.Duration, clock ratelimit.Clock) (ratelimit.Limiter, error)) error {
 	var errs []error
 	for _, law := range laws {
@@ -31,8 +44,8 @@ func TestLimiter(tick time.Duration, newLimiter func(quota int64, window time.Du
 				quota: rate.quota, window: rate.window, tick: tick, newLimiter: newLimiter,
 				clock: NewClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)),
 				// Seeded, so that a failure repeats. Only the keys differ from run to run.
-				random: rand.New(rand.NewPCG(uint64(rate.quota), 1)),
-				run:    fmt.Sprintf("%x-", rand.Uint64()),
+				random:    rand.New(rand.NewPCG(uint64(rate.quota), 1)),
+				keyPrefix: fmt.Sprintf("%x-", rand.Uint64()),
 			}
 			if err := t.check(law.check); err != nil {
 				errs = append(errs, fmt.Errorf("%s, at %d per %v: %w", law.name, rate.quota, rate.window, err))
@@ -50,14 +63,16 @@ type trial struct {
 	newLimiter   func(int64, time.Duration, ratelimit.Clock) (ratelimit.Limiter, error)
 	clock        *Clock
 	random       *rand.Rand
-	run          string
+	keyPrefix    string // keeps this trial's keys apart from all others in a shared store
 
 	limiter ratelimit.Limiter
-	limit   int64
+	limit   int64 // the Limit that the limiter reports for a new key
 }
 
+// violation is the panic that ends a check.
 type violation struct{ error }
 
+// check runs law on a new limiter, and returns the first violation.
 func (t *trial) check(law func(*trial)) (err error) {
 	defer func() {
 		switch v := recover().(type) {
@@ -84,8 +99,10 @@ func (t *trial) expect(holds bool, format string, args ...any) {
 
 func (t *trial) succeeds(err error) { t.expect(err == nil, "unexpected error: %w", err) }
 
+// take calls Take, and checks what must hold for every decision. It clears the receipt, so that decisions
+// can be compared.
 func (t *trial) take(key string, cost int64) ratelimit.Decision {
-	d, err := t.limiter.Take(context.Background(), t.run+key, cost)
+	d, err := t.limiter.Take(context.Background(), t.keyPrefix+key, cost)
 	t.succeeds(err)
 	t.expect(d.Remaining >= 0 && d.Remaining <= d.Limit, "Remaining is out of range in %+v", d)
 	t.expect(d.Allowed == (d.RetryAfter == 0), "Allowed and RetryAfter disagree in %+v", d)
@@ -95,13 +112,13 @@ func (t *trial) take(key string, cost int64) ratelimit.Decision {
 }
 
 func (t *trial) reserve(key string, estimate int64) *ratelimit.Reservation {
-	r, err := ratelimit.Reserve(context.Background(), t.limiter, t.run+key, estimate)
+	r, err := ratelimit.Reserve(context.Background(), t.limiter, t.keyPrefix+key, estimate)
 	t.succeeds(err)
 	t.expect(r.Allowed, "a reservation of %d was refused: %+v", estimate, r.Decision)
 	return r
 }
 
-// drain returns how many unit calls pass on the stopped clock.
+// drain uses up the key without moving the clock, and returns how many calls of cost 1 passed.
 func (t *trial) drain(key string) (passed int64) {
 	for t.take(key, 1).Allowed {
 		passed++
@@ -110,7 +127,7 @@ func (t *trial) drain(key string) (passed int64) {
 	return passed
 }
 
-// traffic calls step with a cost at random times.
+// traffic calls step 60 times with a random cost, and moves the clock at random between the calls.
 func (t *trial) traffic(step func(cost int64)) {
 	for range 60 {
 		if t.random.IntN(3) > 0 {

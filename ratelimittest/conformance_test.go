@@ -170,7 +170,7 @@ var flaws = map[string]flawed{
 			d.ResetAfter /= 2
 		}
 	}},
-	"refusals and looks are free":      {symptom: "after looks and refusals", cost: chargeLooks},
+	"refusals and looks are free":      {symptom: "after refusals and calls of cost 0", cost: chargeLooks},
 	"keys are independent":             {symptom: "lost quota to another", key: func(k string) string { return k[:len(k)-1] }},
 	"a short step back is waited out":  {symptom: "took the wait from", clock: warped(time.Duration.Abs)},
 	"a long step back keeps the usage": {symptom: "a spent key gets", clock: warped(time.Duration.Abs)},

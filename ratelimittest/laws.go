@@ -1,5 +1,7 @@
 package ratelimittest
 
+// This file lists the laws, and holds those that are checked by calling the limiter directly.
+
 import (
 	"context"
 	"math"
@@ -40,7 +42,7 @@ func (t *trial) neverTooManyAtOnce() {
 	var wg sync.WaitGroup
 	for range 2*t.limit + 10 {
 		wg.Go(func() {
-			if d, err := t.limiter.Take(context.Background(), t.run+"k", 1); err != nil {
+			if d, err := t.limiter.Take(context.Background(), t.keyPrefix+"k", 1); err != nil {
 				failed.Add(1)
 			} else if d.Allowed {
 				passed.Add(1)
@@ -103,7 +105,7 @@ func (t *trial) refusalsAreFree() {
 		tooMuch := t.take("pestered", 0).Remaining + 1
 		t.expect(!t.take("pestered", tooMuch).Allowed, "cost %d passed with one less remaining", tooMuch)
 		pestered, quiet := t.take("pestered", cost), t.take("quiet", cost)
-		t.expect(pestered == quiet, "after looks and refusals %+v, without them %+v", pestered, quiet)
+		t.expect(pestered == quiet, "after refusals and calls of cost 0 %+v, without them %+v", pestered, quiet)
 	})
 }
 
@@ -127,7 +129,7 @@ func (t *trial) shortStepBack() {
 	after := t.take("k", 1)
 	t.expect(after.RetryAfter == before.RetryAfter+step, "a step of %v took the wait from %v to %v", step, before.RetryAfter, after.RetryAfter)
 	t.clock.Advance(step)
-	t.expect(t.drain("k") == 0, "the clock's return minted quota")
+	t.expect(t.drain("k") == 0, "moving the clock forward again granted extra quota")
 }
 
 func (t *trial) longStepBack() {
@@ -144,7 +146,7 @@ func (t *trial) longStepBack() {
 
 func (t *trial) badCosts() {
 	for _, cost := range []int64{-1, math.MinInt64} {
-		_, err := t.limiter.Take(context.Background(), t.run+"k", cost)
+		_, err := t.limiter.Take(context.Background(), t.keyPrefix+"k", cost)
 		t.expect(err != nil, "cost %d gave no error", cost)
 	}
 	for _, cost := range []int64{t.limit + 1, math.MaxInt64} {
@@ -184,7 +186,7 @@ func (t *trial) reset() {
 	t.drain("k")
 	t.drain("other")
 	for _, key := range []string{"k", "unseen"} {
-		t.succeeds(t.limiter.Reset(context.Background(), t.run+key))
+		t.succeeds(t.limiter.Reset(context.Background(), t.keyPrefix+key))
 		t.expect(t.drain(key) == t.limit, "a reset key is not full")
 	}
 	t.expect(t.drain("other") == 0, "another key was reset too")
@@ -197,7 +199,7 @@ func (t *trial) refundAfterReset() {
 		key := pause.String()
 		before := t.reserve(key, t.limit)
 		t.clock.Advance(pause)
-		t.succeeds(t.limiter.Reset(ctx, t.run+key))
+		t.succeeds(t.limiter.Reset(ctx, t.keyPrefix+key))
 		after := t.reserve(key, t.limit)
 		t.succeeds(before.Settle(ctx, 0))
 		t.expect(t.drain(key) == 0, "a charge from before the reset was refunded from later usage")
@@ -206,8 +208,9 @@ func (t *trial) refundAfterReset() {
 	}
 }
 
-// refundAfterRefunds holds one charge back while others are refunded, which restores a bucket sooner
-// than that charge knows. Once the whole limit has been spent again, the charge has nothing left in it.
+// refundAfterRefunds keeps one charge open while two others are refunded. Those refunds let a bucket
+// restore the open charge's units early. Once the whole limit has been spent again, refunding the open
+// charge must give nothing back.
 func (t *trial) refundAfterRefunds() {
 	ctx, third := context.Background(), t.limit/3
 	for held := range 3 {

@@ -1,5 +1,7 @@
 package ratelimittest
 
+// This file holds the laws that are checked through the middleware or a queue.
+
 import (
 	"context"
 	"net/http"
@@ -8,8 +10,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 )
-
-// This file holds the laws that are checked through the middleware or a queue.
 
 // hangAfter is how long, in real time, the suite waits for a call that should end at once.
 const hangAfter = 10 * time.Second
@@ -79,7 +79,7 @@ func (t *trial) queueOrder() {
 		asleep := make(chan struct{})
 		ctx := context.WithValue(ctx, onSleepKey{}, sync.OnceFunc(func() { close(asleep) }))
 		waiters.Go(func() {
-			d, err := queue.Take(ctx, t.run+"k", cost)
+			d, err := queue.Take(ctx, t.keyPrefix+"k", cost)
 			answers <- answer{d, err, i}
 		})
 		select {
@@ -112,6 +112,7 @@ func (t *trial) withoutDelays() ratelimit.Limiter {
 	return t.limiter
 }
 
+// undelayed is a Limiter that never asks its caller to wait.
 type undelayed struct{ ratelimit.Limiter }
 
 func (l undelayed) Take(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
@@ -121,7 +122,7 @@ func (l undelayed) Take(ctx context.Context, key string, cost int64) (ratelimit.
 }
 
 func (t *trial) rule(l ratelimit.Limiter, key string) ratelimit.Rule {
-	return ratelimit.Rule{Limiter: l, Key: func(*http.Request) (string, error) { return t.run + key, nil }}
+	return ratelimit.Rule{Limiter: l, Key: func(*http.Request) (string, error) { return t.keyPrefix + key, nil }}
 }
 
 // serve sends one request through rules to handler. It never waits for a refund.
