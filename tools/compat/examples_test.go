@@ -12,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -62,7 +61,9 @@ func assertHoldsEverySnippet(t *testing.T, code, release string) {
 	snippets := regexp.MustCompile("(?s)```go\\s(.*?)```").FindAllStringSubmatch(manual.String(), -1)
 	require.NotEmpty(t, snippets)
 	for _, snippet := range snippets {
-		assert.True(t, strings.Contains(code, squeeze(snippet[1])), "this snippet is not compiled:\n%s", snippet[1])
+		if !strings.Contains(code, squeeze(snippet[1])) {
+			t.Errorf("this snippet is not compiled:\n%s", snippet[1])
+		}
 	}
 }
 
