@@ -142,10 +142,19 @@ func CheckPattern(pattern string) error {
 	return errors.New("ServeMux reads no methods or wildcards under GODEBUG=httpmuxgo121=1, so remove that setting")
 }
 
+// wildcards holds the result of readsWildcards. A sync.OnceValue would link ServeMux into every program.
+var wildcards struct {
+	once    sync.Once
+	areRead bool
+}
+
 // readsWildcards asks a ServeMux, as the setting can also come from go.mod or a directive in the source.
-var readsWildcards = sync.OnceValue(func() bool {
-	mux := http.NewServeMux()
-	mux.Handle("/{any}", http.NotFoundHandler())
-	_, pattern := Match(mux, http.MethodGet, "", "/a")
-	return pattern != ""
-})
+func readsWildcards() bool {
+	wildcards.once.Do(func() {
+		mux := http.NewServeMux()
+		mux.Handle("/{any}", http.NotFoundHandler())
+		_, pattern := Match(mux, http.MethodGet, "", "/a")
+		wildcards.areRead = pattern != ""
+	})
+	return wildcards.areRead
+}
