@@ -2,6 +2,7 @@ package policy
 
 import (
 	"math/rand/v2"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -60,7 +61,7 @@ func TestChoosingRememberedRulesAllocatesNothing(t *testing.T) {
 	p, err := Load("p", Config{FS: fstest.MapFS{"p": {Data: []byte(text)}}})
 	require.NoError(t, err)
 	for _, target := range []string{"/items/7", "/login.json", strings.Repeat("/x", 30), strings.Repeat("/x", 30) + "/"} {
-		r := httptest.NewRequest("GET", target, nil)
+		r := httptest.NewRequest(http.MethodGet, target, nil)
 		require.Zero(t, testing.AllocsPerRun(5, func() { p.inForce.Load().choose(r) }), target)
 	}
 }
