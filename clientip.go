@@ -85,7 +85,7 @@ func (c ClientIP) Key(addr netip.Addr, parts ...string) string {
 	if key := keytext.Join(parts, address); key != "" {
 		return key
 	}
-	return withAddress("", address)
+	return keytext.WithAddress("", address)
 }
 
 // isDefault reports whether c finds every client's key as the zero ClientIP does.

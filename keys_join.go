@@ -53,12 +53,6 @@ func addressOf(r *http.Request) string {
 	return ""
 }
 
-func isReserved(key string) bool { return keytext.IsReserved(key) }
-
-func withAddress(key, address string) string { return keytext.WithAddress(key, address) }
-
-func isJoinedWith(key, address string) bool { return keytext.IsJoinedWith(key, address) }
-
 // JoinKeys combines keys, so that each combination has its own counter. KeyByIP(), a nil function and an
 // empty key all stand for the client's address, as the middleware finds it.
 func JoinKeys(keys ...KeyFunc) KeyFunc {
@@ -93,7 +87,7 @@ func (p *keyPart) read(r *http.Request, address string) (string, error) {
 	}
 	part, err := p.key(r)
 	switch {
-	case err != nil || address == "" || part != address && !isJoinedWith(part, address):
+	case err != nil || address == "" || part != address && !keytext.IsJoinedWith(part, address):
 		return part, err
 	case part == address && p.isAddress.Load():
 		return "", nil
@@ -104,7 +98,7 @@ func (p *keyPart) read(r *http.Request, address string) (string, error) {
 	case blank == "" && part == address:
 		p.isAddress.Store(true)
 		return "", nil
-	case withAddress(blank, address) == part:
+	case keytext.WithAddress(blank, address) == part:
 		return blank, nil
 	}
 	return part, nil

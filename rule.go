@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/keytext"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
@@ -128,8 +129,8 @@ func (x *exchange) callKey(keyFunc KeyFunc) (string, error) {
 	if err != nil {
 		return "", foreignError{err}
 	}
-	if isReserved(key) && !isJoinedWith(key, x.address()) {
-		return withAddress(key, x.address()), nil
+	if keytext.IsReserved(key) && !keytext.IsJoinedWith(key, x.address()) {
+		return keytext.WithAddress(key, x.address()), nil
 	}
 	return key, nil
 }

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/ratelimit/ratelimit/internal/keytext"
 	"github.com/ratelimit/ratelimit/internal/track"
 )
 
@@ -29,7 +30,7 @@ func (x *exchange) identify(s *track.Sighting, keyFunc KeyFunc) {
 	case strings.Contains(s.Key, address): // It may be a part of a joined key.
 		s.Address = address
 	}
-	s.IsCaller = s.Key == x.ownKey && !isReserved(s.Key)
+	s.IsCaller = s.Key == x.ownKey && !keytext.IsReserved(s.Key)
 	x.tracker.Identify(s)
 }
 
