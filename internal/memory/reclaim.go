@@ -15,8 +15,9 @@ const (
 	maxSlots = 4096
 	// A table splits early into 2^spreadDepth segments, so that cores seldom meet at one lock.
 	spreadDepth, spreadKeys = 6, 32
-	// sweepEvery spaces the sweeps of a table in which little expires.
-	sweepEvery = 10 * time.Millisecond
+	// sweepEvery spaces the sweeps of a table in which little expires. Keys are spread evenly, so one segment
+	// shows whether there is much to free. If so, each of the next calls sweeps one more.
+	sweepEvery = time.Second
 	// A segment that found too few expired keys grows without looking for them again, for this long.
 	lookAgainAfter = 2 * time.Second
 	// While there is room, a key stays this long after its last charge, even if it has expired. Most keys
@@ -82,7 +83,7 @@ func (t *Table) tidy(g *segment, now int64) {
 
 	if t.sweepDue(now) {
 		last := t.lastSweep.Swap(now)
-		if t.bytes.Load() > sweepAboveBytes && t.sweepNext(now, 0) {
+		if t.bytes.Load() > sweepAboveBytes && t.sweepNext(now) {
 			t.lastSweep.Store(last) // much has expired, so the next call goes on
 		}
 	}
@@ -116,7 +117,7 @@ func (t *Table) shrink(now int64) {
 			most = mostLoss
 		}
 		fruitless++
-		if t.sweepNext(now, most) {
+		if t.evictNext(now, most) {
 			fruitless = 0
 		}
 	}
@@ -129,9 +130,29 @@ func (t *Table) lockNext(cursor *atomic.Uint64) *segment {
 	return g
 }
 
-// sweepNext visits the next segment in turn, and drops its expired keys. If most is above 0, it also evicts keys
-// with up to that loss, until an eighth of the keys are gone. It reports whether the visit was worth while.
-func (t *Table) sweepNext(now int64, most loss) bool {
+// sweepNext visits the next segment in turn, and frees what has expired. It reports whether that was much.
+func (t *Table) sweepNext(now int64) bool {
+	g := t.lockNext(&t.cursor)
+	defer g.mu.Unlock()
+	keys, ledgers := g.count, len(g.ledgers)
+	g.latest = max(g.latest, now)
+	g.pruneLedgers()
+	g.dropExpired()
+	if time.Duration(g.latest-g.crowdedAt).Abs() >= lingerFor && g.isOversized() { // A busy one would only grow again.
+		g.resize()
+		return true
+	}
+	return g.count < keys-keys/8 || len(g.ledgers) < ledgers-ledgers/8
+}
+
+func (g *segment) isOversized() bool {
+	size, _ := g.slotsFor(g.count + 1)
+	return size < len(g.slots)/2
+}
+
+// evictNext visits the next segment in turn. It drops the expired keys, and then those with a loss of up to most,
+// until an eighth of the keys are gone. It reports whether it has freed a fair amount.
+func (t *Table) evictNext(now int64, most loss) bool {
 	cursor := &t.cursor
 	if most == mostLoss {
 		cursor = &t.throttledCursor
@@ -141,25 +162,16 @@ func (t *Table) sweepNext(now int64, most loss) bool {
 	before := g.count
 	g.latest = max(g.latest, now)
 	freed := g.pruneLedgers()
-	if most > 0 && len(g.ledgers) > 0 {
+	if len(g.ledgers) > 0 {
 		freed += g.evictLedgers()
 	}
 	// If ledgers give only a little, keys go too. Otherwise every new ledger would cost a visit.
-	if most > 0 && freed > g.bytes/16 {
+	if freed > g.bytes/16 {
 		return true
 	}
-	if most > 0 {
-		g.prune(before*7/8, most)
-	} else {
-		g.dropExpired()
-	}
-	size, _ := g.slotsFor(g.count + 1)
-	isBusy := most == 0 && time.Duration(g.latest-g.crowdedAt).Abs() < lingerFor // It would only grow again.
-	if size < len(g.slots)/2 && !isBusy || most > 0 && g.count < before {
+	g.prune(before*7/8, most)
+	if g.count < before || g.isOversized() {
 		g.resize()
 	}
-	if most > 0 {
-		return g.count < before
-	}
-	return g.count < before-before/8
+	return g.count < before
 }

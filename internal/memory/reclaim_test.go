@@ -60,12 +60,12 @@ func TestAKeyThatHasRecoveredLingersForAWhile(t *testing.T) {
 		counter.TakeAlone(t.Context(), limit, strconv.Itoa(i), 1, false)
 	}
 	heldAfter := func(span time.Duration) int64 {
-		for end := clock.now + int64(span); clock.now < end; clock.now += int64(sweepEvery) {
+		for end := clock.now + int64(span); clock.now < end; clock.now += int64(10 * time.Millisecond) {
 			counter.TakeAlone(t.Context(), limit, "0", 0, false)
 		}
 		held, _, _ := table.Stats()
 		return held
 	}
 	require.EqualValues(t, keys, heldAfter(lingerFor))
-	require.Zero(t, heldAfter(time.Second))
+	require.Zero(t, heldAfter(2*sweepEvery))
 }

@@ -117,7 +117,16 @@ func takeWideTable() {
 	for _, n := range []int{1000, 10_000} {
 		row{name: count(n) + " limiters of 10 keys"}.race(manyLimiters(n)...)
 	}
+	for _, n := range []int{10_000, 100_000} {
+		row{name: count(n) + " keys, 500 calls a second"}.race(uniform(texts(n, ipv4), false).contenders([]decider{lightTraffic})...)
+	}
 }
+
+// lightTraffic shows the cost of the sweeps, which go by time and so fall on few calls.
+var lightTraffic = decider{"fixed", false, func(quota int64) func(string) bool {
+	clock := &pacedClock{now: time.Unix(0, 0), gap: time.Second / 500}
+	return verdict(must(ratelimit.NewFixedWindow(quota, 365*day, ratelimit.WithClock(clock))))
+}}
 
 func newKeys(flood func(decider) int) (all []contender) {
 	for _, d := range allDeciders() {
