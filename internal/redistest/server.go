@@ -74,7 +74,7 @@ func (s *Server) Restart() {
 func (s *Server) Stop() {
 	if s.cmd != nil {
 		_ = s.cmd.Process.Kill()
-		_ = s.cmd.Wait() // it reports the kill
+		_ = s.cmd.Wait() // It reports the kill.
 		s.cmd = nil
 	}
 }

@@ -4,6 +4,8 @@ package redistest
 
 import "syscall"
 
+// This file freezes a server with a signal.
+
 // Stall freezes the server, with its connections open, until resume is called.
 func (s *Server) Stall() (resume func()) {
 	signal := func(sig syscall.Signal) {

@@ -11,6 +11,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
+// This file starts clusters and Sentinel set-ups.
+
 // StartCluster starts three primaries that share the slots, and returns them with a client.
 func StartCluster(t testutil.TB) ([]*Server, *redis.ClusterClient) {
 	t.Helper()
