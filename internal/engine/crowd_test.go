@@ -29,6 +29,7 @@ type crowd struct {
 	limiters []*Limiter
 	guests   []*guest
 	rung     []*guest
+	steps    int
 	// lifo steps the waiter that was woken last first, as goroutines may run in any order.
 	lifo bool
 }
@@ -165,6 +166,7 @@ func (g *guest) act() {
 }
 
 func (g *guest) step(elapsed bool) {
+	g.crowd.steps++
 	wait, done, err := g.waiter.Step(context.Background(), elapsed)
 	require.NoError(g.crowd.t, err)
 	if done {
@@ -277,10 +279,8 @@ func drawCrowd(t *testing.T, seed uint64, isRough bool) *crowd {
 	return c
 }
 
-const crowdSeeds = 60
+const crowdSeeds = 100
 
-// A waiter at a gate stands in no line. So an equal request can overtake it, if that needs three queues
-// and is at another gate, or if it has less headroom in one line than the first waiter of the gate.
 func TestEveryWaiterIsServedAndEqualOnesInOrder(t *testing.T) {
 	for seed := range uint64(crowdSeeds) {
 		c := drawCrowd(t, seed, false)
@@ -288,9 +288,8 @@ func TestEveryWaiterIsServedAndEqualOnesInOrder(t *testing.T) {
 		last := map[string]time.Duration{}
 		for i, g := range c.guests {
 			kind := fmt.Sprint(g.caller, g.needs)
-			mayOvertake := len(g.needs) > 2 || slices.ContainsFunc(g.needs, func(n need) bool { return n.headroom != g.needs[0].headroom })
 			require.True(t, g.start >= 0 && g.start < time.Minute, "seed %d: request %d is not served", seed, i)
-			require.True(t, g.start >= last[kind] || mayOvertake, "seed %d: request %d has overtaken its equal", seed, i)
+			require.True(t, g.start >= last[kind], "seed %d: request %d has overtaken its equal", seed, i)
 			last[kind] = g.start
 		}
 	}
@@ -333,4 +332,57 @@ func TestADryRunChangesNoWaitersTurn(t *testing.T) {
 		c.run()
 		assert.Equal(t, bare.starts(), c.starts(), "seed %d", seed)
 	}
+}
+
+func TestTwoBusyLimitsDoNotSendTheirWaitersBackAndForth(t *testing.T) {
+	const guests = 200
+	for seed := range uint64(8) {
+		random := rand.New(rand.NewPCG(seed, 2))
+		c := newCrowd(t, 1)
+		c.lifo = seed%2 == 0
+		c.add(algo.TokenBucket, 4, guests)
+		c.add([]algo.Kind{algo.InFlight, algo.SlidingLog}[seed/4], 4, guests)
+		for i := range uint64(guests) {
+			c.invite(fmt.Sprint(i%(1+seed)), time.Duration(i), time.Duration(random.Int64N(1.5e9)),
+				need{limiter: 0, cost: 1 + random.Int64N(4)}, need{limiter: 1, cost: 1 + random.Int64N(4)})
+		}
+		c.run()
+		assert.Less(t, c.steps, 6*guests, "seed %d", seed)
+	}
+}
+
+func TestUnitsAreHeldForAWaiterThatHasToReturnToALine(t *testing.T) {
+	const s = time.Second
+	a, b := need{limiter: 0, cost: 4}, need{limiter: 1, cost: 2}
+	for name, c := range map[string]struct {
+		other need
+		// The holder has this headroom in both lines.
+		headroom int
+		start    time.Duration
+	}{
+		"a request that needs them waits":      {need{limiter: 1, cost: 3}, 0, 6 * s},
+		"one that fits beside them goes":       {need{limiter: 1, cost: 2}, 0, 4 * s},
+		"one of lower priority waits":          {need{limiter: 1, cost: 3, headroom: 25}, 0, 6 * s},
+		"one of higher priority takes them":    {need{limiter: 1, cost: 4}, 25, 4 * s},
+		"one of the same lower priority waits": {need{limiter: 1, cost: 3, headroom: 25}, 25, 6 * s},
+	} {
+		crowd := newCrowd(t, 1)
+		crowd.add(algo.InFlight, 4, 10)
+		crowd.add(algo.InFlight, 4, 10)
+		first, second := need{limiter: 0, cost: 1, headroom: c.headroom}, b
+		second.headroom = c.headroom
+		crowd.invite("", 0, s, a)
+		crowd.invite("", 0, 3*s, need{limiter: 1, cost: 4})
+		holder := crowd.invite("", 1, s, first, second) // It waits for a, for b from 1 s, and for a again from 3 s.
+		crowd.invite("", 2*s, 3*s, a)
+		other := crowd.invite("", 4*s, 1, c.other)
+		crowd.run()
+		assert.Equal(t, []time.Duration{5 * s, c.start}, []time.Duration{holder.start, other.start}, name)
+	}
+}
+
+func TestARequestThatIsUsedAgainRemembersNothing(t *testing.T) {
+	r := Request{Caller: new(guest), Waited: 1, deadline: epoch, callerName: "ann", isNamed: true}
+	r.End()
+	assert.Equal(t, Request{}, r)
 }

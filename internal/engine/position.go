@@ -19,7 +19,8 @@ import (
 // has to return to a line, the units that it found free in its other lines are held for it.
 //
 // Two busy limits could also move all their waiters to the other line after each admission. So
-// waiters that the same limits have refused queue at a gate, and only the first of them stands in a line.
+// waiters that need the same lines queue at a gate, and only the first of them stands in a line. The
+// others cannot be overtaken, because an equal request finds that first one ahead of it, and then the gate.
 
 // position is where a waiter is.
 type position struct {
@@ -36,17 +37,11 @@ type crossing struct {
 	// isHeir is set while it waits at its gate with no place. The waiter ahead of it at the gate may then
 	// give it a place. The lock of the gates guards the flag, and also the place while the flag is set.
 	isHeir   bool
-	isAtGate bool      // It waits to come first at its gate.
-	refusers []refuser // empty until it first moves
-	holds    []lineID  // the lines in which units are held for it
+	isAtGate bool     // It waits to come first at its gate.
+	visited  []lineID // the lines that it has left since it passed its gate
+	holds    []lineID // the lines in which units are held for it
 	// holdHeadroom is the priority of its holds. Other requests read it, so it changes only while holds is empty.
 	holdHeadroom int
-}
-
-// refuser is a line in which a waiter has had to stand.
-type refuser struct {
-	line       lineID
-	wasVisited bool // since the waiter passed its gate
 }
 
 // gates holds a line for each set of lines that waiters need together.
@@ -92,45 +87,42 @@ func (w *Waiter) join(l *waitLine, op *Op, rank line.Rank) {
 // moveTo takes the waiter from where it is to the line of op, or to the gate before that.
 func (w *Waiter) moveTo(op *Op) {
 	to, rank := op.line(), w.request.rank(op)
-	if len(w.refusers) == 0 {
-		w.refusers = append(w.refusers, refuser{w.place.line.id, true})
+	if from := w.place.line; from != nil && !slices.Contains(w.visited, from.id) {
+		w.visited = append(w.visited, from.id)
 	}
 	w.releaseHolds()
-	i := slices.IndexFunc(w.refusers, func(known refuser) bool { return known.line == to })
-	switch {
-	case i >= 0 && w.refusers[i].wasVisited:
+	if slices.Contains(w.visited, to) {
 		w.holdFreeUnits() // This comes first, because leaving lets the next waiter try.
-	case i < 0:
-		i, w.refusers = len(w.refusers), append(w.refusers, refuser{line: to})
-		w.leaveGate(false)
+	} else if w.gate.line == nil {
 		w.queueAtGate()
-		if w.isAtGate {
-			return
-		}
+	}
+	if w.isAtGate {
+		return
 	}
 	w.place.leave(false, nil)
-	w.refusers[i].wasVisited = true
 	to.edit(w, func(l *waitLine) { w.join(l, op, rank) })
 }
 
-// gateOf returns the gate for a set of lines. Their order does not matter.
-func gateOf(refusers ...refuser) lineID {
-	var sum uint64
-	for _, known := range refusers {
-		sum += maphash.Comparable(hashSeed, known.line)
+// gateID returns the gate of the requests that need the same lines as this one, with the same headroom in each.
+func (w *Waiter) gateID() lineID {
+	type need struct {
+		line     lineID
+		headroom int
+	}
+	var sum uint64 // The order of the ops does not matter.
+	for i := range w.request.Ops {
+		if op := &w.request.Ops[i]; w.request.standsInLine(op) {
+			sum += maphash.Comparable(hashSeed, need{op.line(), op.Headroom})
+		}
 	}
 	return lineID{&gates, lineKey{key: string(binary.BigEndian.AppendUint64(nil, sum))}}
 }
 
-// queueAtGate puts the waiter at the gate of its refusers.
+// queueAtGate puts the waiter at its gate.
 func (w *Waiter) queueAtGate() {
-	gate, rank := gateOf(w.refusers...), w.request.rank(w.awaited)
-	for i := range w.request.Ops { // Equal requests must have equal ranks, whichever op sent them here.
-		if op := &w.request.Ops[i]; !op.Optional {
-			rank.Headroom = max(rank.Headroom, op.Headroom)
-		}
-	}
-	gate.edit(w, func(l *waitLine) { w.gate.join(l, rank, 0, false) })
+	rank := w.request.rank(w.awaited)
+	rank.Headroom = 0 // All at one gate have the same priority, whichever op sent them there.
+	w.gateID().edit(w, func(l *waitLine) { w.gate.join(l, rank, 0, false) })
 	w.yieldAtGate()
 }
 
@@ -144,21 +136,13 @@ func (w *Waiter) yieldAtGate() {
 	}
 }
 
-// joinOthersAtGate is for a waiter that is first in its line and has no gate. If others wait at a gate
-// for two of its limits, it joins them. They stand in no line, so it would otherwise overtake them.
+// joinOthersAtGate is for a waiter that is first in its line and has not been to its gate. If others wait
+// there, it joins them. They stand in no line, so it would otherwise overtake them.
 func (w *Waiter) joinOthersAtGate() {
-	own := refuser{w.place.line.id, true}
-	for i := range w.request.Ops {
-		op, exists := &w.request.Ops[i], false
-		other := refuser{line: op.line()}
-		if w.request.standsInLine(op) && other.line != own.line {
-			gateOf(own, other).read(func(*waitLine) { exists = true })
-		}
-		if exists {
-			w.refusers = []refuser{own, other}
-			w.queueAtGate()
-			return
-		}
+	exists := false
+	w.gateID().read(func(*waitLine) { exists = true })
+	if exists {
+		w.queueAtGate()
 	}
 }
 
@@ -172,7 +156,6 @@ func (w *Waiter) leaveGate(wasServed bool) {
 	gates.mu.Lock()
 	defer gates.mu.Unlock()
 	w.gate.leaveLocked(wasServed)
-	w.isHeir = false
 	if next := gate.turns.First(); next != nil && next.Waiter.waiter.isHeir && w.place.line != nil {
 		next.Waiter.waiter.inherit(w.place.line.id, w)
 	}
@@ -199,10 +182,7 @@ func (w *Waiter) passGate() {
 	if w.isHeir && !w.gate.isFirst() {
 		return
 	}
-	w.isHeir, w.isAtGate = false, false
-	for i := range w.refusers {
-		w.refusers[i].wasVisited = w.place.isIn(w.refusers[i].line)
-	}
+	w.isHeir, w.isAtGate, w.visited = false, false, w.visited[:0]
 }
 
 // mayTry reports whether it is the waiter's turn to ask the stores. If not, it releases its holds.
@@ -230,13 +210,12 @@ func (w *Waiter) mayTry() bool {
 	return false
 }
 
-// holdFreeUnits keeps for the waiter the units that it has found free in its other lines.
+// holdFreeUnits keeps for the waiter the units that it has found free in the lines that it has left.
 func (w *Waiter) holdFreeUnits() {
 	w.holdHeadroom = w.awaited.Headroom
 	for i := range w.request.Ops {
 		op := &w.request.Ops[i]
-		isRefuser := slices.ContainsFunc(w.refusers, func(known refuser) bool { return known.line == op.line() })
-		if op.Blocks() || op.Optional || !isRefuser {
+		if op.Blocks() || op.Optional || !slices.Contains(w.visited, op.line()) {
 			continue
 		}
 		rank := w.request.rank(op)
