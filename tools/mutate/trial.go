@@ -57,12 +57,13 @@ type outcome struct {
 type trial struct {
 	options
 	progress
-	start time.Time
-	kills map[string]int // by test
+	start  time.Time
+	wanted *regexp.Regexp // the tests to run
+	kills  map[string]int // by test
 }
 
 func breakGo(o options, packages []string) {
-	t := &trial{options: o, start: time.Now(), kills: map[string]int{}}
+	t := &trial{options: o, start: time.Now(), wanted: regexp.MustCompile(o.tests), kills: map[string]int{}}
 	t.build(packages)
 	t.load()
 	defer t.save()
@@ -122,7 +123,8 @@ func (t *trial) survey() {
 	logFile := filepath.Join(t.dir, "reached")
 	for suite := range suites {
 		for name := range strings.FieldsSeq(string(must(exec.Command(t.binary(suite), "-test.list=^(Test|Example|Fuzz)").Output()))) {
-			if t.Tests[suite+" "+name] != nil || !t.hasTime() {
+			key := suite + " " + name
+			if t.Tests[key] != nil || !t.wanted.MatchString(key) || !t.hasTime() {
 				continue
 			}
 			must(0, os.WriteFile(logFile, nil, 0o600))
@@ -133,7 +135,7 @@ func (t *trial) survey() {
 				found.Reaches = append(found.Reaches, must(strconv.Atoi(id)))
 			}
 			slices.Sort(found.Reaches)
-			t.Tests[suite+" "+name] = found
+			t.Tests[key] = found
 		}
 	}
 }
@@ -154,11 +156,11 @@ func (t *trial) chosen() (ids []int) {
 // the patience is used up.
 func (t *trial) try(id int, passed []string) outcome {
 	var tests []*test
-	wanted, unwanted := regexp.MustCompile(t.tests), 0
+	unwanted := 0
 	for key, test := range t.Tests {
 		switch _, reaches := slices.BinarySearch(test.Reaches, id); {
 		case !reaches || test.IsLeftOut || slices.Contains(passed, test.Name):
-		case wanted.MatchString(key):
+		case t.wanted.MatchString(key):
 			tests = append(tests, test)
 		default:
 			unwanted++
