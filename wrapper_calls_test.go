@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -250,4 +251,37 @@ func TestAnOwnLimiterHasAUsageAndNoBanToLift(t *testing.T) {
 	must(l.Take(t.Context(), "k", 4))
 	assert.Equal(t, ratelimit.Usage{Limit: 10, Used: 4}, usageNow(l))
 	assert.NoError(t, ratelimit.LiftBan(t.Context(), l, "k"))
+}
+
+func TestAWrapperSeesTheValuesOfTheRequestsContext(t *testing.T) {
+	type tenant struct{}
+	var seen any
+	l := newRig(t).fixed(10, time.Minute)
+	hit(ratelimit.Middleware(takeFunc{l, func(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+		seen = ctx.Value(tenant{})
+		return l.Take(ctx, key, cost)
+	}})(silentHandler), withContext(context.WithValue(t.Context(), tenant{}, "acme")))
+	assert.Equal(t, "acme", seen)
+}
+
+func TestAnOwnLimiterIsNamedCustom(t *testing.T) {
+	l := newRig(t).fixed(100, time.Minute)
+	limittest.Handle(func(ctx context.Context) { require.NoError(t, ratelimit.Settle(ctx, 3, "custom")) }, spendingOn(ownLimiter{l}, 10))
+	assert.EqualValues(t, 3, usageNow(l).Used)
+	limittest.Handle(func(ctx context.Context) { assert.NoError(t, ratelimit.Settle(ctx, 3, "custom")) }, spendingOn(l, 10))
+}
+
+func TestAWrappedQueueSetsTheTermsOfATransportsBudget(t *testing.T) {
+	inTimeline(t, "", func(tl *timeline) {
+		budget := wrappedLimiter{tl.queue(tl.must(ratelimit.NewTokenBucket(1, time.Second)), time.Millisecond)}
+		transport := &ratelimit.Transport{Limiter: budget, Base: http.NewFileTransportFS(fstest.MapFS{})}
+		client := &http.Client{Transport: transport}
+		for _, isAdmitted := range []bool{true, false} {
+			resp, err := client.Get("http://api.test/")
+			assert.Equal(tl, isAdmitted, err == nil)
+			if err == nil {
+				resp.Body.Close()
+			}
+		}
+	})
 }

@@ -380,3 +380,19 @@ func TestAnOutageModeMustBeKnown(t *testing.T) {
 		assert.ErrorContains(t, (&remote.Config{Timeout: timeout, Mode: mode}).Validate(), "is unknown")
 	}
 }
+
+func TestNoUnitInMemoryIsHeldDuringARoundTrip(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		inMemory, err := ratelimit.NewFixedWindow(1, time.Hour)
+		require.NoError(s, err)
+		local := limit{Limiter: inMemory, t: s.T}
+		s.meanwhile(func() {
+			serve(doNothing, limittest.Rule(inMemory, "k", 1), limittest.Rule(p.hourly(10).Limiter, "k", 1))
+		})
+		assert.EqualValues(s, 1, local.take(0).Remaining)
+		s.wg.Wait()
+		assert.Zero(s, local.take(0).Remaining)
+		assert.Len(s, p.sent(), 1)
+	})
+}

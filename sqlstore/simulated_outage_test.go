@@ -545,3 +545,13 @@ func TestAnOutageKeepsABoundedNumberOfChanges(t *testing.T) {
 		assert.Contains(s, lines[0], "will not be written back")
 	})
 }
+
+func TestAnObserverHearsOfAnOutageBehindAWrapper(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		p.fail(errCut)
+		_, events := limittest.Serve(s.Context(), limittest.Rule(p.hourly(10), "k", 1)) // A limit wraps its limiter.
+		require.Len(s, events, 2)
+		assert.Equal(s, ratelimit.StoreFailed, events[0].Outcome)
+	})
+}
