@@ -3,6 +3,7 @@ package ratelimit_test
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"testing"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/limittest"
 )
 
-// This file tests which requests are refused on arrival, because the waiters ahead or a leaky bucket's
-// delay would take too long. None may be refused that could have made it.
+// This file tests how long a request waits behind others or for a leaky bucket, and what it is told if
+// that would take too long. None may be refused that could have made it.
 
 func TestTheWaitBehindOthersIsNeverOverstated(t *testing.T) {
 	const ms, s = time.Millisecond, time.Second
@@ -138,4 +139,84 @@ func TestRulesWithDifferentAnchorsDoNotShareACount(t *testing.T) {
 	anchored := must(ratelimit.Resize(l, 10, ratelimit.WithAnchor(limittest.Start.AddDate(0, 0, 9))))
 	w, _ := limittest.Serve(t.Context(), limittest.Rule(l, "k", 6), limittest.Rule(anchored, "k", 6))
 	assert.Equal(t, http.StatusOK, w.Code)
+}
+
+func TestADisplacedWaiterIsToldWhatIsLeftOfItsWait(t *testing.T) {
+	const s = time.Second
+	inTimeline(t, "", func(tl *timeline) {
+		q := tl.must(ratelimit.NewQueue(tl.must(ratelimit.NewTokenBucket(10, 10*s)), time.Minute, 1))
+		taken, low := tl.take(q, 10), limittest.Rule(q, "k", 1)
+		low.Headroom = 50
+		displaced := tl.arrive(func() (ratelimit.Decision, error) {
+			_, events := limittest.Serve(tl.Context(), low)
+			return events[0].Decision, nil
+		})
+		tl.sleepUntil(s)
+		require.NoError(tl, q.Adjust(tl.Context(), "k", taken.Receipt, 1)) // It asks again, and is due at 7 s.
+		tl.sleepUntil(2 * s)
+		tl.take(q, 5)
+		tl.expect(displaced, false, 2*s)
+		assert.Equal(tl, []time.Duration{5 * s, 5 * s}, []time.Duration{displaced.RetryAfter, displaced.ResetAfter})
+	})
+}
+
+func TestHeadersCountFromTheEndOfADelay(t *testing.T) {
+	inTimeline(t, "", func(tl *timeline) {
+		l := tl.must(ratelimit.NewLeakyBucket(1, time.Second, ratelimit.WithBurst(10)))
+		tl.take(l, 3)
+		w := hit(enforcingOne(limittest.Rule(l, "k", 2), ratelimit.WithHeaders(ratelimit.DefaultHeaders|ratelimit.LegacyHeaders))(silentHandler))
+		assert.Equal(tl, "2", toldBy(w).reset)
+		assert.Equal(tl, strconv.FormatInt(tl.start.Unix()+5, 10), w.Header().Get("X-RateLimit-Reset"))
+	})
+}
+
+func TestADeadlineEndsAWaitBehindOthers(t *testing.T) {
+	inTimeline(t, "", func(tl *timeline) {
+		q := tl.inFlight(1, time.Minute, 10)
+		tl.take(q, 1)
+		tl.take(q, 1)
+		ctx, cancel := context.WithTimeout(tl.Context(), 2*time.Second)
+		defer cancel()
+		tl.expect(tl.takeWith(ctx, q, 1), false, 2*time.Second-1)
+	})
+}
+
+func TestAQueueOnAStoppedClockWaitsForThatClock(t *testing.T) {
+	inTimeline(t, "", func(tl *timeline) {
+		clock := stoppedClock()
+		q := tl.queue(tl.must(ratelimit.NewFixedWindow(1, time.Second, ratelimit.WithClock(clock))), time.Minute)
+		tl.take(q, 1)
+		waiter := tl.take(q, 1)
+		tl.sleepUntil(time.Hour)
+		clock.Advance(time.Second)
+		tl.expect(waiter, true, time.Hour)
+	})
+}
+
+func TestARefundDuringAWrappersAttemptIsNotMissed(t *testing.T) {
+	inTimeline(t, "", func(tl *timeline) {
+		l := tl.must(ratelimit.NewFixedWindow(1, time.Minute))
+		job := must(ratelimit.Reserve(tl.Context(), l, "k", 1))
+		slow := takeFunc{l, func(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+			defer time.Sleep(time.Second)
+			return l.Take(ctx, key, cost)
+		}}
+		waiter := tl.take(tl.queue(slow, time.Hour), 1)
+		tl.sleepUntil(1500 * time.Millisecond) // Its second attempt has been refused, and has not returned yet.
+		require.NoError(tl, job.Settle(tl.Context(), 0))
+		tl.expect(waiter, true, 3*time.Second)
+	})
+}
+
+func TestADelayThatIsTooLongIsReportedBesideAnotherRefusal(t *testing.T) {
+	inTimeline(t, "", func(tl *timeline) {
+		leaky := tl.must(ratelimit.NewLeakyBucket(1, time.Second, ratelimit.WithBurst(10)))
+		tl.take(leaky, 3)
+		for patience, want := range map[time.Duration]int{2500: 2, 3500: 1} {
+			ctx, cancel := context.WithTimeout(tl.Context(), patience*time.Millisecond)
+			_, events := limittest.Serve(ctx, limittest.Rule(tl.drainedBucket(), "k", 1), limittest.Rule(leaky, "k", 1))
+			cancel()
+			assert.Len(tl, events, want, "each limit that refuses has an event")
+		}
+	})
 }

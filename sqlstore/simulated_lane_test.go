@@ -396,3 +396,51 @@ func TestNoUnitInMemoryIsHeldDuringARoundTrip(t *testing.T) {
 		assert.Len(s, p.sent(), 1)
 	})
 }
+
+func TestAWaiterPollsOnlyForChargesThatMayEndElsewhere(t *testing.T) {
+	for name, c := range map[string]struct {
+		construct constructor
+		isOpen    bool
+		took      time.Duration
+		mostTrips int
+	}{
+		"units in flight": {inFlight, false, 200 * ms, 12},
+		"an estimate":     {ratelimit.NewFixedWindow, true, 200 * ms, 12},
+		"a final charge":  {ratelimit.NewFixedWindow, false, time.Second, 3},
+	} {
+		simulateAs(t, name, func(s *simulation) {
+			p, start := s.process(), time.Now()
+			l := p.limit(c.construct, 1, time.Second)
+			rule := limittest.Rule(l.elsewhere().Limiter, "k", 1)
+			rule.Estimate = c.isOpen
+			s.meanwhile(func() {
+				serve(func(_ http.ResponseWriter, r *http.Request) {
+					time.Sleep(200 * ms)
+					assert.NoError(s, ratelimit.Settle(r.Context(), 0))
+				}, rule)
+			})
+			time.Sleep(2 * ms)
+			queue, err := ratelimit.NewQueue(l.Limiter, time.Minute, 1)
+			require.NoError(s, err)
+			assert.True(s, limit{Limiter: queue, t: s.T}.take(1).Allowed)
+			assert.InDelta(s, c.took, time.Since(start), float64(30*ms))
+			assert.LessOrEqual(s, len(p.sent()), c.mostTrips)
+			s.wg.Wait()
+		})
+	}
+}
+
+func TestATopUpLapsesWithTheStoresWindow(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		s.lead = 90 * time.Minute
+		l := s.process().hourly(1000)
+		limittest.Handle(func(ctx context.Context) {
+			for _, cost := range []int64{11, 1, 5} {
+				_, err := ratelimit.Spend(ctx, cost)
+				require.NoError(s, err)
+				time.Sleep(20 * time.Minute)
+			}
+		}, limittest.Estimating(limittest.Rule(l.Limiter, "k", 10)))
+		assert.EqualValues(s, 5, l.stored())
+	})
+}

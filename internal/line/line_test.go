@@ -179,3 +179,16 @@ func TestSeatsAgreeWithASlice(t *testing.T) {
 		}
 	}
 }
+
+func TestOneCallersWaitersGoInOrderOfArrivalHoweverTheyJoin(t *testing.T) {
+	var turns Turns[*waiter]
+	for _, arrival := range rand.New(rand.NewPCG(1, 3)).Perm(30) {
+		w := &waiter{Rank: Rank{Arrival: int64(arrival)}}
+		w.place.Waiter = w
+		turns.Join(&w.place, w.Rank, 1)
+	}
+	for arrival := range int64(30) {
+		require.Equal(t, arrival, turns.First().Waiter.Arrival)
+		turns.Leave(turns.First())
+	}
+}
