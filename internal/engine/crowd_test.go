@@ -289,7 +289,7 @@ func TestEveryWaiterIsServedAndEqualOnesInOrder(t *testing.T) {
 		for i, g := range c.guests {
 			kind := fmt.Sprint(g.caller, g.needs)
 			require.True(t, g.start >= 0 && g.start < time.Minute, "seed %d: request %d is not served", seed, i)
-			require.True(t, g.start >= last[kind], "seed %d: request %d has overtaken its equal", seed, i)
+			require.GreaterOrEqual(t, g.start, last[kind], "seed %d: request %d has overtaken its equal", seed, i)
 			last[kind] = g.start
 		}
 	}

@@ -30,8 +30,8 @@ var faults = []fault{
 
 	// Law 8: open charges.
 	{"open-charge-not-closed", "internal/engine/charge.go", "_ = c.count.Counter.Adjust(ctx, change)", "_ = change"},
-	{"agreed-charge-stays-open", "internal/engine/joint.go", "c.close(ctx, true)", ""},
-	{"open-charges-start-ban", "internal/memory/joint.go", "-back.All)", ")"},
+	{"agreed-charge-stays-open", "internal/engine/joint.go", "c.close(ctx, c.reading == nil || c.size.Calendar == nil)", ""},
+	{"open-charges-start-ban", "internal/store/op.go", "-back.All)", ")"},
 	{"open-charges-long-wait", "internal/store/op.go", "a.RetryAfter = min(a.RetryAfter, algo.UnknownWait)", ""},
 	{"open-charges-lengthen-wait", "internal/store/op.go", "op.RetryAfter, op.ResetAfter = final.RetryAfter, final.RetryAfter", ""},
 	{"waits-for-estimates", "internal/store/op.go", "if spare >= back.All-back.Refundable {", "if true {"},
