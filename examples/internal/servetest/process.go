@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/testutil"
 )
 
 const runMainVariable = "RATELIMIT_EXAMPLE_RUN_MAIN"
@@ -60,10 +62,7 @@ func (p Process) Curl(t *testing.T) (statuses []string) {
 	t.Helper()
 	words := strings.Fields(strings.ReplaceAll(p.curlLine, `"`, "")) // no argument holds a space
 	require.Equal(t, "curl", words[0])
-	if _, err := exec.LookPath("curl"); err != nil {
-		t.Skip("curl is not installed")
-	}
-	out, err := exec.CommandContext(t.Context(), "curl", append(words[1:], "--noproxy", "*")...).Output()
+	out, err := exec.CommandContext(t.Context(), testutil.Need(t, "curl"), append(words[1:], "--noproxy", "*")...).Output()
 	require.NoError(t, err)
 	for _, match := range regexp.MustCompile(`HTTP/1.1 (\d+)`).FindAllStringSubmatch(string(out), -1) {
 		statuses = append(statuses, match[1])
