@@ -445,8 +445,10 @@ func TestTheStoreCountsPrepaidUnitsForAtLeastAsLongAsOthers(t *testing.T) {
 						l.take(cost)
 						exact.take(cost)
 					}
-					time.Sleep(gap + 7*time.Microsecond)
-					require.LessOrEqual(s, seen.take(0).Remaining, exact.take(0).Remaining+1, i)
+					for _, pause := range []time.Duration{0, gap + 7*time.Microsecond} {
+						time.Sleep(pause)
+						require.LessOrEqual(s, seen.take(0).Remaining, exact.take(0).Remaining+1, i)
+					}
 				}
 				assert.NotEmpty(s, grants(p.sent()))
 				time.Sleep(stale)

@@ -405,7 +405,7 @@ func TestAnOutageTellsTheStoreTheSumOfUnitsInFlight(t *testing.T) {
 	simulate(t, func(s *simulation) {
 		p := s.process()
 		l := p.limit(inFlight, 10, 0)
-		p.set(func(l *link) { l.isHit = func(b *remote.Batch) bool { return !b.OnlyIfRun } }) // The store is read-only.
+		p.set(readOnly)
 		other := l.elsewhere().reserve(4)
 		first, second := l.reserve(1), l.reserve(2)
 		require.NoError(s, other(0))
@@ -553,5 +553,59 @@ func TestAnObserverHearsOfAnOutageBehindAWrapper(t *testing.T) {
 		_, events := limittest.Serve(s.Context(), limittest.Rule(p.hourly(10), "k", 1)) // A limit wraps its limiter.
 		require.Len(s, events, 2)
 		assert.Equal(s, ratelimit.StoreFailed, events[0].Outcome)
+	})
+}
+
+// readOnly makes the store answer only the questions about lost batches, so that none of those stays pending.
+func readOnly(l *link) { l.isHit = func(b *remote.Batch) bool { return !b.OnlyIfRun } }
+
+func TestFlushWaitsForWhatAnOutageHasAdmitted(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		p.set(readOnly)
+		l := p.hourly(10)
+		p.startOutage(l)
+		require.NoError(s, p.flushWithin(probed))
+		l.take(1)
+		assert.ErrorIs(s, p.flushWithin(time.Second), ratelimit.ErrUnavailable)
+	})
+}
+
+func TestAnOutageLeavesTheUnitsInFlightOfOtherProcessesAlone(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(inFlight, 10, 0)
+		l.elsewhere().reserve(4)
+		l.reserve(1)
+		p.startOutage(l)
+		p.mend()
+		assert.EqualValues(s, 5, l.stored())
+	})
+}
+
+func TestAReleaseIsSentAgainIfItsWriteBackIsLost(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(inFlight, 10, 0)
+		settle := l.reserve(4)
+		p.startOutage(l)
+		require.NoError(s, settle(0))
+		p.set(func(l *link) { l.isHit = func(b *remote.Batch) bool { return !b.IsTrial && !b.OnlyIfRun } })
+		time.Sleep(time.Second + 100*ms)
+		p.mend()
+		assert.Zero(s, l.stored())
+	})
+}
+
+func TestAnOutageDoesNotBanForALogThatItKnowsOnlyRoughly(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewSlidingLog, 2, time.Minute, ratelimit.WithBan(time.Hour))
+		for range 2 {
+			l.take(1)
+			time.Sleep(40 * time.Second)
+		}
+		p.startOutage(l)
+		assert.Less(s, l.take(1).RetryAfter, time.Minute)
 	})
 }

@@ -386,3 +386,21 @@ func TestARequestThatIsUsedAgainRemembersNothing(t *testing.T) {
 	r.End()
 	assert.Equal(t, Request{}, r)
 }
+
+func TestAWaiterAtAGateIsNotOvertakenWhenItsTurnComes(t *testing.T) {
+	const s = time.Second
+	for _, lifo := range []bool{false, true} {
+		c := newCrowd(t, 1)
+		c.lifo = lifo
+		c.add(algo.InFlight, 4, 10)
+		c.add(algo.InFlight, 4, 10)
+		a, b := need{limiter: 0, cost: 1}, need{limiter: 1, cost: 2}
+		c.invite("", 0, s/2, need{limiter: 0, cost: 4})
+		c.invite("", 0, 2*s, need{limiter: 1, cost: 4})
+		c.invite("", 1, s, a, b)
+		c.invite("", 2, s, a, b) // It waits at the gate from 0.5 s.
+		c.invite("", s, s, b)
+		c.run()
+		assert.Equal(t, []time.Duration{0, 0, 2 * s, 2 * s, 3 * s}, c.starts())
+	}
+}
