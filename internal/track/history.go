@@ -53,7 +53,6 @@ type History struct {
 
 // history is a limit's counters. They are atomic, so only the first outcome of a minute takes the tracker's lock.
 type history struct {
-	name string // never changes
 	// current is the counters of the outcomes whose time, by the limit's own clock, is in clockMinute.
 	current     atomic.Pointer[counters]
 	clockMinute atomic.Int64
@@ -63,6 +62,9 @@ type history struct {
 	latest int64 // the minute of the last outcome
 	ring   [Minutes]counters
 }
+
+// noMinute is a clockMinute that no time is in. It sends a history's next outcome to startMinute.
+const noMinute = math.MinInt64
 
 // counters are the outcomes of one minute.
 type counters struct {
@@ -102,7 +104,7 @@ func (all *histories) find(name string) *history {
 func (all *histories) endMinute(newMinute int64) *histories {
 	kept := make(histories, len(*all))
 	for name, h := range *all {
-		h.clockMinute.Store(math.MinInt64)
+		h.clockMinute.Store(noMinute)
 		if newMinute-h.latest < Minutes {
 			kept[name] = h
 		}
@@ -147,7 +149,8 @@ func (t *Tracker) startMinute(limit Limit, at int64) *history {
 	}
 	h := known[limit.Name]
 	if h == nil {
-		h = &history{name: limit.Name}
+		h = new(history)
+		h.clockMinute.Store(noMinute) // Others can find h before it has counters.
 		more := maps.Clone(known)
 		more[limit.Name] = h
 		t.limits.Store(&more)

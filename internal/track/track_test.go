@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -85,6 +87,22 @@ func TestOutcomesAreExactUpToABoundAndCountedInTheirMinute(t *testing.T) {
 		add("a", 1)
 		assert.EqualValues(t, 1, tracker.Histories()[0].Minutes[Minutes-1].Counts[Admitted], "the ring has come round")
 	})
+}
+
+func TestANewLimitIsSafeForConcurrentUseWhenItsClockStartsAtZero(t *testing.T) {
+	for range 10 {
+		tracker := New()
+		var wg sync.WaitGroup
+		for range 2 {
+			wg.Go(func() {
+				for i := range 200 {
+					tracker.AddOutcome(Limit{Name: strconv.Itoa(i)}, 0, Admitted, 0)
+				}
+			})
+		}
+		wg.Wait()
+		assert.Len(t, tracker.Histories(), 200)
+	}
 }
 
 func TestALimitsOwnClockDoesNotDateAClient(t *testing.T) {
