@@ -1,14 +1,17 @@
 package ratelimit
 
 // This file tells the tracker what a key stands for. A client can send any text as its API key, including
-// "all" or an address. So the text of a key never decides whether the admin page may show it.
+// "all" or an address. So the text of a key never decides whether the admin page may show it. Such a key
+// is shown only if its key function also returns it for a request that lacks the client's credentials.
 
 import (
-	"maps"
+	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
+	"github.com/ratelimit/ratelimit/internal/forwarded"
 	"github.com/ratelimit/ratelimit/internal/keytext"
 	"github.com/ratelimit/ratelimit/internal/track"
 )
@@ -24,7 +27,7 @@ func (x *exchange) identify(s *track.Sighting, keyFunc KeyFunc) {
 	case s.Key == address:
 		s.Address = address
 	case s.Key == keyForAll:
-		s.IsForAll = keyOrNone(keyFunc, &http.Request{URL: new(url.URL), Body: http.NoBody}) == keyForAll
+		s.IsForAll = blankRequestKey(keyFunc, "", nil) == keyForAll
 	case isForwardedAddress(s.Key, keyFunc, x.r):
 		s.Address = s.Key
 	case strings.Contains(s.Key, address): // It may be a part of a joined key.
@@ -35,25 +38,40 @@ func (x *exchange) identify(s *track.Sighting, keyFunc KeyFunc) {
 }
 
 // isForwardedAddress reports whether key is an address that keyFunc has found behind proxies of its own, as
-// KeyByIP(trustedProxies) does. Such a function returns the socket's address once the proxies' header is gone.
+// KeyByIP(trustedProxies) does. Such a function needs nothing of r but the peer and the proxies' header.
 func isForwardedAddress(key string, keyFunc KeyFunc, r *http.Request) bool {
 	const header = "X-Forwarded-For"
-	if !strings.ContainsAny(key, ".:") || strings.Trim(key, "0123456789abcdef.:/") != "" || r.Header[header] == nil {
+	proxies := r.Header[header]
+	if proxies == nil || !isAddressKey(key) {
 		return false
 	}
-	direct := r.WithContext(r.Context())
-	direct.Header, direct.Body = maps.Clone(r.Header), http.NoBody
-	delete(direct.Header, header)
-	return keyOrNone(keyFunc, direct) == socketOnly.keyOf(direct)
+	return blankRequestKey(keyFunc, r.RemoteAddr, http.Header{header: slices.Clone(proxies)}) == key
 }
 
-// keyOrNone calls keyFunc with a request that no client has sent. It returns "" if the function fails or
-// panics, as one may that expects a user in the request's context.
-func keyOrNone(keyFunc KeyFunc, r *http.Request) string {
+// isAddressKey reports whether KeyByIP(trustedProxies) could return key.
+func isAddressKey(key string) bool {
+	if !strings.ContainsAny(key, ".:") { // This spares most keys the parser's error, which is an allocation.
+		return false
+	}
+	host, _, _ := strings.Cut(key, "/")
+	return key == socketOnly.addressKey(forwarded.ParseAddr(host))
+}
+
+// blankRequestKey returns the key of a request that has only the given peer and header. It has no credential or
+// body that keyFunc could use up, and its context has ended, so a lookup in a database returns at once.
+// The key is "" if keyFunc fails or panics, as one may that expects a user in the context.
+func blankRequestKey(keyFunc KeyFunc, peer string, header http.Header) string {
 	defer func() { _ = recover() }()
-	key, err := keyFunc(r)
+	blank := http.Request{URL: new(url.URL), Header: header, Body: http.NoBody, RemoteAddr: peer}
+	key, err := keyFunc(blank.WithContext(endedContext))
 	if err != nil {
 		return ""
 	}
 	return key
 }
+
+var endedContext = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()

@@ -68,8 +68,9 @@ func (p *page) countsOf(ctx context.Context, s subject) (found clientCounts) {
 		found = p.countsInPolicy(ctx, client)
 	}
 	limitsInCode := p.limitsInCode(ctx)
+	shared := p.seen(func(sighting track.Sighting) bool { return sighting.IsForAll })
 	for _, l := range limitsInCode {
-		found.counts = append(found.counts, p.countsInCode(l, s)...)
+		found.counts = append(found.counts, p.countsInCode(l, s, shared)...)
 	}
 
 	// A plan or an address can change a limit's quota. If the lookup lacks it, use the quota that the client's
@@ -124,7 +125,8 @@ func (p *page) countsInPolicy(ctx context.Context, client policy.Client) (found 
 }
 
 // countsInCode tries each key that s could have, since a limiter does not know its rule's key function.
-func (p *page) countsInCode(l limit, s subject) (counts []count) {
+// The shared sightings are those of the key for all. If l has one, that count applies to s too.
+func (p *page) countsInCode(l limit, s subject, shared []track.Sighting) (counts []count) {
 	var keys []string
 	if s.Caller != "" {
 		keys = append(keys, s.Caller)
@@ -132,6 +134,12 @@ func (p *page) countsInCode(l limit, s subject) (counts []count) {
 	if s.Address.IsValid() {
 		for _, c := range p.clientIPs() {
 			keys = appendNew(appendNew(keys, c.Key(s.Address)), c.Key(s.Address, ""))
+		}
+	}
+	for _, seen := range shared {
+		if seen.Name == l.Name && seen.Count.Identity() == l.Count.Identity() {
+			counts = append(counts, count{Sighting: seen, description: sizeNote(seen, []limit{l})})
+			keys = slices.DeleteFunc(keys, func(key string) bool { return key == seen.Key })
 		}
 	}
 	for _, key := range keys {
@@ -285,7 +293,7 @@ func (p *page) titleOf(ctx context.Context, s subject, counts []count) string {
 	for _, value := range s.values() {
 		var sightings []track.Sighting
 		for _, c := range counts {
-			if c.Key == value {
+			if c.Key == value && !c.IsForAll {
 				sightings = append(sightings, c.Sighting)
 			}
 		}

@@ -3,15 +3,20 @@ package admin
 // This file tests which keys are shown in the clear.
 
 import (
+	"cmp"
 	"context"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 func TestAKeyIsNotShownForLookingLikeAnAddressOrTheKeyForAll(t *testing.T) {
@@ -67,4 +72,59 @@ func TestAnAddressBehindAProxyIsShown(t *testing.T) {
 		assert.Equal(t, map[string]int64{home: 2, "2001:db8::/56": 1}, requests(rows))
 		assert.Equal(t, rows[0].Client, s.open(rows[0].Client).of("api").Client)
 	}
+}
+
+func TestAKeyFromTheBodyIsNotShownAsAnAddress(t *testing.T) {
+	byTokenOrAddress := func(r *http.Request) (string, error) {
+		token, err := io.ReadAll(r.Body)
+		if len(token) == 0 {
+			return ratelimit.KeyByIP()(r)
+		}
+		return string(token), err
+	}
+	for _, token := range []string{"5f3a9c:0b7e41d2c6aa", elsewhere} {
+		s := withRules(t, []ratelimit.Rule{{Limiter: daily(9, "api"), Key: byTokenOrAddress}}, Config{})
+		r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(token))
+		r.Header.Set("X-Forwarded-For", elsewhere)
+		s.app.ServeHTTP(httptest.NewRecorder(), r)
+		assert.True(t, s.overview().Heaviest[0].Client.Hidden, token)
+		assert.NotContains(t, s.html(""), token)
+	}
+}
+
+func TestAForwardedHeaderThatIsNoAddressIsNotKeptAsOne(t *testing.T) {
+	byHeaderOrAddress := func(r *http.Request) (string, error) {
+		address, err := ratelimit.KeyByIP()(r)
+		return cmp.Or(r.Header.Get("X-Forwarded-For"), address), err
+	}
+	for _, text := range []string{strings.Repeat("1.", 8<<10), "fe80::1%secret", "all"} {
+		s := withRules(t, []ratelimit.Rule{{Limiter: daily(9, "api"), Key: byHeaderOrAddress}}, Config{})
+		s.send(1, home, "", "X-Forwarded-For", text)
+		assert.True(t, s.overview().Heaviest[0].Client.Hidden)
+		assert.Zero(t, len(s.page.(*page).history.Sightings()[0].Address), "bytes kept")
+	}
+}
+
+func TestASecondCallOfAKeyFunctionHasNoCredentialAndCannotWait(t *testing.T) {
+	for _, caller := range []string{"all", elsewhere} {
+		withCredential, withLiveContext := 0, 0
+		key := func(r *http.Request) (string, error) {
+			if r.Header.Get("Caller") != "" {
+				withCredential++
+			}
+			if r.Context().Err() == nil {
+				withLiveContext++
+			}
+			return byCaller(r)
+		}
+		s := withRules(t, []ratelimit.Rule{{Limiter: daily(1, "api"), Key: key}}, Config{})
+		s.send(3, home, caller, "X-Forwarded-For", caller)
+		assert.Equal(t, 3, withCredential, caller)
+		assert.Equal(t, 3, withLiveContext, caller)
+	}
+}
+
+func TestACallerNamedAllIsNotTitledEveryone(t *testing.T) {
+	s := withPolicy(t, "limits: {site: {rate: 9/day, key: all}, api: 9/day}\ndefault: [site, api]", policy.Config{}, Config{})
+	assert.Contains(t, s.html(s.post("do=lookup", "caller=all")), "<h1><bdi>key ")
 }

@@ -102,3 +102,17 @@ func TestTheFormCannotHideTheActionFromAuthorize(t *testing.T) {
 	assert.Equal(t, http.StatusBadRequest, w.Code)
 	assert.EqualValues(t, 2, s.lookUp("address="+home).of("api").Usage.Used)
 }
+
+func TestALookupShowsTheSharedCountOfALimitInCodeThatRefusesEveryone(t *testing.T) {
+	s := withRules(t, []ratelimit.Rule{
+		{Limiter: daily(9, "api"), Key: byCaller},
+		{Limiter: daily(2, "site"), Key: ratelimit.KeyForAll},
+	}, Config{})
+	require.Equal(t, http.StatusTooManyRequests, s.send(3, home, "secret-1"))
+	for _, form := range []string{"caller=secret-1", "address=" + home, "caller=all"} {
+		found := s.lookUp(form)
+		assert.Len(t, found.Counts, 2, form)
+		assert.True(t, found.of("site").Client.Everyone, form)
+		assert.EqualValues(t, 2, found.of("site").Usage.Used, form)
+	}
+}
