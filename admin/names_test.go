@@ -101,7 +101,7 @@ func TestAForwardedHeaderThatIsNoAddressIsNotKeptAsOne(t *testing.T) {
 		s := withRules(t, []ratelimit.Rule{{Limiter: daily(9, "api"), Key: byHeaderOrAddress}}, Config{})
 		s.send(1, home, "", "X-Forwarded-For", text)
 		assert.True(t, s.overview().Heaviest[0].Client.Hidden)
-		assert.Zero(t, len(s.page.(*page).history.Sightings()[0].Address), "bytes kept")
+		assert.Empty(t, s.page.(*page).history.Sightings()[0].Address)
 	}
 }
 
