@@ -24,7 +24,7 @@ type ClientIP struct {
 	// first address that is not a trusted proxy is the client.
 	//
 	// Ranges that together cover an eighth of all addresses, such as 0.0.0.0/0, would let clients choose
-	// their own keys. So they trust only one proxy, which connects from a private network.
+	// their own keys. So they trust only a peer on a private network, and only the last entry of its header.
 	TrustedProxies []netip.Prefix
 	// TrustedHops is the number of proxies that add an entry to Header, up to 64. The client is that many
 	// entries from the right. If the header has fewer entries, the client is the peer.

@@ -14,8 +14,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/track"
 )
 
-// PerIP returns middleware that allows each client address quota requests in each window. It uses a token
-// bucket in memory. Behind a proxy, add [WithClientIP]. It panics on a quota or window that [NewTokenBucket] rejects.
+// PerIP returns middleware that limits each client address with a token bucket in memory. A client can send quota
+// requests at once, and then quota more in each window. For a strict limit, give [Middleware] a [NewSlidingLog].
+//
+// Behind a proxy, add [WithClientIP]. PerIP panics on a quota or window that [NewTokenBucket] rejects.
 func PerIP(quota int64, window time.Duration, opts ...MiddlewareOption) func(http.Handler) http.Handler {
 	l, err := NewTokenBucket(quota, window, WithLogger(newMiddleware(opts).logger))
 	if err != nil {

@@ -149,7 +149,8 @@ func WithKey(key KeyFunc) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.key = key })
 }
 
-// WithClientIP says how to find the client's address behind a proxy. It panics if c is invalid.
+// WithClientIP says how to find the client's address behind a proxy. Give it to every middleware that limits
+// by address, because an inner middleware does not inherit it. It panics if c is invalid.
 func WithClientIP(c ClientIP) MiddlewareOption {
 	prepared := c.mustPrepare()
 	return middlewareOption(func(m *middleware) { m.client = prepared })
@@ -196,7 +197,7 @@ func WithRefusal(respond func(http.ResponseWriter, *http.Request, Decision)) Mid
 	return middlewareOption(func(m *middleware) { m.onRefusal = respond })
 }
 
-// WithErrorHandler makes respond answer errors, which the middleware then does not log. The default
+// WithErrorHandler replaces the default response to an error, and the error's log line. The default
 // response is a 503 for [ErrUnavailable] or for a request that ended while it waited, and otherwise a 500.
 func WithErrorHandler(respond func(http.ResponseWriter, *http.Request, error)) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.onError = respond })

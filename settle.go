@@ -21,7 +21,8 @@ import (
 // A name that no limiter in the program has is an error.
 //
 // If the request has no Estimate rule for a limit, as when it is exempt, nothing is charged to that limit.
-// To catch a forgotten Estimate, a warning goes to [slog.Default] if that happens on the first call for a name.
+// To catch a forgotten Estimate, a warning goes to [slog.Default]. Only the program's first call with each name
+// is checked, and its first call with no name.
 func Settle(ctx context.Context, cost int64, limits ...string) error {
 	tabs, err := estimatesOf(ctx, cost, limits, make([]*engine.Tab, 0, stackOps))
 	if err != nil {
@@ -49,8 +50,9 @@ func Settle(ctx context.Context, cost int64, limits ...string) error {
 // Spend charges cost while the handler runs, as when it streams a response. Stop the work when the decision is
 // a refusal. Spend never waits, and its refusals start no ban.
 //
-// It charges the same limits as [Settle] would, all of them or none, and returns the tightest decision.
-// If there are none, the decision is allowed and its Limit is 0.
+// Like [Settle], it charges only the rules with [Rule.Estimate], and the names in limits choose among them.
+// It charges all of them or none, and returns the tightest decision. If there is no such rule, it charges
+// nothing, and the decision is allowed with a Limit of 0.
 //
 // It uses up the estimate first, and then takes units from the store in growing batches, so it is cheap enough to
 // call for each token. Unless the handler calls Settle, the request costs what it has spent.

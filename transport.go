@@ -32,7 +32,7 @@ type Transport struct {
 	// Clock replaces the system's clock.
 	Clock Clock
 
-	// MaxAttempts is how often one request may be sent. 0 means 5, and 1 turns retries off.
+	// MaxAttempts is how many times one request may be sent. 0 means 5, and 1 turns retries off.
 	MaxAttempts int
 	// MaxWait caps each wait. 0 means 2 minutes. A request that would have to wait longer for the
 	// server's limit is sent anyway, and the server decides.
@@ -44,8 +44,8 @@ type Transport struct {
 	CanRepeat func(*http.Request) bool
 
 	// Group says which of a host's requests share a limit. Only a hash of its result is kept.
-	// Nil groups them by their credentials. Those are the keys and tokens in the URL, and all headers
-	// except the standard ones and those for tracing and signatures.
+	// Nil groups them by their credentials. Those are the keys and tokens in the URL, Authorization, Cookie,
+	// and any unknown header. Set Group if a cookie or a header of your own changes between requests.
 	Group func(*http.Request) string
 	// Limiter, if set, is a budget of your own that each attempt waits for. Each host has its own
 	// budget, or with Group each group does. A request that cannot get its turn in time gets an error.
@@ -53,7 +53,7 @@ type Transport struct {
 	// Cost returns what a request takes from Limiter, or an estimate of that. Nil means 1. A cost
 	// above the limit waits until the whole limit is free. An attempt that is refused costs at most 1.
 	Cost func(*http.Request) int64
-	// ActualCost reads the real cost from a response, which replaces the estimate unless there is an
+	// ActualCost reads the real cost from a response. That cost replaces the estimate, unless there is an
 	// error. It is not called for a refusal. It gets a copy of the response, and that copy's body yields
 	// the bytes as the caller reads them. So it can read a whole stream without delaying or buffering it.
 	// If it panics, the estimate stands, and RoundTrip or the body's next Read or Close panics.
