@@ -66,8 +66,8 @@ func (t *Table) enter(hash uint64) (*segment, int64) {
 }
 
 // TakeOne is a shortcut for Take. It makes one final charge to a limit that has no ban, and returns the
-// time and the order of the decision. If it refuses a key that has open charges, it reports false. The
-// caller must then ask Take, which works out whether those are the cause.
+// time and the order of the decision. A repeated refusal has order 0. If it refuses a key that has open
+// charges, it reports false. The caller must then ask Take, which works out whether those are the cause.
 func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
 	// The common case of each step is spelled out here, as calls to enter, load, save and unlock show in the
 	// time. The clock is read outside the lock, to keep that short, and after the hash, which the processor
@@ -84,14 +84,13 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		return now, 0, true
 	}
 	g.mu.Lock()
-	if !g.owns(hash) || now < g.latest { // It split, or a later reading of the clock came first.
+	if !g.owns(hash) { // It has split meanwhile.
 		g.mu.Unlock()
 		g, now = t.enter(hash)
+	} else if now < g.latest { // A later reading of the clock came first.
+		now = store.Now(t.clock)
 	}
 	g.latest = now
-	if g.refusal.isOf(hash) {
-		g.refusal.withdraw()
-	}
 
 	if z.measures && g.openCharges(hash) != nil {
 		g.mu.Unlock()
@@ -112,6 +111,10 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		i = g.loadAt(i, p, hash, &s)
 	}
 	if z.size.Decide(d, &s, now, cost, cost, capacity) {
+		// Only a change withdraws the refusal. Otherwise the calls that were waiting for the lock would do so at once.
+		if g.refusal.isOf(hash) {
+			g.refusal.withdraw()
+		}
 		if packed, fits := pack(&s, p.partBits); fits && s.Rate == rate {
 			slot.at, slot.packed = s.At, packed
 		} else {

@@ -17,7 +17,9 @@ const publishEvery = 256
 // refusal says that a key has no unit left during a span of time. It is written with the segment's lock, and
 // read without.
 //
-// It is exact, because a refusal changes no state. Whoever locks the segment to change the key must withdraw it first.
+// It is exact, because a refusal changes no state. Whoever locks the segment to change the key's usage must withdraw
+// it first. A split need not: only calls that began before it still look here. Nor need an eviction, which
+// then leaves the key refused for as long as it would have been.
 type refusal struct {
 	// order is that of the refused call, or 0 if there is no refusal. The other fields change only while it
 	// is 0, so a reader that sees the same order before and after them has seen one refusal.

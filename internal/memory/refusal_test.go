@@ -1,7 +1,12 @@
 package memory
 
 import (
+	"context"
 	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -64,5 +69,64 @@ func TestARepeatedRefusalIsExact(t *testing.T) {
 			}
 		}
 		require.Equal(t, kind != algo.InFlight, repeated > 1000, "kind %d repeated %d", kind, repeated)
+	}
+}
+
+// The clock is stopped, so each reset frees exactly one quota. Other goroutines hammer the key meanwhile,
+// and new keys split its segment.
+func TestARepeatedRefusalNeverOutlivesAReset(t *testing.T) {
+	const quota, rounds = 3, 100
+	table, limit := New(DefaultBytes), perMinute(algo.TokenBucket, quota, quota)
+	counter := bindTo(t, table, limit, &testClock{now: int64(1000 * time.Hour)})
+	var admitted atomic.Int64
+	take := func() store.Answer {
+		answer := counter.TakeAlone(t.Context(), limit, "key", 1, false)
+		if answer.Allowed {
+			admitted.Add(1)
+		}
+		return answer
+	}
+	takeUntilRepeated := func() {
+		for calls := 0; take().Order != 0; calls++ {
+			require.Less(t, calls, 10*publishEvery, "no refusal is published")
+		}
+	}
+
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	var hammerers sync.WaitGroup
+	for range 2 {
+		hammerers.Go(func() {
+			for ctx.Err() == nil {
+				take()
+				runtime.Gosched()
+			}
+		})
+	}
+	for round := range rounds {
+		require.NoError(t, counter.Reset(t.Context(), limit, "key"))
+		takeUntilRepeated()
+		require.Zero(t, counter.TakeAlone(t.Context(), limit, "key", 0, false).Remaining, "round %d", round)
+		takeUntilRepeated()
+		for i := range 10 {
+			counter.TakeAlone(t.Context(), limit, strconv.Itoa(10*round+i), 1, false)
+		}
+	}
+	stop()
+	hammerers.Wait()
+	require.EqualValues(t, quota*rounds, admitted.Load())
+	require.Greater(t, table.directory.Load().depth, uint8(3))
+}
+
+// When a refusal is published, other calls for the key are usually waiting for the lock already.
+func TestACallThatChangesNothingLeavesARefusalPublished(t *testing.T) {
+	table, limit := New(DefaultBytes), perMinute(algo.TokenBucket, 3, 3)
+	counter := bindTo(t, table, limit, &testClock{now: int64(1000 * time.Hour)})
+	for range publishEvery {
+		counter.TakeAlone(t.Context(), limit, "key", 1, false)
+	}
+	for _, cost := range []int64{0, 2} {
+		require.NotZero(t, counter.TakeAlone(t.Context(), limit, "key", cost, false).Order, "it takes the lock")
+		require.Zero(t, counter.TakeAlone(t.Context(), limit, "key", 1, false).Order, "after a cost of %d", cost)
 	}
 }
