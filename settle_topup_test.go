@@ -57,7 +57,9 @@ func TestSpendWorksOnEveryKindOfLimiter(t *testing.T) {
 		}, spendingOn(l, 10))
 		assert.EqualValues(t, 99, limittest.CostOf(events))
 		assert.EqualValues(t, 1, g.left(l, "k"))
-		assert.True(t, slices.ContainsFunc(events, func(e ratelimit.Event) bool { return e.Crossed(0.99) }))
+		for _, share := range []float64{0.05, 0.5, 0.99} {
+			assert.True(t, slices.ContainsFunc(events, func(e ratelimit.Event) bool { return e.Crossed(share) }), share)
+		}
 	})
 }
 

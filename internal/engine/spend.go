@@ -153,7 +153,7 @@ func (t *Tab) add(ctx context.Context, op *Op) {
 		t.topUps, t.held, t.paid = t.topUps[1:], t.held-oldest.cost, t.paid+oldest.cost
 	}
 	p := new(part)
-	p.Hold(op)
+	p.hold(op)
 	t.topUps, t.held = append(t.topUps, p), t.held+p.cost
 	t.last, t.lastAt, t.useBy = op.Decision, op.At, useBy(op)
 }

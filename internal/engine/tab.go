@@ -40,11 +40,19 @@ type part struct {
 	// told is the cost that the observer has heard of. isTold is set once it has heard that the charge is final.
 	told   int64
 	isTold bool
+	// used is the key's usage just after the charge, as its decision told it.
+	used int64
+}
+
+// hold makes the zero part p that of op, which has been admitted.
+func (p *part) hold(op *Op) {
+	p.Hold(op)
+	p.used = op.Decision.Limit - op.Remaining
 }
 
 // Hold makes the zero Tab t that of op, which has been admitted.
 func (t *Tab) Hold(op *Op) {
-	t.first.Hold(op)
+	t.first.hold(op)
 	t.held, t.first.told = t.first.cost, t.first.cost
 	t.isDryRun, t.headroom, t.last, t.lastAt = op.Optional, op.Headroom, op.Decision, op.At
 }
@@ -113,8 +121,8 @@ func (t *Tab) report(p *part, cost int64) {
 	}
 	delta, reading := cost-p.told, p.takeReading()
 	p.told, p.isTold = cost, true
-	if !reading.IsTaken { // The last decision is the best that is known.
-		reading.After = t.last.Limit - t.last.Remaining + cost - p.cost
+	if !reading.IsTaken { // Its own decision is the best that is known.
+		reading.After = p.used + cost - p.cost
 		reading.Before = reading.After - cost
 	}
 	t.Report(delta, reading)
