@@ -69,3 +69,22 @@ func TestALedgerDropsTheOpenChargesOfTheLastPeriod(t *testing.T) {
 	const openCountAt = 26
 	assert.EqualValues(t, 1, server.Admin.Get(ctx, ledgers[0]).Val()[openCountAt])
 }
+
+func TestAChargeThatHasExpiredDuringAnOutageIsNotReopened(t *testing.T) {
+	server := redistest.Start(t)
+	for _, algorithm := range []string{"token bucket", "fixed window", "sliding log", "sliding counter"} {
+		s, clock := newScene(t, server, algorithm), ratelimittest.NewClock(limittest.Start)
+		l, inRedis := s.limiters(4, time.Minute, ratelimit.WithClock(clock))
+		s.cut(l)
+		expired := limittest.Begin(limittest.FailuresOnly(limittest.Rule(l, "k", 3)))
+		clock.Advance(3 * time.Minute)
+		take(t, inRedis, "k", 3)
+		recent := limittest.Begin(limittest.FailuresOnly(limittest.Rule(inRedis, "k", 1)))
+		s.restore()
+		usage, err := ratelimit.ReadUsage(ctx, inRedis, "k")
+		require.NoError(t, err)
+		assert.Equal(t, [2]int64{3, 1}, [2]int64{usage.Used, usage.Pending}, algorithm)
+		expired.End(http.StatusOK)
+		recent.End(http.StatusOK)
+	}
+}

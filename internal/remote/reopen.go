@@ -50,16 +50,16 @@ func (s *Store) withReopenings(l *lane, writeBacks []*Call) (calls []*Call) {
 		}
 	}
 	for key, c := range s.open {
-		if c.lane != l || c.isReopened {
+		if c.lane != l || c.isReopened || !c.stillCounts() {
 			continue
 		}
 		call := c.op.adjustment(c.receipt, 0, c.op.Open.Units(c.op.Cost))
 		call.Ops[0].IsLate, call.Ops[0].Open = true, c.op.Open
 		c.isReopened, calls = true, append(calls, call)
 
-		entries, hasLeft := logged[key.countKey], c.op.counter.storeNow()-c.receipt.At >= c.op.Limit.Window
+		entries := logged[key.countKey]
 		i := slices.IndexFunc(entries, func(op *Op) bool { return op.Cost > 0 && op.Receipt.At >= c.receipt.At })
-		if i >= 0 && !hasLeft {
+		if i >= 0 {
 			c.isUnplaced, entries[i].carries = true, append(entries[i].carries, c)
 		}
 	}
@@ -91,4 +91,18 @@ func (s *Store) closeOpen(op *Op, receipt algo.Receipt) *openCharge {
 		return nil
 	}
 	return c
+}
+
+// stillCounts reports whether c is part of its key's usage. If it is not, it must not be reopened: the ledger
+// could join it with a newer charge, and final units would then pass for open ones.
+func (c *openCharge) stillCounts() bool {
+	size, now := c.op.Limit, c.op.counter.storeNow()
+	switch size.Kind {
+	case algo.FixedWindow:
+		_, end := size.WindowOf(c.receipt.At)
+		return now < end
+	case algo.SlidingLog, algo.SlidingCounter:
+		return now-c.receipt.At < size.Recovery
+	}
+	return now < c.receipt.Stamp
 }
