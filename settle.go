@@ -1,12 +1,12 @@
 package ratelimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
@@ -21,8 +21,7 @@ import (
 // A name that no limiter in the program has is an error.
 //
 // If the request has no Estimate rule for a limit, as when it is exempt, nothing is charged to that limit.
-// To catch a forgotten Estimate, a warning goes to [slog.Default]. Only the program's first call with each name
-// is checked, and its first call with no name.
+// That can hide a forgotten Estimate, so the first time that it happens for a name, a warning goes to [slog.Default].
 func Settle(ctx context.Context, cost int64, limits ...string) error {
 	tabs, err := estimatesOf(ctx, cost, limits, make([]*engine.Tab, 0, stackOps))
 	if err != nil {
@@ -76,44 +75,32 @@ func estimatesOf(ctx context.Context, cost int64, limits []string, tabs []*engin
 			}
 		}
 	}
-	if len(limits) == 0 && !usedWithoutName.Load() {
-		usedWithoutName.Store(true)
-		if len(tabs) == 0 {
-			slog.WarnContext(ctx, noEstimateWarning)
-		}
+	if len(limits) == 0 && len(tabs) == 0 {
+		warnOfNoEstimate(ctx, "")
 	}
 	for _, name := range limits {
-		if err := checkName(ctx, name, tabs); err != nil {
-			return nil, err
+		if slices.ContainsFunc(tabs, func(tab *engine.Tab) bool { return strings.EqualFold(tab.Name(), name) }) {
+			continue
 		}
+		if !engine.IsKnownName(name) {
+			return nil, errorf("no limit is named %.130q", name)
+		}
+		warnOfNoEstimate(ctx, name)
 	}
 	return tabs, checkCost(cost)
 }
 
-// A rule without Estimate leaves nothing in the request's context, because that would cost every request a copy.
-// So a forgotten Estimate looks like an exempt request, and cannot be an error. But it shows on the very first
-// call, so only that call warns. These record which calls have been made in this process.
-var (
-	usedNames       engine.NameSet
-	usedWithoutName atomic.Bool
-)
+// warnedNames has the names that warnOfNoEstimate has warned of.
+var warnedNames engine.NameSet
 
-const noEstimateWarning = "ratelimit: Settle or Spend found no rule with Estimate, and charged nothing. " +
-	"Unless this request is exempt from the limit, set Rule.Estimate, or estimate: true in the policy file."
-
-// checkName returns an error if no limit has the name. On the name's first use, it warns if none of tabs has it.
-func checkName(ctx context.Context, name string, tabs []*engine.Tab) error {
-	if usedNames.MayHave(name) {
-		return nil
+// warnOfNoEstimate logs once for each name. A rule without Estimate leaves nothing in the request's context, because
+// that would cost every request a copy. So a forgotten Estimate looks like an exempt request, and cannot be an error.
+func warnOfNoEstimate(ctx context.Context, name string) {
+	if !warnedNames.MayHave(name) {
+		warnedNames.Add(name)
+		slog.WarnContext(ctx, "ratelimit: Settle or Spend found no rule with Estimate, and charged nothing. Unless this "+
+			"request is exempt from the limit, set Rule.Estimate, or estimate: true in the policy file.", "limit", cmp.Or(name, "any"))
 	}
-	if !engine.IsKnownName(name) {
-		return errorf("no limit is named %.130q", name)
-	}
-	usedNames.Add(name)
-	if !slices.ContainsFunc(tabs, func(tab *engine.Tab) bool { return strings.EqualFold(tab.Name(), name) }) {
-		slog.WarnContext(ctx, noEstimateWarning, "limit", name)
-	}
-	return nil
 }
 
 // isAmong reports whether names has name. It ignores case, as a policy file does.

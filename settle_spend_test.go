@@ -76,17 +76,18 @@ func TestAForgottenEstimateIsLoggedOnce(t *testing.T) {
 		limits   []string
 		warnings int
 	}{
-		"the only rule":          {[][]ratelimit.Rule{{forgotten}, {forgotten}}, nil, 1},
-		"the only rule, by name": {[][]ratelimit.Rule{{forgotten}, {forgotten}}, []string{"output"}, 1},
-		"beside an estimate":     {[][]ratelimit.Rule{{input, forgotten}}, []string{"OUTPUT"}, 1},
-		"then an exempt request": {[][]ratelimit.Rule{{output}, nil}, nil, 0},
-		"then an unlimited plan": {[][]ratelimit.Rule{{input, output}, {input}}, []string{"Output"}, 0},
+		"the only rule":              {[][]ratelimit.Rule{{forgotten}, {forgotten}}, nil, 1},
+		"the only rule, by name":     {[][]ratelimit.Rule{{forgotten}, {forgotten}}, []string{"output"}, 1},
+		"beside an estimate":         {[][]ratelimit.Rule{{input, forgotten}}, []string{"OUTPUT"}, 1},
+		"on a second route":          {[][]ratelimit.Rule{{output}, {forgotten}}, nil, 1},
+		"on a second route, by name": {[][]ratelimit.Rule{{input, output}, {input, forgotten}}, []string{"Output"}, 1},
+		"not forgotten":              {[][]ratelimit.Rule{{input, output}, {output}}, []string{"Output"}, 0},
 	} {
 		for _, call := range []func(context.Context){
 			func(ctx context.Context) { assert.True(t, must(ratelimit.Spend(ctx, 1, c.limits...)).Allowed, name) },
 			func(ctx context.Context) { assert.NoError(t, ratelimit.Settle(ctx, 1, c.limits...), name) },
 		} {
-			ratelimit.ForgetSettleCalls()
+			ratelimit.ForgetWarnings()
 			logged := captureSlog(t)
 			for _, rules := range c.requests {
 				hit(enforcing(rules)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { call(r.Context()) })))

@@ -82,7 +82,7 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		{oneLimit("{rate: 1/hour, time_zone: UTC}"), 3, "time_zone is for the calendar"},
 		{oneLimit("{rate: 1/day, time_zone: Mars/Olympus}"), 3, "no such zone"},
 		{oneLimit("{rate: 1/day, time_zone: Local}"), 3, "disagree"},
-		{oneLimit("{rate: 1/s, key: user}"), 3, `expected a key (caller, address, all, account), found "user"`},
+		{oneLimit("{rate: 1/s, key: user}"), 3, `expected a key that is built in or in Config.Keys (caller, address, all, account), found "user"`},
 		{oneLimit("{rate: 1/s, key: []}"), 3, "at least one key"},
 		{oneLimit("{rate: 1/s, ban: 60}"), 3, "the units are"},
 		{oneLimit("{rate: 1/s, ban: 1 month}"), 3, "months differ"},

@@ -51,7 +51,7 @@ func (c *compiler) decodeKey(v value) (key ratelimit.KeyFunc, partNames []string
 	items := v.items()
 	parts := make([]ratelimit.KeyFunc, len(items))
 	for i, item := range items {
-		name := item.word("a key", names...)
+		name := item.word("a key that is built in or in Config.Keys", names...)
 		partNames = append(partNames, name)
 		if name == callerKey && c.config.Caller == nil {
 			item.fail("the application supplies no caller: expected another key")
