@@ -60,3 +60,11 @@ func TestAClientThatHangsUpStillCrosses(t *testing.T) {
 	_, events := limittest.Serve(leaving, limittest.Rule(l, "k", 1))
 	assert.Equal(t, 1, limittest.Crossings(events, 0.8))
 }
+
+func TestAThresholdThatAWriteBackCrossesIsReportedLate(t *testing.T) {
+	t.Parallel()
+	s, monthly := newScene(t, redistest.Start(t), "any"), limittest.Calendar(t, ratelimit.Month, "UTC")
+	l, inRedis := limiter(t, s.store, monthly, 100, 0, unlogged), limiter(t, s.witness, monthly, 100, 0)
+	s.cut(l)
+	limittest.CrossInAWriteBack(t, l, inRedis, s.restore)
+}

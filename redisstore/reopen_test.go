@@ -28,6 +28,14 @@ func TestChargesThatOutliveAnOutageStayOpen(t *testing.T) {
 	})
 }
 
+func TestAReservationOfAnOutageIsRefundedAfterIt(t *testing.T) {
+	inEachScene(t, func(s *scene) {
+		l, inRedis := s.limiters(100, longWindow)
+		s.cut(l)
+		limittest.SettleAfterAnOutage(s.T, l, inRedis, s.restore)
+	})
+}
+
 func TestARefundWaitsForTheWriteBackOfItsLogEntry(t *testing.T) {
 	s := newScene(t, redistest.Start(t), "sliding log")
 	l, inRedis := s.limiters(10, longWindow)

@@ -485,7 +485,7 @@ func TestARefundInAnOutageReachesThePreviousWindow(t *testing.T) {
 }
 
 func TestARefundAfterAnOutageFindsItsCharge(t *testing.T) {
-	for name, construct := range prepayable { // A leaky bucket takes back only a slot that it knows to be the last.
+	for name, construct := range limittest.Algorithms {
 		simulateAs(t, name, func(s *simulation) {
 			p := s.process()
 			l := p.limit(construct, 10, 24*time.Hour)

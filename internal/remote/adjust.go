@@ -69,13 +69,14 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 	defer s.mu.Unlock()
 	l := s.laneOfKey(&op.Digest)
 	local, isDown := store.Change{Limit: change.Limit, Receipt: change.Receipt, Reading: change.Reading}, l.outage != nil
-	var reopened *openCharge
+	if isDown && change.Reading != nil {
+		defer func() { s.noteTold(op, *change.Reading, op.counter.storeNow()) }()
+	}
 	if change.Receipt.InOutage && change.Open.All > 0 {
-		local.Open, reopened = change.Open, s.closeOpen(op, receipt)
-		if reopened == nil { // The store will know of it only as final usage.
+		local.Open = change.Open
+		isReopened := s.closeOpen(op, receipt)
+		if !isReopened { // The store will know of it only as final usage.
 			change.Open = algo.OpenUnits{}
-		} else {
-			receipt = reopened.receipt
 		}
 	}
 	switch {
@@ -87,14 +88,15 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		}
 	case isDown && change.Delta < 0 && (change.Receipt.InOutage || receipt.Order == 0) && l.journal.holding(op, receipt) != nil:
 		local.Delta = change.Delta
-		before := op.counter.known.Counts(op.knownKey(), op.Limit)
+		u, before, endBefore := l.journal.holding(op, receipt), op.counter.known.Counts(op.knownKey(), op.Limit), op.knownEnd()
 		op.counter.adjustKnown(ctx, op, local)
 		after := op.counter.known.Counts(op.knownKey(), op.Limit)
 		given := min(max(before.Current+before.Previous-after.Current-after.Previous, 0), -change.Delta)
 		if receipt.Order == 0 && op.Limit.Kind == algo.SlidingLog {
 			receipt.At = receipt.Stamp
 		}
-		algo.RefundLate(l.journal.holding(op, receipt).charges, algo.LateCharge{At: receipt.At, Units: given})
+		algo.RefundLate(u.charges, algo.LateCharge{At: receipt.At, Units: given})
+		u.noteRefund(receipt, endBefore, op.knownEnd())
 		return nil
 	case isDown && change.Delta > 0 && s.Mode == FallBack:
 		l.journal.addCharge(s, op, algo.Receipt{At: op.counter.storeNow(), Order: s.order()}, change.Delta)
@@ -107,9 +109,11 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		return nil
 	}
 	call := op.adjustment(receipt, change.Delta, change.Open)
-	if reopened != nil && reopened.isUnplaced && change.Delta < 0 {
-		reopened.refund = call
-		return nil
+	if change.Delta < 0 && !isHeld {
+		mustWait := s.followWriteBack(call, change.Receipt.InOutage)
+		if mustWait {
+			return nil
+		}
 	}
 	if change.Soon || isDown && s.Mode != FailClosed {
 		s.post(call, false)

@@ -26,6 +26,8 @@ type Counter struct {
 	isAdjustedBare atomic.Bool
 	// mayGiveBack is set once any of its charges has been open or refunded.
 	mayGiveBack atomic.Bool
+	// isObserved is set once a charge to a calendar quota has been measured for an observer.
+	isObserved atomic.Bool
 }
 
 func (c *Counter) noteGiveBack() {
@@ -160,6 +162,9 @@ func (s *Store) ask(ctx context.Context, ops []*store.Op, questions []question, 
 			asked.Optional, asked.IsLenient, asked.Open = op.Optional, op.IsLenient, op.Open
 			// Without open charges, the decision tells the usage.
 			asked.Measures = op.Measures && (op.Cost == 0 || op.Limit.Calendar != nil || counterOf(op).mayGiveBack.Load())
+			if op.Measures && op.Cost > 0 && op.Limit.Calendar != nil && !asked.isWatched() {
+				asked.counter.isObserved.Store(true)
+			}
 			call.Ops = append(call.Ops, asked)
 		}
 	}

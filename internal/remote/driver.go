@@ -105,7 +105,9 @@ type Op struct {
 	IsLate bool
 
 	counter *Counter
-	carries []*openCharge // the open charges among the units of a log's write-back
+	// writeBack is set if the reply tells where the store has put its charge with this index.
+	writeBack *writeBack
+	lateIndex int
 }
 
 // Asked returns what op asks, for a Look or a Take.

@@ -72,6 +72,14 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 		if op.Charged && op.Cost > 0 {
 			s.noteCharge(&call.Ops[i], op.FullReceipt().Receipt, op.Cost)
 		}
+		if op.Charged && op.Measures && op.Open == store.Final {
+			reading := op.Reading
+			if !reading.IsTaken { // The key has no open charges.
+				reading.After = op.Decision.Limit - op.Remaining
+				reading.Before = reading.After - op.Cost
+			}
+			s.noteTold(&call.Ops[i], reading, op.At)
+		}
 	}
 }
 
@@ -84,7 +92,9 @@ func (s *Store) noteCharge(op *Op, receipt algo.Receipt, units int64) {
 	s.noteOpen(l, op, receipt)
 	switch {
 	case l.outage == nil: // The outage has ended meanwhile.
-		for _, call := range s.withReopenings(l, []*Call{op.lateCharge(algo.LateCharge{At: receipt.At, Units: units})}) {
+		u := newUsage(op)
+		u.addCharge(receipt, units)
+		for _, call := range measureWatched(s.withReopenings(l, s.writeBack(op, u, algo.CeilMicro(receipt.Stamp)))) {
 			s.post(call, true)
 		}
 	case !isHeld:

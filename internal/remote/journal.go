@@ -10,7 +10,7 @@ import (
 
 // This file records the charges, changes and bans of an outage, until they can be written back.
 
-// maxPending bounds both the keys and the changes of a journal. A key takes about 200 bytes.
+// maxPending bounds the keys and the changes of a journal, and the notes that outlast it. A key takes about 200 bytes.
 const maxPending = 100_000
 
 // journal is what one lane has to write back. It is guarded by the store's lock.
@@ -33,9 +33,35 @@ type usage struct {
 	counter    *Counter
 	size       *algo.Limit
 	since      int64 // the order of the first charge
+	last       int64 // the order of the last
 	sinceStamp int64 // the lowest stamp, for receipts that have no order
 	charges    []algo.LateCharge
 	bannedBy   *Counter // nil unless the key has earned a ban
+	// refunds is nil unless a bucket's charges have been refunded, so that later ones drain sooner.
+	refunds *algo.Ledger
+}
+
+func newUsage(op *Op) *usage {
+	return &usage{counter: op.counter, size: op.Limit, since: math.MaxInt64, sinceStamp: math.MaxInt64}
+}
+
+func (u *usage) addCharge(receipt algo.Receipt, units int64) {
+	u.since, u.last = min(u.since, receipt.Order), max(u.last, receipt.Order)
+	if receipt.Stamp != 0 {
+		u.sinceStamp = min(u.sinceStamp, receipt.Stamp)
+	}
+	u.charges = u.size.AddLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
+}
+
+// noteRefund records that a refund has moved the end of a bucket's usage from before to after.
+func (u *usage) noteRefund(charge algo.Receipt, before, after int64) {
+	if after >= before {
+		return
+	}
+	if u.refunds == nil {
+		u.refunds = new(algo.Ledger)
+	}
+	u.refunds.NoteRefund(charge, u.last+1, u.counter.storeNow(), before, after)
 }
 
 func (j *journal) isEmpty() bool { return len(j.usage) == 0 && len(j.changes) == 0 }
@@ -65,7 +91,7 @@ func (j *journal) usageOf(s *Store, op *Op) *usage {
 		if j.usage == nil {
 			j.usage = make(map[countKey]*usage)
 		}
-		u = &usage{counter: op.counter, since: math.MaxInt64, sinceStamp: math.MaxInt64}
+		u = newUsage(op)
 		j.usage[op.countKey()] = u
 	}
 	u.size = op.Limit
@@ -75,11 +101,7 @@ func (j *journal) usageOf(s *Store, op *Op) *usage {
 // addCharge notes that units have been charged to the key of op.
 func (j *journal) addCharge(s *Store, op *Op, receipt algo.Receipt, units int64) {
 	if u := j.usageOf(s, op); u != nil {
-		u.since = min(u.since, receipt.Order)
-		if receipt.Stamp != 0 {
-			u.sinceStamp = min(u.sinceStamp, receipt.Stamp)
-		}
-		u.charges = op.Limit.AddLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
+		u.addCharge(receipt, units)
 	}
 }
 
@@ -88,13 +110,6 @@ func (j *journal) addBan(s *Store, op *Op) {
 	if u := j.usageOf(s, op); u != nil {
 		u.bannedBy = op.counter
 	}
-}
-
-// lateCharge returns the call that tells the store of units that were charged without it.
-func (op *Op) lateCharge(late algo.LateCharge) *Call {
-	call := op.adjustment(algo.Receipt{At: late.At}, late.Units, algo.OpenUnits{})
-	call.Ops[0].IsLate = true
-	return call
 }
 
 // lateBan returns the call that tells the store what is left of a ban.
@@ -132,9 +147,8 @@ func (j *journal) drain(s *Store) []*Call {
 	var calls []*Call
 	for key, u := range j.usage {
 		op := u.counter.op(key.digest, u.size)
-		for _, late := range u.size.StillCounting(u.charges, u.counter.storeNow(), u.counter.known.Counts(op.knownKey(), u.size)) {
-			calls = append(calls, op.lateCharge(late))
-		}
+		u.charges = u.size.StillCounting(u.charges, u.counter.storeNow(), u.counter.known.Counts(op.knownKey(), u.size))
+		calls = append(calls, s.writeBack(&op, u, op.knownEnd())...)
 		if u.bannedBy != nil {
 			calls = append(calls, u.bannedBy.lateBan(key.digest, u.size))
 		}

@@ -300,6 +300,8 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	if needsFollowUp {
 		l.followingUp++
 	}
+	s.writeBacks.prune()
+	s.unreported.prune()
 	if f.IsTrial {
 		log = l.recover()
 	}
@@ -321,20 +323,22 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	return true
 }
 
-// account adds the units in flight that f has charged to the leases, and notes where its write-backs have
-// gone. It reports whether any of the calls has no caller waiting for it.
+// account adds the units in flight that f has charged to the leases, notes where its write-backs have gone,
+// and passes missed readings on. It reports whether any of the calls has no caller waiting for it.
 func (l *lane) account(f *flight) (needsFollowUp bool) {
+	s := l.store
 	for i, call := range f.Calls {
-		if call.then != nil || call.isAbandoned || f.OnlyIfRun {
-			needsFollowUp = true
-			if reply := &f.Replies[i]; reply.Status == Done && call.Verb == Adjust {
-				l.store.place(&call.Ops[0], reply.Results[0].LogStamp)
-			}
-			continue
-		}
+		hasCaller := call.then == nil && !call.isAbandoned && !f.OnlyIfRun
+		needsFollowUp = needsFollowUp || !hasCaller
 		for j := range f.Replies[i].Results {
-			if result := &f.Replies[i].Results[j]; result.Held && result.Charged {
-				l.store.hold(&call.Ops[j], call.Ops[j].Cost)
+			switch op, result := &call.Ops[j], &f.Replies[i].Results[j]; {
+			case !hasCaller:
+				s.place(op, result)
+				s.noteMissed(op, result)
+			case result.Held && result.Charged:
+				s.hold(op, op.Cost)
+			default:
+				s.addMissed(op, result)
 			}
 		}
 	}

@@ -1,8 +1,6 @@
 package remote
 
 import (
-	"slices"
-
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/store"
 )
@@ -10,7 +8,6 @@ import (
 // This file handles the charges that were made during an outage and are still open when it ends.
 //
 // A write-back only adds units. So the store is also told which of them are open, or they could earn a ban.
-// And a log adds them to its newest entry, so their refund must carry that entry's stamp.
 
 // openCharge is an open charge that was made without the store. It is guarded by the store's lock.
 type openCharge struct {
@@ -19,9 +16,6 @@ type openCharge struct {
 	receipt algo.Receipt
 	// isReopened is set once the call that tells the store of it has been queued.
 	isReopened bool
-	// isUnplaced is set until a log has said which entry holds it. Meanwhile its refund waits here.
-	isUnplaced bool
-	refund     *Call
 }
 
 // chargeKey names one charge. The order is the one that the last known state gave it.
@@ -43,54 +37,27 @@ func (s *Store) noteOpen(l *lane, op *Op, receipt algo.Receipt) {
 
 // withReopenings returns the write-backs of a lane, after the calls that mark their open charges as open.
 func (s *Store) withReopenings(l *lane, writeBacks []*Call) (calls []*Call) {
-	logged := make(map[countKey][]*Op) // oldest first
-	for _, call := range writeBacks {
-		if op := &call.Ops[0]; len(s.open) > 0 && call.Verb == Adjust && op.IsLate && op.Limit.Kind == algo.SlidingLog {
-			logged[op.countKey()] = append(logged[op.countKey()], op)
-		}
-	}
-	for key, c := range s.open {
+	for _, c := range s.open {
 		if c.lane != l || c.isReopened || !c.stillCounts() {
 			continue
 		}
 		call := c.op.adjustment(c.receipt, 0, c.op.Open.Units(c.op.Cost))
 		call.Ops[0].IsLate, call.Ops[0].Open = true, c.op.Open
 		c.isReopened, calls = true, append(calls, call)
-
-		entries := logged[key.countKey]
-		i := slices.IndexFunc(entries, func(op *Op) bool { return op.Cost > 0 && op.Receipt.At >= c.receipt.At })
-		if i >= 0 {
-			c.isUnplaced, entries[i].carries = true, append(entries[i].carries, c)
-		}
 	}
 	return append(calls, writeBacks...)
 }
 
-// place records the stamp of the log entry that a write-back has gone into, and sends the refunds that
-// have waited for it. The caller holds the lock.
-func (s *Store) place(writeBack *Op, stamp int64) {
-	for _, c := range writeBack.carries {
-		c.isUnplaced, c.receipt.Stamp = false, stamp
-		if c.refund != nil {
-			c.refund.Ops[0].Receipt.Stamp = stamp
-			s.post(c.refund, true)
-		}
-	}
-}
-
-// closeOpen forgets an open charge of an outage. It returns the charge if the store has been told of it,
-// and otherwise nil. The caller holds the lock.
-func (s *Store) closeOpen(op *Op, receipt algo.Receipt) *openCharge {
+// closeOpen forgets an open charge of an outage, and reports whether the store has been told of it.
+// The caller holds the lock.
+func (s *Store) closeOpen(op *Op, receipt algo.Receipt) (isReopened bool) {
 	key := chargeKey{op.countKey(), receipt.Order}
 	c := s.open[key]
 	delete(s.open, key)
 	if len(s.open) == 0 {
 		s.open = nil // A map never shrinks.
 	}
-	if c == nil || !c.isReopened {
-		return nil
-	}
-	return c
+	return c != nil && c.isReopened
 }
 
 // stillCounts reports whether c is part of its key's usage. If it is not, it must not be reopened: the ledger

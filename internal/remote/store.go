@@ -73,6 +73,10 @@ type Store struct {
 	dropped int64           // how many write-backs did not fit in a journal
 	leases  leases
 	open    map[chargeKey]*openCharge
+
+	writeBacks     notes[*writeBack]
+	waitingRefunds int // in all write-backs
+	unreported     notes[*unreported]
 }
 
 // New returns a store on driver. It sends nothing yet.

@@ -125,6 +125,15 @@ func TestPostgresComesAndGoes(t *testing.T) {
 		link.Cut()
 		limittest.OutliveAnOutage(t, logins(store), logins(direct.strict()), func() { d.recover(link, store) })
 	})
+	t.Run("a reservation of an outage is refunded after it", func(t *testing.T) {
+		d, link := direct.through(t, commits)
+		store := d.store(sqlstore.WithTimeout(200 * time.Millisecond))
+		jobs := func(store ratelimit.Store) ratelimit.Limiter {
+			return must(ratelimit.NewSlidingLog(100, longWindow, ratelimit.WithStore(store), ratelimit.WithName("jobs"), unlogged))
+		}
+		link.Cut()
+		limittest.SettleAfterAnOutage(t, jobs(store), jobs(direct.strict()), func() { d.recover(link, store) })
+	})
 	t.Run("waiting for a key that other processes have locked is no outage", func(t *testing.T) {
 		const timeout = time.Second
 		var cutOff sync.WaitGroup
