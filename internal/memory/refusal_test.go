@@ -92,6 +92,9 @@ func TestARepeatedRefusalNeverOutlivesAReset(t *testing.T) {
 		}
 	}
 
+	takeUntilRepeated() // The key starts out spent, so that only the resets let calls in.
+	admitted.Store(0)
+
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var hammerers sync.WaitGroup
