@@ -82,7 +82,7 @@ func SQLite(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	return open(ctx, db, config, opts, func(s *settings) dialect { return sqlite{s.table} })
 }
 
-// Postgres is [SQLite] for PostgreSQL 13 or later.
+// Postgres returns a store in a database of PostgreSQL 13 or later. Otherwise it works like [SQLite].
 func Postgres(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	config := remote.Config{Name: "PostgreSQL", Timeout: 5 * time.Second, Senders: 2}
 	return open(ctx, db, config, opts, func(s *settings) dialect { return newPostgres(s.table, s.Timeout) })
