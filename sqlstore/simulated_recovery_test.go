@@ -1,0 +1,163 @@
+package sqlstore
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/remote"
+)
+
+// This file tests what the store counts after an outage: the order of changes, and the totals of units in flight.
+
+func TestATokenBucketDoesNotRefundAnOutagesChargeThatHasDrained(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewTokenBucket, 10, 10*time.Minute)
+		settleEarlier := l.reserve(5)
+		p.startOutage(l)
+		settleLater := l.reserve(5)
+		require.NoError(s, settleEarlier(0)) // So the later charge drains in 5 minutes, and not in 10.
+		p.mend()
+		assert.EqualValues(s, 5, l.stored())
+
+		time.Sleep(6 * time.Minute)
+		require.True(s, l.take(10).Allowed)
+		require.NoError(s, settleLater(0))
+		assert.EqualValues(s, 10, l.stored(), "the refund must not come off a newer charge")
+	})
+}
+
+func TestALeakyBucketTakesBackASlotThatWasTheLastWhenItWasRefunded(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewLeakyBucket, 10, 10*time.Minute, ratelimit.WithBurst(10))
+		settle := l.reserve(5)
+		p.startOutage(l)
+		require.NoError(s, settle(0))
+		require.True(s, l.take(3).Allowed)
+		p.mend()
+		assert.EqualValues(s, 3, l.stored())
+	})
+}
+
+// totals returns the totals of units in flight that the batches have carried, by shard.
+func totals(trips []trip) map[int][]int64 {
+	byShard := map[int][]int64{}
+	for _, t := range trips {
+		for _, call := range t.calls {
+			if call.Verb == remote.Renew && call.Ops[0].IsLate && !t.isAsking {
+				byShard[call.Shard] = append(byShard[call.Shard], call.Ops[0].Cost)
+			}
+		}
+	}
+	return byShard
+}
+
+func TestAServerThatComesBackIsToldOnlyOfItsOwnUnitsInFlight(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		p.link.isSharded = true
+		l, keys := p.limit(inFlight, 10, 0), [2]string{}
+		for i := range 10 {
+			l.takeKey(strconv.Itoa(i), 0)
+			keys[p.sent()[0].calls[0].Shard] = strconv.Itoa(i)
+		}
+		released, err := ratelimit.Reserve(s.Context(), l.Limiter, keys[0], 4)
+		require.NoError(s, err)
+		l.takeKey(keys[1], 2)
+		p.fail(errCut)
+		l.takeKey(keys[0], 0)
+		l.takeKey(keys[1], 1)
+		require.NoError(s, released.Settle(s.Context(), 0))
+
+		p.set(func(l *link) { l.isHit = func(b *remote.Batch) bool { return b.IsTrial && b.TrialShard == 0 } })
+		time.Sleep(probed)
+		assert.Equal(s, map[int][]int64{1: {3}}, totals(p.sent()))
+		assert.ErrorIs(s, p.flushWithin(time.Second), ratelimit.ErrUnavailable, "the other server has not had its release")
+		p.mend()
+		assert.Equal(s, map[int][]int64{0: {0}}, totals(p.sent()))
+	})
+}
+
+func TestUnitsThatOneOutageTookAreReleasedAfterTheNext(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(inFlight, 10, 0)
+		p.startOutage(l)
+		settle := l.reserve(4)
+		p.mend()
+		require.EqualValues(s, 4, l.stored())
+		p.startOutage(l)
+		require.NoError(s, settle(0))
+		p.mend()
+		assert.Zero(s, l.stored())
+	})
+}
+
+func TestATotalThatIsLostIsSentAgainThoughTheLastUnitWasReleasedMeanwhile(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(inFlight, 10, 0)
+		settleEarlier := l.reserve(4)
+		p.startOutage(l)
+		settleLater := l.reserve(1)
+		require.NoError(s, settleEarlier(0))
+		p.set(func(l *link) {
+			l.fault, l.isHit = errSilent, func(b *remote.Batch) bool { return !b.IsTrial && !b.OnlyIfRun }
+		})
+		time.Sleep(probed)
+		require.False(s, p.Stats().Outage, "the total is on its way")
+		require.NoError(s, settleLater(0))
+		require.True(s, p.Stats().Outage)
+		p.mend()
+		assert.Zero(s, l.stored())
+	})
+}
+
+func TestARefusedTakeAddsNothingToTheTotalInFlight(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(inFlight, 10, 0)
+		l.reserve(6)
+		require.False(s, l.take(5).Allowed)
+		p.startOutage(l)
+		assert.EqualValues(s, 4, l.take(0).Remaining)
+		p.mend()
+		assert.EqualValues(s, 6, l.stored())
+	})
+}
+
+func TestAWriteBackThatTheStoreTurnsAwayIsSentAgain(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.hourly(10)
+		p.startOutage(l)
+		l.take(3)
+		p.set(func(l *link) {
+			l.fault, l.isHit = errTurnsAway, func(b *remote.Batch) bool { return !b.IsTrial && !b.OnlyIfRun }
+		})
+		time.Sleep(probed)
+		require.Zero(s, l.stored())
+		p.mend()
+		assert.EqualValues(s, 3, l.stored())
+	})
+}
+
+func TestALoweredEstimateEarnsNoBanInAnOutage(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewSlidingLog, 10, time.Minute, ratelimit.WithBan(time.Hour))
+		p.startOutage(l)
+		l.take(1)
+		r, err := ratelimit.Reserve(s.Context(), l.Limiter, "k", 100)
+		require.NoError(s, err)
+		assert.False(s, r.Allowed)
+		p.mend()
+		assert.True(s, l.take(1).Allowed)
+	})
+}
