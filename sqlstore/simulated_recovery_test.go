@@ -32,6 +32,26 @@ func TestATokenBucketDoesNotRefundAnOutagesChargeThatHasDrained(t *testing.T) {
 	})
 }
 
+// The ledger applies a refund to every later charge. So the outage's charge must be written back before the
+// refund, or it would be moved forward twice, and seem to have drained.
+func TestATokenBucketRefundsAnOutagesChargeInFullAfterARefundAheadOfIt(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewTokenBucket, 20, 20*time.Minute)
+		settleEarlier := l.reserve(5)
+		p.startOutage(l)
+		l.elsewhere().take(5)
+		settleLater := l.reserve(5)
+		require.NoError(s, settleEarlier(0))
+		p.mend()
+
+		time.Sleep(4 * time.Minute)
+		require.EqualValues(s, 6, l.stored())
+		require.NoError(s, settleLater(0))
+		assert.EqualValues(s, 1, l.stored())
+	})
+}
+
 func TestALeakyBucketTakesBackASlotThatWasTheLastWhenItWasRefunded(t *testing.T) {
 	simulate(t, func(s *simulation) {
 		p := s.process()
