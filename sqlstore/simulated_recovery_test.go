@@ -181,3 +181,24 @@ func TestALoweredEstimateEarnsNoBanInAnOutage(t *testing.T) {
 		assert.True(s, l.take(1).Allowed)
 	})
 }
+
+func TestATotalInFlightThatTheStoreTurnsAwayIsSentAgain(t *testing.T) {
+	for _, held := range []int64{0, 3} {
+		simulate(t, func(s *simulation) {
+			p := s.process()
+			l := p.limit(inFlight, 10, 0)
+			settle := l.reserve(4)
+			p.startOutage(l)
+			require.NoError(s, settle(0))
+			l.take(held)
+			p.set(func(l *link) {
+				l.fault, l.isHit = errTurnsAway, func(b *remote.Batch) bool { return !b.IsTrial && !b.OnlyIfRun }
+			})
+			time.Sleep(probed)
+			p.mend()
+			assert.Equal(s, held, l.stored())
+			time.Sleep(time.Minute)
+			assert.Equal(s, held, l.stored())
+		})
+	}
+}

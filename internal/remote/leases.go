@@ -76,21 +76,32 @@ func (s *Store) renew() {
 // After an outage its leases may have run out, and it has missed takes and releases.
 func (s *Store) syncLeases(of *lane) (calls []*Call) {
 	for key, l := range s.leases.held {
-		op := l.op.counter.op(key.digest, l.op.Limit)
-		op.Cost, op.IsLate = l.units, true
-		if call := op.call(Renew); s.laneOf(call.Shard) == of {
-			l.isInStore, l.isSyncing, calls = true, true, append(calls, call)
-			call.then = func(reply *Reply) { s.confirm(l, of, reply) }
+		if s.laneOfKey(&key.digest) == of {
+			calls = append(calls, s.syncLease(l))
 		}
 	}
 	return calls
 }
 
-// confirm handles the reply to a call from syncLeases.
-func (s *Store) confirm(l *lease, of *lane, reply *Reply) {
+// syncLease returns the call that tells the store the total of l.
+func (s *Store) syncLease(l *lease) *Call {
+	op := l.op.counter.op(l.op.Digest, l.op.Limit)
+	op.Cost, op.IsLate = l.units, true
+	l.isInStore, l.isSyncing = true, true
+	call := op.call(Renew)
+	call.then = func(reply *Reply) { s.confirm(l, reply) }
+	return call
+}
+
+// confirm handles the reply to a call from syncLease. If the store has turned it away, it is sent again.
+func (s *Store) confirm(l *lease, reply *Reply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if reply == nil || reply.Status != Done || of.outage != nil {
+	if reply == nil || s.laneOfKey(&l.op.Digest).outage != nil {
+		return
+	}
+	if reply.Status != Done {
+		s.post(s.syncLease(l), true)
 		return
 	}
 	l.isSyncing = false
