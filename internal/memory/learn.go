@@ -17,17 +17,17 @@ type Lesson struct {
 	TellsBan bool
 }
 
-// Learn replaces the state of key, unless the table has one that is a moment newer. Replies can
-// arrive out of order, while a much older one means that the clock has gone back.
+// Learn replaces the state of key and that of its ban, each unless the table has a newer one.
 func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 	hash, p := c.locate(key, size)
 	s := &lesson.State
 	g := c.table.lock(hash)
 	defer g.unlock()
-	i := g.find(hash)
+	i, toldAt := g.find(hash), s.At
 	if size.Kind == algo.SlidingLog {
 		s.At, s.Part = max(lesson.LogStamp-s.Part, s.At-size.Window), 0
-	} else if age := time.Duration(g.slots[i].at - s.At); g.slots[i].tag != 0 && age > 0 && age < time.Second {
+	}
+	if g.slots[i].isNewerThan(max(toldAt, s.At)) { // A log that is in debt has stamps in the future.
 		return
 	}
 	g.latest = max(g.latest, s.At)
@@ -49,11 +49,20 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 		return
 	}
 	i = g.find(hash ^ banBit)
-	if lesson.Ban.Used == 0 {
+	switch {
+	case g.slots[i].isNewerThan(toldAt):
+	case lesson.Ban.Used == 0:
 		g.remove(i)
-	} else {
+	default:
 		g.save(i, c.ban, c.ban.Burst, hash^banBit, &lesson.Ban)
 	}
+}
+
+// isNewerThan reports whether s holds a state from a moment after toldAt, as it does when replies arrive
+// out of order. A difference of a second or more means that the clock has gone back.
+func (s *slot) isNewerThan(toldAt int64) bool {
+	ahead := time.Duration(s.at - toldAt)
+	return s.tag != 0 && ahead > 0 && ahead < time.Second
 }
 
 // Counts returns the units that key has in use.

@@ -108,6 +108,9 @@ type Op struct {
 	// writeBack is set if the reply tells where the store has put its charge with this index.
 	writeBack *writeBack
 	lateIndex int
+	// isIncomplete is set if a later call of the same write-back charges the key. The state in the reply
+	// then lacks units that this process has admitted.
+	isIncomplete bool
 }
 
 // Asked returns what op asks, for a Look or a Take.

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -81,12 +82,25 @@ func (s *Store) remember(b *Batch) {
 			if op.Open != store.Final {
 				op.counter.noteGiveBack()
 			}
-			tellsState := call.Verb == Look && !op.IsLate || call.Verb == Take || call.Verb == Adjust && op.Cost != 0
+			tellsState := call.Verb == Look && !op.IsLate || call.Verb == Take || call.Verb == Adjust && op.Cost != 0 && !op.isIncomplete
 			if s.Mode == FallBack && tellsState && !b.OnlyIfRun && result.Err == nil && op.Limit.Kind != algo.InFlight {
 				op.counter.known.Learn(op.knownKey(), op.Limit, memory.Lesson{
 					State: result.State, LogStamp: result.LogStamp, Ban: result.Ban, TellsBan: call.Verb != Adjust,
 				})
 			}
+		}
+	}
+}
+
+// markIncomplete marks the write-backs whose replies must not replace the last known state. Another outage
+// can start between two of their batches, and must go on from all that the first one admitted.
+func markIncomplete(writeBacks []*Call) {
+	isChargedLater := make(map[countKey]bool)
+	for _, call := range slices.Backward(writeBacks) {
+		op := &call.Ops[0]
+		op.isIncomplete = isChargedLater[op.countKey()]
+		if call.Verb == Adjust && op.Cost > 0 {
+			isChargedLater[op.countKey()] = true
 		}
 	}
 }

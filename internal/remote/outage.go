@@ -97,7 +97,9 @@ func (l *lane) nextProbe() *flight {
 func (l *lane) recover() (log func()) {
 	s := l.store
 	log = s.setOutage(l, nil)
-	for _, call := range slices.Concat(measureWatched(s.withReopenings(l, l.journal.drain(s))), s.syncLeases(l)) {
+	writeBacks := measureWatched(s.withReopenings(l, l.journal.drain(s)))
+	markIncomplete(writeBacks)
+	for _, call := range slices.Concat(writeBacks, s.syncLeases(l)) {
 		if call.then == nil {
 			call.then = func(*Reply) {}
 		}
