@@ -227,5 +227,8 @@ func (c *Counter) pardon(ctx context.Context, verb Verb, size *algo.Limit, key s
 		c.known.RaiseOrder(op.knownKey(), size, c.store.order())
 		_ = inKnown(ctx, size, op.knownKey()) // A table never fails.
 	}
+	if err == nil && verb == Reset {
+		c.store.forgetWriteBacks(&op)
+	}
 	return err
 }

@@ -1,12 +1,16 @@
 package remote
 
 import (
+	"context"
+	"errors"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 type deadline time.Time
@@ -36,5 +40,30 @@ func TestNotesAreBoundedAndExpire(t *testing.T) {
 		time.Sleep(time.Hour)
 		n.prune()
 		assert.Nil(t, n.byKey)
+	})
+}
+
+func TestAResetDropsTheNotesOfItsKeysWriteBacks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var isDown atomic.Bool
+		s, take := start(t, func(context.Context, *Batch) error {
+			if isDown.Load() {
+				return errors.New("refused")
+			}
+			return nil
+		})
+		isDown.Store(true)
+		take("reset")
+		take("kept")
+		isDown.Store(false)
+		require.NoError(t, s.Flush(t.Context()))
+		require.Equal(t, 2, s.writeBacks.count)
+
+		var c *Counter
+		for _, list := range s.writeBacks.byKey {
+			c = list[0].counter
+		}
+		require.NoError(t, c.Reset(t.Context(), &c.spec.Limit, "reset"))
+		assert.Equal(t, 1, s.writeBacks.count)
 	})
 }

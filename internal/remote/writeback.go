@@ -56,6 +56,13 @@ func (s *Store) writeBack(op *Op, u *usage, knownEnd int64) (calls []*Call) {
 	return calls
 }
 
+// forgetWriteBacks drops the write-backs of a key that has been reset. Their charges can no longer be refunded.
+func (s *Store) forgetWriteBacks(op *Op) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writeBacks.set(op.countKey(), nil)
+}
+
 // knownEnd returns when the key of op has nothing in use any more, by the last known state.
 // It is 0 unless the limit is a bucket.
 func (op *Op) knownEnd() int64 {
