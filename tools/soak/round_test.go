@@ -29,6 +29,10 @@ const (
 	inFlightLimit           = 3
 	loginQuota              = 3
 	loginWindow, loginBan   = time.Hour, 24 * time.Hour
+
+	// The rounds' keys and the policy's changing limit have this many names, which are used again and again.
+	// A server rightly keeps some state for each name, so only a fixed set lets its heap come to rest.
+	names = 20
 )
 
 var (
@@ -38,7 +42,7 @@ var (
 	paced = []string{"token_bucket", "leaky_bucket", "fixed_window", "sliding_log", "sliding_counter"}
 )
 
-// writePolicy writes a version of the policy. Each has a limit with a new name, and changes some quotas by 1.
+// writePolicy writes a version of the policy. Versions differ in the name of one limit, and by 1 in some quotas.
 func (f *fleet) writePolicy(version int) {
 	limits := []string{
 		fmt.Sprintf("month: %d/month", billedQuota),
@@ -47,7 +51,7 @@ func (f *fleet) writePolicy(version int) {
 		fmt.Sprintf("login: {rate: %d/%v, algorithm: sliding_log, failures_only: true, ban: %v}", loginQuota, loginWindow, loginBan),
 		"churn: 2/second", fmt.Sprintf("new-%d: 5/second", version),
 	}
-	routes := []string{"/running/flat: [running, site]", "/login/: login", fmt.Sprintf("/churn/: [churn, new-%d]", version)}
+	routes := []string{"/running/flat: [running, site]", "/login/: login", fmt.Sprintf("/churn/: [churn, running, new-%d]", version)}
 	for _, name := range billed {
 		if name != "month" {
 			limits = append(limits, fmt.Sprintf("%s: {rate: %d/%v, algorithm: %[1]s}", name, billedQuota-version%2, f.window))
@@ -87,7 +91,7 @@ type entry struct {
 // span is a time in Unix nanoseconds.
 type span struct{ from, until int64 }
 
-// round is some load on new keys, with one fault in it.
+// round is some load on unused keys, with one fault in it.
 type round struct {
 	*fleet
 	strain               strain
@@ -102,13 +106,16 @@ type round struct {
 	entries []entry
 }
 
-func (r *round) key(kind keyKind) string { return fmt.Sprintf("%s-%d", kind, r.rounds) }
+func (r *round) key(kind keyKind) string { return fmt.Sprintf("%s-%d", kind, r.rounds%names) }
 
 // runRound returns what the audit of a new round finds.
 func (f *fleet) runRound(fault fault, strain strain) []finding {
 	f.rounds++
 	r := &round{fleet: f, strain: strain, left: map[account]int64{}, outages: map[*process]span{}}
 	r.hotLimit, r.pacedLimit = billed[f.rounds%len(billed)], "paced-"+paced[f.rounds%len(paced)]
+	if f.rounds > names {
+		r.resetKeys()
+	}
 	r.open(account{r.hotLimit, r.key(hot)}, 400+f.demand[hot])
 	for _, limit := range billed {
 		r.left[account{limit, r.key(roomy)}] = billedQuota
@@ -128,6 +135,19 @@ func (f *fleet) runRound(fault fault, strain strain) []finding {
 		}
 	}
 	return r.audit()
+}
+
+// resetKeys makes the keys of an earlier round unused again. Each server does so, which also clears its last
+// known state.
+func (r *round) resetKeys() {
+	for _, kind := range []keyKind{roomy, tight, hot} {
+		delete(r.orphans, r.key(kind))
+		for i := range r.servers {
+			p := r.servers[i].process.Load()
+			// A stall of the machine can cause an outage, in which Reset fails.
+			testutil.Await(r, "a key to be reset", func() bool { return p.Call("Server.Reset", r.key(kind), new(bool)) == nil })
+		}
+	}
 }
 
 // open spends all of an account but a random part of the expected demand.
@@ -154,7 +174,7 @@ func (r *round) runLoad(fault fault) {
 	}
 	repeat(5*time.Millisecond, func() { r.witness.ping(ctx, r.store) })
 	repeat(300*time.Millisecond, func() {
-		r.writePolicy(rand.IntN(1e9))
+		r.writePolicy(rand.IntN(names))
 		r.servers[rand.IntN(fleetSize)].tell("Reload", false)
 	})
 	for i := range r.servers {

@@ -234,6 +234,15 @@ func (s *Server) Serve(order Order, outcome *Outcome) error {
 // Reload reads the policy file again.
 func (s *Server) Reload(bool, *bool) error { return s.policy.Reload() }
 
+// Reset forgets the usage and the bans of a key.
+func (s *Server) Reset(key string, _ *bool) error {
+	view, err := s.policy.Lookup(context.Background(), policy.Client{Caller: key})
+	if err != nil {
+		return err
+	}
+	return view.Reset(context.Background())
+}
+
 // IsDown tells whether there is an outage.
 func (s *Server) IsDown(_ bool, isDown *bool) error {
 	*isDown = s.store.Stats().Outage

@@ -1,6 +1,6 @@
 // Package soak runs all features at once while things break, and checks every answer against the laws.
 //
-// Three server processes share Redis or PostgreSQL. The soak is a series of rounds. Each round loads new
+// Three server processes share Redis or PostgreSQL. The soak is a series of rounds. Each round loads unused
 // keys, causes one fault, waits for the recovery, and then audits what the servers answered and what the
 // store holds. The usual tests run one round for each fault. "make soak" goes on with random ones.
 package soak
@@ -43,6 +43,10 @@ func TestSharedStores(t *testing.T) {
 	<-done
 }
 
+// How many KiB a server's heap may gain. Once each key has been used, only connections and the Redis scripts
+// for rare batches still add to it.
+const earlyHeapNoise, settledHeapNoise = 1024, 192
+
 func soak(t *testing.T, store *sharedStore) {
 	f := startFleet(t, store, must(os.Executable()))
 	var heaps, goroutines []int64
@@ -61,20 +65,26 @@ func soak(t *testing.T, store *sharedStore) {
 	}
 	t.Logf("%d rounds in %.0f s: %v\nheap at rest, KiB: %d\ngoroutines at rest: %d",
 		f.rounds, time.Since(start).Seconds(), f.seen, heaps, goroutines)
-	assert.True(t, isFlat(heaps, 1024), "the heap grows")
+	heapNoise := int64(settledHeapNoise)
+	if f.rounds < 3*names {
+		heapNoise = earlyHeapNoise
+	}
+	assert.True(t, isFlat(heaps, heapNoise), "the heap grows")
 	assert.True(t, isFlat(goroutines, 10), "goroutines pile up")
 	for _, what := range mustBeSeen {
 		assert.Positive(t, f.seen[what], "the load never led to: %s", what)
 	}
 }
 
-// isFlat reports whether the last quarter of the samples comes down to within noise of the first half.
+// isFlat reports whether the last quarter of the samples comes down to within noise of the lowest in the
+// second quarter. The first quarter is for warming up.
 func isFlat(samples []int64, noise int64) bool {
 	n := len(samples)
-	return slices.Min(samples[n*3/4:]) <= slices.Max(samples[:n/2])+noise
+	return slices.Min(samples[n*3/4:]) <= slices.Min(samples[n/4:n/2])+noise
 }
 
 func TestGrowthIsNotFlat(t *testing.T) {
-	assert.True(t, isFlat([]int64{5, 9, 7, 8, 30, 9, 30, 10}, 1))
+	assert.True(t, isFlat([]int64{5, 9, 9, 20, 30, 9, 30, 10}, 1))
 	assert.False(t, isFlat([]int64{5, 6, 7, 8, 9, 10, 11, 12}, 1))
+	assert.False(t, isFlat([]int64{5, 6, 7, 30, 9, 10, 11, 12}, 1), "an early peak hides no growth")
 }
