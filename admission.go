@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -15,15 +14,12 @@ import (
 
 // This file takes an admitted request through its handler, and ends its charges afterwards.
 
-// charge is a rule's charge that can change once the handler has started.
-type charge struct {
-	engine.Tab
-	refund   func(status int) bool
-	estimate bool
+// estimates holds a tab for each of a request's estimated rules. Settle and Spend can reach it after the
+// handler has returned, so it is never reused.
+type estimates struct {
+	tabs []engine.Tab
+	lone [1]engine.Tab // spares most requests an allocation
 }
-
-// spareCharges lends zeroed charges to the requests that have no estimate.
-var spareCharges = sync.Pool{New: func() any { return new([]charge) }}
 
 // writeDeadline is when the server's WriteTimeout ends, for a request that has used up some of it by waiting.
 type writeDeadline time.Time
@@ -44,6 +40,9 @@ func mayChange(op *engine.Op) bool {
 	return (op.MayReturn != store.Final || op.Held) && op.Charged && !op.OnlyLooks
 }
 
+// needsTab reports whether the handler can change the charge of op.
+func needsTab(op *engine.Op) bool { return op.IsEstimate && !op.Held && mayChange(op) }
+
 // needsAdmission reports whether the admitted request needs more than a call of its handler.
 func (x *exchange) needsAdmission(ops engine.Ops) bool {
 	for i := range ops {
@@ -59,30 +58,22 @@ func (x *exchange) hasUsedWriteTime() bool { return x.waited > 0 && !x.answerBy.
 // serveAndSettle calls the handler, and afterwards gives back what is due and closes the other charges.
 // The original request is the one that the middleware was given.
 func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request, next http.Handler, rules []Rule, ops engine.Ops, shown *engine.Op) {
-	n, hasEstimate, hasRefund := 0, false, false
+	tabCount, hasRefund := 0, false
 	for i := range ops {
-		if rule, op := &rules[i], &ops[i]; mayChange(op) {
-			n++
-			hasEstimate, hasRefund = hasEstimate || rule.Estimate && !op.Held, hasRefund || rule.Refund != nil
+		hasRefund = hasRefund || rules[i].Refund != nil && mayChange(&ops[i])
+		if needsTab(&ops[i]) {
+			tabCount++
 		}
 	}
 	r := x.r
-	var charges []charge
-	if hasEstimate { // Settle and Spend can reach these after the handler has returned, so they are not reused.
-		var estimates *[]charge
-		r, estimates = withNote[[]charge](r)
-		charges = make([]charge, n)
-		*estimates = charges
-	} else if n > 0 {
-		spare := spareCharges.Get().(*[]charge)
-		*spare = slices.Grow((*spare)[:0], n)[:n]
-		charges = *spare
-		defer func() {
-			clear(charges)
-			spareCharges.Put(spare)
-		}()
+	var tabs []engine.Tab
+	if tabCount > 0 {
+		var held *estimates
+		r, held = withNote[estimates](r)
+		held.tabs = slices.Grow(held.lone[:0], tabCount)[:tabCount]
+		tabs = held.tabs
+		x.hold(tabs, ops)
 	}
-	x.hold(charges, rules, ops)
 	var ending *outcome
 	if hasRefund {
 		r, ending = withNote[outcome](r)
@@ -101,7 +92,7 @@ func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request,
 		if r != original {
 			copyBack(original, r)
 		}
-		x.finish(r, charges, ending)
+		x.finish(r, rules, ops, tabs, ending)
 	}()
 	if hasRefund {
 		ending.watch(w, r, next)
@@ -110,16 +101,12 @@ func (x *exchange) serveAndSettle(w http.ResponseWriter, original *http.Request,
 	}
 }
 
-// hold fills in charges, which has a place for each op whose charge can change once the handler has started.
-func (x *exchange) hold(charges []charge, rules []Rule, ops engine.Ops) {
-	for i := 0; len(charges) > 0; i++ {
-		if rule, op, c := &rules[i], &ops[i], &charges[0]; mayChange(op) {
-			c.Hold(op)
-			c.refund, c.estimate = rule.Refund, rule.Estimate && !op.Held
-			if x.observe != nil && !op.Held {
-				c.Report = x.reporterOf(op)
-			}
-			charges = charges[1:]
+// hold fills in tabs, which has a place for each op that needs one.
+func (x *exchange) hold(tabs []engine.Tab, ops engine.Ops) {
+	for i := range ops {
+		if op := &ops[i]; needsTab(op) {
+			tabs[0].Hold(op, x.reporterOf(op))
+			tabs = tabs[1:]
 		}
 	}
 }
@@ -143,23 +130,44 @@ func copyBack(original, copied *http.Request) {
 
 // finish ends the charges, even if a Refund function or a user's limiter panics. The last goes first,
 // because a leaky bucket takes back only its last slot.
-func (m *middleware) finish(r *http.Request, charges []charge, ending *outcome) {
-	if len(charges) == 0 {
+func (x *exchange) finish(r *http.Request, rules []Rule, ops engine.Ops, tabs []engine.Tab, ending *outcome) {
+	last := len(ops) - 1
+	for last >= 0 && !mayChange(&ops[last]) {
+		last--
+	}
+	if last < 0 {
 		return
 	}
-	c := &charges[len(charges)-1]
-	defer m.finish(r, charges[:len(charges)-1], ending)
-	defer func() { m.logUnsettled(r, c, c.End(r.Context())) }()
-	if c.IsHeld() || c.refund != nil && ending.isFree(c.refund) {
-		m.logUnsettled(r, c, c.Settle(r.Context(), 0))
+	op, refund := &ops[last], rules[last].Refund
+	var tab *engine.Tab
+	if needsTab(op) {
+		tab, tabs = &tabs[len(tabs)-1], tabs[:len(tabs)-1]
+	}
+	if last > 0 {
+		defer x.finish(r, rules, ops[:last], tabs, ending)
+	}
+	isFree := false
+	defer func() { x.end(r, op, tab, isFree) }()
+	isFree = op.Held || refund != nil && ending.isFree(refund)
+}
+
+// end gives the charge of op back if isFree is set, and otherwise makes it final. The tab is op's, or nil.
+func (x *exchange) end(r *http.Request, op *engine.Op, tab *engine.Tab, isFree bool) {
+	if tab == nil {
+		x.logUnsettled(r, op, op.End(r.Context(), isFree, x.reporterOf(op)))
+		return
+	}
+	defer func() { x.logUnsettled(r, op, tab.End(r.Context())) }()
+	if isFree {
+		x.logUnsettled(r, op, tab.Settle(r.Context(), 0))
 	}
 }
 
-// logUnsettled logs why c could not be settled, unless the store has logged that already.
-func (m *middleware) logUnsettled(r *http.Request, c *charge, err error) {
+// logUnsettled logs why the charge of op could not be settled, unless the store has logged that already.
+func (m *middleware) logUnsettled(r *http.Request, op *engine.Op, err error) {
 	switch {
 	case err == nil || errors.Is(err, ErrSettled) || errors.Is(err, ErrUnavailable):
-	case c.IsOwn():
+	case op.IsOwn():
 		m.logError(r, foreignError{err})
 	default:
 		m.logError(r, err)

@@ -263,6 +263,8 @@ func TestMiddlewareAllocations(t *testing.T) {
 	assert.Zero(t, allocations(enforcing(nil)), "exempt")
 	refunding := ratelimit.Rule{Limiter: must(ratelimit.NewFixedWindow(1e6, time.Hour)), Refund: ratelimit.UnlessFailed}
 	assert.LessOrEqual(t, allocations(enforcingOne(refunding, ratelimit.WithHeaders(ratelimit.NoHeaders))), 1.0, "a refund")
+	estimating := ratelimit.Rule{Limiter: refunding.Limiter, Estimate: true}
+	assert.LessOrEqual(t, allocations(enforcingOne(estimating, ratelimit.WithHeaders(ratelimit.NoHeaders))), 1.0, "an estimate")
 	assert.Zero(t, allocations(ratelimit.Middleware(must(ratelimit.NewInFlight(1)), ratelimit.WithHeaders(ratelimit.NoHeaders))), "in flight")
 	onBuiltinKinds(t, func(t *testing.T, g kindRig) {
 		rules := []ratelimit.Rule{

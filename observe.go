@@ -79,8 +79,11 @@ func eventOf(op *engine.Op) Event {
 	return e
 }
 
-// reporterOf returns the function that reports the settlements of op.
-func (x *exchange) reporterOf(op *engine.Op) func(int64, store.Reading) {
+// reporterOf returns the function that reports the settlements of op, or nil if no one hears of them.
+func (x *exchange) reporterOf(op *engine.Op) engine.Report {
+	if x.observe == nil || op.Held {
+		return nil
+	}
 	admitted, observe, r := eventOf(op), x.observe, x.r
 	admitted.Decision = Decision(op.Decision)
 	return func(delta int64, reading store.Reading) {

@@ -68,10 +68,10 @@ func Spend(ctx context.Context, cost int64, limits ...string) (Decision, error) 
 // estimatesOf checks the arguments of Settle or Spend, and appends the tabs of the rules that they select.
 // The rule that was charged last comes first, because a leaky bucket can refund only its last slot.
 func estimatesOf(ctx context.Context, cost int64, limits []string, tabs []*engine.Tab) ([]*engine.Tab, error) {
-	for n := noteIn[[]charge](ctx); n != nil; n = n.outer() {
-		for i := len(n.value) - 1; i >= 0; i-- {
-			if c := &n.value[i]; c.estimate && (len(limits) == 0 || isAmong(c.Name(), limits)) {
-				tabs = append(tabs, &c.Tab)
+	for n := noteIn[estimates](ctx); n != nil; n = n.outer() {
+		for i := len(n.value.tabs) - 1; i >= 0; i-- {
+			if tab := &n.value.tabs[i]; len(limits) == 0 || isAmong(tab.Name(), limits) {
+				tabs = append(tabs, tab)
 			}
 		}
 	}

@@ -17,7 +17,26 @@ var ErrSettled = errors.New("ratelimit: the reservation is settled already")
 // Charge is what an op was charged. It is safe for concurrent use, and must not be copied.
 type Charge struct {
 	mu sync.Mutex
+	charge
+}
 
+// Settle replaces the charge with cost, which is not negative, even if ctx has ended. Units in flight
+// are all given back. After an error it can be called again, and after a success it returns ErrSettled.
+func (c *Charge) Settle(ctx context.Context, cost int64) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.settle(ctx, cost)
+}
+
+// Close makes the charge final as it stands. It can still be settled afterwards.
+func (c *Charge) Close(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.close(ctx, false)
+}
+
+// charge is a Charge for one goroutine. It has no lock, so it can stay on the stack.
+type charge struct {
 	// These describe the charge in the store.
 	count     *Count
 	size      *algo.Limit
@@ -43,8 +62,8 @@ type ownCharge struct {
 	queue   *Queue
 }
 
-// Hold makes the zero Charge c that of op, which has been decided.
-func (c *Charge) Hold(op *Op) {
+// Hold makes the zero charge c that of op, which has been decided.
+func (c *charge) Hold(op *Op) {
 	c.isAdmitted, c.isHeld = op.Charged, op.Held
 	if op.via == nil {
 		c.cost = op.Cost
@@ -55,19 +74,19 @@ func (c *Charge) Hold(op *Op) {
 	c.holdInner(op)
 }
 
-// HoldFinal makes the zero Charge c a final charge that has been made to the count of l.
-func (c *Charge) HoldFinal(l *Limiter, key string, cost int64, receipt algo.Receipt, isHeld bool) {
+// HoldFinal makes the zero charge c a final charge that has been made to the count of l.
+func (c *charge) HoldFinal(l *Limiter, key string, cost int64, receipt algo.Receipt, isHeld bool) {
 	c.count, c.size, c.key, c.units, c.cost = l.Count, l.Size, key, cost, cost
 	c.receipt.Receipt, c.isInStore, c.isAdmitted, c.isHeld = receipt, true, true, isHeld
 }
 
-func (c *Charge) holdInner(op *Op) {
+func (c *charge) holdInner(op *Op) {
 	if op.via.found {
 		c.holdOp(op, &op.via.inner)
 	}
 }
 
-func (c *Charge) holdOp(op *Op, answer *store.Answer) {
+func (c *charge) holdOp(op *Op, answer *store.Answer) {
 	c.count, c.size, c.key, c.units = op.Count, op.Limit, op.Key, op.Cost
 	c.receipt, c.isInStore = answer.FullReceipt(), answer.Charged
 	if answer.Charged && op.Cost > 0 {
@@ -80,7 +99,7 @@ func (c *Charge) holdOp(op *Op, answer *store.Answer) {
 
 // askAgain makes the zero Op op ask for more units of the limit and key that c is on. Going over the
 // limit in the middle of a request starts no ban.
-func (c *Charge) askAgain(op *Op, cost int64) {
+func (c *charge) askAgain(op *Op, cost int64) {
 	if c.via == nil {
 		op.Set(&Limiter{Count: c.count, Size: c.size}, c.key, cost)
 	} else {
@@ -90,10 +109,10 @@ func (c *Charge) askAgain(op *Op, cost int64) {
 }
 
 // reopen lets c, which has been settled at cost, be settled again. It stays final in its store.
-func (c *Charge) reopen(cost int64) { c.cost, c.isSettled, c.isInStore = cost, false, true }
+func (c *charge) reopen(cost int64) { c.cost, c.isSettled, c.isInStore = cost, false, true }
 
 // takeReading returns the reading of the last change, once.
-func (c *Charge) takeReading() (reading store.Reading) {
+func (c *charge) takeReading() (reading store.Reading) {
 	if c.reading != nil {
 		reading, *c.reading = *c.reading, reading
 	}
@@ -101,16 +120,9 @@ func (c *Charge) takeReading() (reading store.Reading) {
 }
 
 // IsHeld reports whether the units stay in use until they are given back.
-func (c *Charge) IsHeld() bool { return c.isHeld }
+func (c *charge) IsHeld() bool { return c.isHeld }
 
-// IsOwn reports whether the charge went through a user's limiter, whose errors may hold a key.
-func (c *Charge) IsOwn() bool { return c.via != nil }
-
-// Settle replaces the charge with cost, which is not negative, even if ctx has ended. Units in flight
-// are all given back. After an error it can be called again, and after a success it returns ErrSettled.
-func (c *Charge) Settle(ctx context.Context, cost int64) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *charge) settle(ctx context.Context, cost int64) error {
 	if c.isSettled {
 		return ErrSettled
 	}
@@ -132,14 +144,7 @@ func (c *Charge) Settle(ctx context.Context, cost int64) error {
 	return err
 }
 
-// Close makes the charge final as it stands. It can still be settled afterwards.
-func (c *Charge) Close(ctx context.Context) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.close(ctx, false)
-}
-
-func (c *Charge) close(ctx context.Context, soon bool) {
+func (c *charge) close(ctx context.Context, soon bool) {
 	if c.open == store.Final {
 		return
 	}
@@ -149,7 +154,7 @@ func (c *Charge) close(ctx context.Context, soon bool) {
 	c.count.wake(c.key)
 }
 
-func (c *Charge) changeBy(delta int64) store.Change {
+func (c *charge) changeBy(delta int64) store.Change {
 	return store.Change{
 		Limit: c.size, Key: c.key, Receipt: c.receipt, Delta: delta, Open: c.open.Units(c.units), Failed: c.failed,
 		Reading: c.reading,
@@ -157,7 +162,7 @@ func (c *Charge) changeBy(delta int64) store.Change {
 }
 
 // change changes the charge in its store, and closes it in the same step.
-func (c *Charge) change(ctx context.Context, delta int64) error {
+func (c *charge) change(ctx context.Context, delta int64) error {
 	c.failed = c.count.Counter.Adjust(ctx, c.changeBy(delta))
 	if c.failed == nil {
 		c.open, c.isInStore = store.Final, false
@@ -167,9 +172,9 @@ func (c *Charge) change(ctx context.Context, delta int64) error {
 }
 
 // changeOwn asks the user's limiter for the change. If that passes it on, it comes to call.adjust.
-func (c *Charge) changeOwn(ctx context.Context, delta int64) error {
+func (c *charge) changeOwn(ctx context.Context, delta int64) error {
 	// The call gets a copy, so that c itself can stay on its owner's stack.
-	inner := &Charge{
+	inner := &charge{
 		count: c.count, size: c.size, key: c.key, receipt: c.receipt, units: c.units,
 		open: c.open, isInStore: c.isInStore, failed: c.failed, reading: c.reading,
 	}

@@ -150,7 +150,7 @@ func (op *Op) agree(ctx context.Context) {
 	if !op.Charged || op.Open == store.Final || op.MayReturn != store.Final && !op.Held {
 		return
 	}
-	var c Charge
+	var c charge
 	c.Hold(op)
 	// Only the reading of a calendar quota has to be exact, so only that is worth waiting for the store.
 	c.close(ctx, c.reading == nil || c.size.Calendar == nil)

@@ -85,6 +85,9 @@ func (op *Op) Measured() store.Reading {
 	return reading
 }
 
+// IsOwn reports whether op goes through a user's limiter, whose errors may hold a key.
+func (op *Op) IsOwn() bool { return op.via != nil }
+
 // ErrIsOwn reports whether op.Err comes from a user's code, so that its text may hold a key.
 func (op *Op) ErrIsOwn() bool { return op.via != nil && op.via.failed }
 
@@ -210,10 +213,10 @@ func (ops Ops) GiveBack(ctx context.Context) {
 
 func (op *Op) giveBack(ctx context.Context) {
 	if op.Charged {
-		var c Charge
+		var c charge
 		c.Hold(op)
 		// A charge that cannot be undone stands, which is the safe side.
-		if c.Settle(ctx, 0) == nil {
+		if c.settle(ctx, 0) == nil {
 			op.Remaining = min(op.Remaining+c.cost, op.Decision.Limit)
 		}
 	}

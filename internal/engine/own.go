@@ -40,7 +40,7 @@ type call struct {
 	request *Request
 	op      *Op     // for Take
 	looks   bool    // The Take is for cost 0.
-	charge  *Charge // for Adjust
+	charge  *charge // for Adjust
 }
 
 type callKey struct{}
@@ -182,7 +182,7 @@ func (r *Request) askOwn(ctx context.Context, op *Op, cost int64) (d algo.Decisi
 // closeInner makes final any charge that the user's limiter has made on a built-in one. It is for a
 // charge that op will not settle, as when the user's limiter charges and then refuses.
 func (op *Op) closeInner(ctx context.Context) {
-	var kept Charge
+	var kept charge
 	kept.holdInner(op)
 	kept.close(ctx, true)
 }

@@ -86,7 +86,7 @@ func (t *Tab) catchUp(ctx context.Context) error {
 	}
 	newest := t.topUps[len(t.topUps)-1]
 	lapsed = min(lapsed, newest.cost)
-	if _, err := t.settlePart(ctx, newest, newest.cost-lapsed); err != nil {
+	if _, err := t.settleTopUp(ctx, newest, newest.cost-lapsed); err != nil {
 		return err
 	}
 	newest.reopen(newest.cost - lapsed)
@@ -149,7 +149,7 @@ func (t *Tab) openUnits() int64 {
 func (t *Tab) add(ctx context.Context, op *Op) {
 	if len(t.topUps) == maxTopUps {
 		oldest := t.topUps[0]
-		t.leave(ctx, oldest)
+		oldest.leave(ctx, t.report)
 		t.topUps, t.held, t.paid = t.topUps[1:], t.held-oldest.cost, t.paid+oldest.cost
 	}
 	p := new(part)

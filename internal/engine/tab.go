@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // This file keeps what a running request owes one limit, and settles that.
@@ -29,39 +28,15 @@ type Tab struct {
 	// useBy is when the unspent units of the newest top-up lapse. It is 0 if they never do.
 	useBy int64
 
-	// Report, if set, is told by how much each charge that becomes final has changed the request's cost.
-	// The tab is locked meanwhile.
-	Report func(delta int64, reading store.Reading)
-}
-
-// part is one of a tab's charges.
-type part struct {
-	Charge
-	// told is the cost that the observer has heard of. isTold is set once it has heard that the charge is final.
-	told   int64
-	isTold bool
-	// used is the key's usage just after the charge, as its decision told it.
-	used int64
-}
-
-// hold makes the zero part p that of op, which has been admitted.
-func (p *part) hold(op *Op) {
-	p.Hold(op)
-	p.used = op.Decision.Limit - op.Remaining
+	report Report // It is called with the tab locked.
 }
 
 // Hold makes the zero Tab t that of op, which has been admitted.
-func (t *Tab) Hold(op *Op) {
-	t.first.hold(op)
-	t.held, t.first.told = t.first.cost, t.first.cost
+func (t *Tab) Hold(op *Op, report Report) {
+	t.first.holdAdmitted(op)
+	t.held, t.report = t.first.cost, report
 	t.isDryRun, t.headroom, t.last, t.lastAt = op.Optional, op.Headroom, op.Decision, op.At
 }
-
-// IsHeld reports whether the units stay in use until they are given back.
-func (t *Tab) IsHeld() bool { return t.first.IsHeld() }
-
-// IsOwn reports whether the charges go through a user's limiter, whose errors may hold a key.
-func (t *Tab) IsOwn() bool { return t.first.IsOwn() }
 
 // IsDryRun reports whether the limit never refuses.
 func (t *Tab) IsDryRun() bool { return t.isDryRun }
@@ -88,44 +63,24 @@ func (t *Tab) settle(ctx context.Context, cost int64) (pending error) {
 	for n := len(t.topUps); n > 0; n-- {
 		newest := t.topUps[n-1]
 		share := max(cost-t.paid-(t.held-newest.cost), 0)
-		isMade, err := t.settlePart(ctx, newest, share)
+		isMade, err := t.settleTopUp(ctx, newest, share)
 		if !isMade {
 			return err
 		}
 		t.topUps, t.held, t.paid = t.topUps[:n-1], t.held-newest.cost, t.paid+share
 		pending = cmp.Or(pending, err)
 	}
-	isMade, err := t.settlePart(ctx, &t.first, max(cost-t.paid, 0))
+	isMade, err := t.first.settleAndReport(ctx, max(cost-t.paid, 0), t.report)
 	t.isEnded = t.isEnded || isMade
 	return cmp.Or(err, pending)
 }
 
-// settlePart settles p, and reports whether the store has made the change or will.
-func (t *Tab) settlePart(ctx context.Context, p *part, cost int64) (isMade bool, err error) {
-	wasPending := store.IsPending(p.failed)
-	if cost == p.cost && p != &t.first && p.reading == nil {
+// settleTopUp is [part.settleAndReport] for a top-up.
+func (t *Tab) settleTopUp(ctx context.Context, p *part, cost int64) (isMade bool, err error) {
+	if cost == p.cost && p.reading == nil {
 		p.close(ctx, true) // It need not wait for that.
 	}
-	err = p.Settle(ctx, cost)
-	isMade = err == nil || store.IsPending(p.failed)
-	if isMade && !wasPending {
-		t.report(p, cost)
-	}
-	return isMade, err
-}
-
-// report calls t.Report to say that p is final at cost, unless it has said that already.
-func (t *Tab) report(p *part, cost int64) {
-	if t.Report == nil || p.isTold && p.told == cost {
-		return
-	}
-	delta, reading := cost-p.told, p.takeReading()
-	p.told, p.isTold = cost, true
-	if !reading.IsTaken { // Its own decision is the best that is known.
-		reading.After = p.used + cost - p.cost
-		reading.Before = reading.After - cost
-	}
-	t.Report(delta, reading)
+	return p.settleAndReport(ctx, cost, t.report)
 }
 
 // End makes the charges final when the request is over. If it has not been settled, its cost is what it
@@ -141,14 +96,8 @@ func (t *Tab) End(ctx context.Context) (err error) {
 	}
 	t.isEnded = true
 	for _, p := range t.topUps {
-		t.leave(ctx, p)
+		p.leave(ctx, t.report)
 	}
-	t.leave(ctx, &t.first)
+	t.first.leave(ctx, t.report)
 	return err
-}
-
-// leave makes p final as it stands.
-func (t *Tab) leave(ctx context.Context, p *part) {
-	p.Close(ctx)
-	t.report(p, p.cost)
 }
