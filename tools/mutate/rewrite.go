@@ -7,6 +7,7 @@ import (
 	"go/ast"
 	"go/importer"
 	"go/parser"
+	"go/printer"
 	"go/token"
 	"go/types"
 	"io"
@@ -198,7 +199,7 @@ func (r *rewriter) dropAssignment(s *ast.AssignStmt) {
 	default:
 		for i, variable := range s.Lhs {
 			id := r.add(variable, "%s is not assigned")
-			r.insert(s.Rhs[i].Pos(), opens, fmt.Sprintf("mutant.Assign(%d, %s)(", id, types.ExprString(variable)))
+			r.insert(s.Rhs[i].Pos(), opens, fmt.Sprintf("mutant.Assign(%d, %s)(", id, r.code(variable)))
 			r.insert(s.Rhs[i].End(), closesCall, ")")
 		}
 	}
@@ -230,6 +231,13 @@ func (r *rewriter) add(subject ast.Expr, change string) (id int) {
 
 func (r *rewriter) insert(at token.Pos, rank int, text string) {
 	r.edits = append(r.edits, edit{at, at, rank, text})
+}
+
+// code returns the source of e. That of types.ExprString may not compile, because it shortens literals.
+func (r *rewriter) code(e ast.Expr) string {
+	var out strings.Builder
+	must(0, printer.Fprint(&out, r.files, e))
+	return out.String()
 }
 
 func (r *rewriter) isConstant(e ast.Expr) bool { return r.info.Types[e].Value != nil }

@@ -31,6 +31,9 @@ var suites = map[string][]string{
 // slowestTest bounds a test in the survey. One that takes longer is left out.
 const slowestTest = 5 * time.Second
 
+// saveInterval bounds the work that is lost if a run is interrupted.
+const saveInterval = 15 * time.Second
+
 // progress is all that is known so far. It is saved, so that a later run can go on from it.
 type progress struct {
 	Mutants  []string
@@ -58,6 +61,7 @@ type trial struct {
 	options
 	progress
 	start  time.Time
+	saved  time.Time
 	wanted *regexp.Regexp // the tests to run
 	kills  map[string]int // by test
 }
@@ -76,6 +80,9 @@ func breakGo(o options, packages []string) {
 		}
 		if known, isKnown := t.Outcomes[id]; t.hasTime() && (!isKnown || known.IsDue) {
 			t.Outcomes[id] = t.try(id, known.Passed)
+		}
+		if time.Since(t.saved) > saveInterval {
+			t.save()
 		}
 	}
 	t.report(ids)
@@ -115,7 +122,10 @@ func (t *trial) load() {
 }
 
 func (t *trial) save() {
-	must(0, os.WriteFile(filepath.Join(t.dir, "progress.json"), must(json.Marshal(t.progress)), 0o600))
+	path := filepath.Join(t.dir, "progress.json")
+	must(0, os.WriteFile(path+".new", must(json.Marshal(t.progress)), 0o600))
+	must(0, os.Rename(path+".new", path))
+	t.saved = time.Now()
 }
 
 // survey runs each test that is new by itself, with no mutant switched on.
@@ -140,7 +150,8 @@ func (t *trial) survey() {
 	}
 }
 
-// chosen returns the ids of the mutants to try. A larger sample includes each smaller one.
+// chosen returns the ids of the mutants to try, in a seeded order. So a larger sample includes each
+// smaller one, and a run that stops early has tried a fair sample.
 func (t *trial) chosen() (ids []int) {
 	only := regexp.MustCompile(t.only)
 	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(len(t.Mutants)) {
@@ -148,7 +159,6 @@ func (t *trial) chosen() (ids []int) {
 			ids = append(ids, i+1)
 		}
 	}
-	slices.Sort(ids)
 	return ids
 }
 
@@ -230,7 +240,7 @@ func (t *trial) run(suite string, names []string, variable string, timeout time.
 
 func (t *trial) report(ids []int) {
 	var tried, killed, timedOut, leftOut int
-	for _, id := range ids {
+	for _, id := range slices.Sorted(slices.Values(ids)) {
 		o, isKnown := t.Outcomes[id]
 		if !isKnown || o.IsDue {
 			continue
