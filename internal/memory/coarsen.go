@@ -16,14 +16,14 @@ func sizeClass(bytes int64) int { return bits.Len64(uint64(bytes / longLogBytes)
 
 // accountLog notes that the log of r now takes so many bytes.
 func (g *segment) accountLog(r *record, bytes int64) {
-	if class := sizeClass(r.logBytes); class > 0 {
+	if class := sizeClass(int64(r.logBytes)); class > 0 {
 		g.table.longLogs[class].Add(-1)
 	}
 	if class := sizeClass(bytes); class > 0 {
 		g.table.longLogs[class].Add(1)
 	}
-	g.account(bytes - r.logBytes)
-	r.logBytes = bytes
+	g.account(bytes - int64(r.logBytes))
+	r.logBytes = int32(bytes)
 }
 
 // longestClass returns the class of the table's longest log.
@@ -42,7 +42,7 @@ func (t *Table) coarsenNext(class int) {
 	defer g.mu.Unlock()
 	// It frees a little more than it must, so that the next log to grow needs no visit.
 	for i := 0; i < len(g.records) && t.bytes.Load() > t.maxBytes-t.maxBytes/64; i++ {
-		if r := &g.records[i]; sizeClass(r.logBytes) >= class {
+		if r := &g.records[i]; sizeClass(int64(r.logBytes)) >= class {
 			r.log.Coarsen()
 			g.accountLog(r, r.log.Bytes())
 		}

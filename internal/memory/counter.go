@@ -100,13 +100,17 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 	var s algo.State
 	i := g.find(hash)
 	slot, rate := &g.slots[i], int64(-1) // The rate is set if the state can be written straight back to the slot.
-	switch slot.tag ^ hash {
-	case p.quickID:
+	var r *record                        // This is set if it can be written straight back to its record.
+	switch id := slot.tag ^ hash; {
+	case id == p.quickID:
 		rate = p.Quota
 		slot.unpack(&s, p.partBits, rate)
-	case p.quickSized:
+	case id == p.quickSized:
 		rate = g.sizes[i].rate()
 		slot.unpack(&s, p.partBits, rate)
+	case id == spilled && g.records[slot.packed].count == p.count:
+		r = &g.records[slot.packed]
+		r.unpack(&s, slot.at)
 	default:
 		i = g.loadAt(i, p, hash, &s)
 	}
@@ -117,6 +121,8 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		}
 		if packed, fits := pack(&s, p.partBits); fits && s.Rate == rate {
 			slot.at, slot.packed = s.At, packed
+		} else if r != nil && r.rate == s.Rate && r.log.Bytes() == int64(r.logBytes) {
+			slot.at, r.used, r.part = s.At, s.Used, s.Part
 		} else {
 			g.save(i, p, z.size.Burst, hash, &s)
 		}

@@ -177,7 +177,7 @@ func (r *rooms) add(owner uint16, bytes int64) {
 func (r *rooms) addKey(g *segment, i int, owner uint16) {
 	r.add(owner, slotBytes)
 	if s := &g.slots[i]; s.isSpilled() {
-		r.add(owner, recordBytes+g.records[s.packed].logBytes)
+		r.add(owner, recordBytes+int64(g.records[s.packed].logBytes))
 	}
 }
 

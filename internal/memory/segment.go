@@ -14,7 +14,7 @@ const (
 	segmentBytes = 384 // a whole number of cache lines, so that the allocator starts each segment on one
 	slotBytes    = 24
 	sizeBytes    = 8
-	recordBytes  = 136
+	recordBytes  = 128
 	ledgerBytes  = 160 // with its share of a map that has had more entries
 	refundBytes  = 32
 )
@@ -152,7 +152,7 @@ func (g *segment) refill(from contents, count int) {
 		switch s.tag & planMask {
 		case spilled:
 			g.records = append(g.records, from.records[s.packed])
-			bytes += from.records[s.packed].logBytes
+			bytes += int64(from.records[s.packed].logBytes)
 			s.packed = uint64(len(g.records) - 1)
 		case sized:
 			g.setSize(i, from.sizes[old])

@@ -20,13 +20,21 @@ type slot struct {
 
 func (s *slot) isSpilled() bool { return s.tag&planMask == spilled }
 
-// record holds a state that is too large for a slot.
+// record holds a state that is too large for a slot. It fills two cache lines.
 type record struct {
-	hash                    uint64
-	count                   *count
-	used, part, rate, burst int64
-	log                     algo.Log
-	logBytes                int64
+	hash             uint64
+	count            *count
+	used, part, rate int64
+	burst            float32 // It only ranks keys for eviction.
+	logBytes         int32
+	log              algo.Log
+}
+
+func (r *record) unpack(to *algo.State, at int64) {
+	to.At, to.Used, to.Part, to.Rate = at, r.used, r.part, r.rate
+	if r.count.shape.Kind == algo.SlidingLog {
+		to.Log = &r.log
+	}
 }
 
 func (s *slot) unpack(to *algo.State, partBits uint8, rate int64) {
@@ -46,11 +54,8 @@ func (g *segment) read(i int, s *algo.State) (c *count, burst int64) {
 	switch id := from.tag & planMask; id {
 	case spilled:
 		r := &g.records[from.packed]
-		s.At, s.Used, s.Part, s.Rate = from.at, r.used, r.part, r.rate
-		if r.count.shape.Kind == algo.SlidingLog {
-			s.Log = &r.log
-		}
-		return r.count, r.burst
+		r.unpack(s, from.at)
+		return r.count, int64(r.burst)
 	case sized:
 		c, burst = (*g.table.counts.Load())[g.sizes[i].countID()], g.sizes[i].burst()
 		from.unpack(s, c.partBits, g.sizes[i].rate())
@@ -124,8 +129,8 @@ func (g *segment) save(i int, p *plan, burst int64, hash uint64, s *algo.State) 
 		g.account(int64(cap(g.records)-before) * recordBytes)
 	}
 	r := &g.records[to.packed]
-	to.at, r.used, r.part, r.rate, r.burst = s.At, s.Used, s.Part, s.Rate, burst
-	if bytes := r.log.Bytes(); bytes != r.logBytes {
+	to.at, r.used, r.part, r.rate, r.burst = s.At, s.Used, s.Part, s.Rate, float32(burst)
+	if bytes := r.log.Bytes(); bytes != int64(r.logBytes) {
 		g.accountLog(r, bytes)
 	}
 }
