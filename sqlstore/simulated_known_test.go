@@ -94,3 +94,20 @@ func TestAWriteBackThatIsCutShortLeavesItsChargesInTheLastKnownUsage(t *testing.
 		})
 	}
 }
+
+// A write-back is logged at the time of its charges, so the log's newest entry does not show which reply is newer.
+func TestAnOvertakenReplyDoesNotHideTheWriteBackOfAnotherProcess(t *testing.T) {
+	for name, construct := range limittest.Algorithms {
+		simulateAs(t, name, func(s *simulation) {
+			p, other := s.process(), s.process()
+			l, elsewhere := p.limit(construct, 20, 24*time.Hour), other.limit(construct, 20, 24*time.Hour)
+			other.startOutage(elsewhere)
+			require.True(s, elsewhere.take(20).Allowed)
+			other.fail(nil)
+			time.Sleep(195 * ms) // Its next probe comes between the two calls.
+			p.overtake(l, func() { assert.EqualValues(s, 20, l.take(0).Remaining) }, func() { assert.Zero(s, l.take(0).Remaining) })
+			p.startOutage(l)
+			assert.False(s, l.take(1).Allowed)
+		})
+	}
+}

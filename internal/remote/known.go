@@ -65,10 +65,12 @@ func (s *Store) bindKnown(spec store.Spec) *memory.Counter {
 }
 
 // remember copies the results of a batch to the last known state, and converts their times to this
-// machine's clock.
-func (s *Store) remember(b *Batch) {
+// machine's clock. The caller holds the lock, so no outage can start between a batch's end and this.
+func (l *lane) remember(b *Batch) {
+	s, isOvertaken := l.store, b.StoreTime < l.storeTime
 	now := sysclock.Now() // It is after the reply, so that no wait ends early.
 	if b.StoreTime != 0 && !b.OnlyIfRun {
+		l.storeTime = b.StoreTime
 		s.followClock(b.StoreTime, now)
 	}
 	for i, call := range b.Calls {
@@ -83,6 +85,9 @@ func (s *Store) remember(b *Batch) {
 				op.counter.noteGiveBack()
 			}
 			tellsState := call.Verb == Look && !op.IsLate || call.Verb == Take || call.Verb == Adjust && op.Cost != 0 && !op.isIncomplete
+			if isOvertaken && op.mayKnowBetter(result) {
+				continue
+			}
 			if s.Mode == FallBack && tellsState && !b.OnlyIfRun && result.Err == nil && op.Limit.Kind != algo.InFlight {
 				op.counter.known.Learn(op.knownKey(), op.Limit, memory.Lesson{
 					State: result.State, LogStamp: result.LogStamp, Ban: result.Ban, TellsBan: call.Verb != Adjust,
@@ -90,6 +95,13 @@ func (s *Store) remember(b *Batch) {
 			}
 		}
 	}
+}
+
+// mayKnowBetter reports whether the result of an overtaken batch would lower a log's last known usage, and has no
+// ban to tell of. The table finds other outdated states by their time, but of a log it has only the newest entry's.
+func (op *Op) mayKnowBetter(result *Result) bool {
+	return op.Limit.Kind == algo.SlidingLog && result.Ban.Used == 0 &&
+		result.State.Used < op.counter.known.Counts(op.knownKey(), op.Limit).Current
 }
 
 // markIncomplete marks the write-backs whose replies must not replace the last known state. Another outage

@@ -37,6 +37,7 @@ type lane struct {
 	idle            []*sender     // senders that can be used again
 	epoch           int           // counts failures; senders of earlier epochs may be stuck, and are not waited for
 	roundTrip       time.Duration // a moving average
+	storeTime       int64         // of the batch that was answered last
 
 	outage     error // nil while it is up
 	trialShard int
@@ -296,15 +297,16 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	if f.isWriteBack {
 		l.catchingUp--
 	}
-	needsFollowUp, done, log := l.account(f), f.done, func() {}
+	needsFollowUp, done := l.account(f), f.done
 	if needsFollowUp {
 		l.followingUp++
 	}
 	s.writeBacks.prune()
 	s.unreported.prune()
 	if f.IsTrial {
-		log = l.recover()
+		l.recover()
 	}
+	l.remember(&f.Batch)
 	if last != nil && len(l.waiting) > 0 {
 		go l.work(last, l.epoch, nil, 0)
 	} else if last != nil {
@@ -312,14 +314,12 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	}
 	s.mu.Unlock()
 
-	s.remember(&f.Batch)
 	if done != nil {
 		close(done)
 	}
 	if needsFollowUp {
 		l.followUp(f)
 	}
-	log()
 	return true
 }
 

@@ -94,9 +94,10 @@ func (l *lane) nextProbe() *flight {
 }
 
 // recover ends the outage. The write-backs are queued ahead of every new call.
-func (l *lane) recover() (log func()) {
+func (l *lane) recover() {
 	s := l.store
-	log = s.setOutage(l, nil)
+	log := s.setOutage(l, nil)
+	go log()
 	writeBacks := measureWatched(s.withReopenings(l, l.journal.drain(s)))
 	markIncomplete(writeBacks)
 	for _, call := range slices.Concat(writeBacks, s.syncLeases(l)) {
@@ -109,5 +110,4 @@ func (l *lane) recover() (log func()) {
 			l.catchingUp++
 		}
 	}
-	return log
 }

@@ -73,6 +73,8 @@ type Store struct {
 	dropped int64           // how many write-backs did not fit in a journal
 	leases  leases
 	open    map[chargeKey]*openCharge
+	// logged is closed once the last line about an outage is in the log.
+	logged chan struct{}
 
 	writeBacks     notes[*writeBack]
 	waitingRefunds int // in all write-backs
@@ -214,8 +216,8 @@ func (s *Store) outageError(cause error) error {
 	return fmt.Errorf("%w: %s", s.Unavailable, cause.Error())
 }
 
-// setOutage marks l as down, or as up if cause is nil. The caller holds s.mu, and calls log after
-// releasing it.
+// setOutage marks l as down, or as up if cause is nil. The caller holds s.mu. It must call log, but
+// without the lock and where no call waits for it, because the logger may be slow.
 func (s *Store) setOutage(l *lane, cause error) (log func()) {
 	was, wasDown := l.outage, s.down > 0
 	l.outage = cause
@@ -225,20 +227,31 @@ func (s *Store) setOutage(l *lane, cause error) (log func()) {
 	case was != nil && cause == nil:
 		s.down--
 	}
-	logger := store.Logger(s.logger.Load())
 	meanwhile := [...]string{FallBack: "limiting in local memory", FailOpen: "admitting all", FailClosed: "refusing all"}[s.Mode]
 	mistake, isMistake := errors.AsType[*Mistake](cause)
 	_, wasMistake := errors.AsType[*Mistake](was)
 	switch {
 	case isMistake && !wasMistake:
-		return func() {
-			logger.Error("ratelimit: "+s.Name+" cannot be used because of a mistake in the set-up",
-				"error", mistake.Cause, "fix", mistake.Fix, "meanwhile", meanwhile)
-		}
+		return s.logInTurn(slog.LevelError, "cannot be used because of a mistake in the set-up",
+			"error", mistake.Cause, "fix", mistake.Fix, "meanwhile", meanwhile)
 	case s.down > 0 && !wasDown:
-		return func() { logger.Warn("ratelimit: "+s.Name+" is unavailable", "meanwhile", meanwhile, "error", cause) }
+		return s.logInTurn(slog.LevelWarn, "is unavailable", "meanwhile", meanwhile, "error", cause)
 	case s.down == 0 && wasDown:
-		return func() { logger.Info("ratelimit: " + s.Name + " is back") }
+		return s.logInTurn(slog.LevelInfo, "is back")
 	}
 	return func() {}
+}
+
+// logInTurn returns a function that logs a line about the store after all earlier ones, so that the last line
+// tells its present state. The caller holds s.mu.
+func (s *Store) logInTurn(level slog.Level, text string, args ...any) (log func()) {
+	earlier, logged := s.logged, make(chan struct{})
+	s.logged = logged
+	return func() {
+		defer close(logged)
+		if earlier != nil {
+			<-earlier
+		}
+		store.Logger(s.logger.Load()).Log(context.Background(), level, "ratelimit: "+s.Name+" "+text, args...)
+	}
 }
