@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
@@ -65,9 +66,10 @@ func (l *ownLimiter) Adjust(_ context.Context, _ string, receipt, delta int64) e
 
 func TestSuitePassesSoundLimiters(t *testing.T) {
 	for kind, dress := range map[string]func(ratelimit.Limiter) ratelimit.Limiter{
-		"built-in": func(l ratelimit.Limiter) ratelimit.Limiter { return l },
-		"wrapped":  func(l ratelimit.Limiter) ratelimit.Limiter { return struct{ ratelimit.Limiter }{l} },
-		"own":      func(l ratelimit.Limiter) ratelimit.Limiter { return &ownLimiter{Limiter: l} },
+		"built-in":                    func(l ratelimit.Limiter) ratelimit.Limiter { return l },
+		"wrapped":                     func(l ratelimit.Limiter) ratelimit.Limiter { return struct{ ratelimit.Limiter }{l} },
+		"wrapped without the context": func(l ratelimit.Limiter) ratelimit.Limiter { return flawed{Limiter: l} },
+		"own":                         func(l ratelimit.Limiter) ratelimit.Limiter { return &ownLimiter{Limiter: l} },
 	} {
 		for name, construct := range limittest.Algorithms {
 			err := ratelimittest.TestLimiter(time.Nanosecond, func(quota int64, window time.Duration, clock ratelimit.Clock) (ratelimit.Limiter, error) {
@@ -151,6 +153,11 @@ func warped(warp func(time.Duration) time.Duration) func(ratelimit.Clock) rateli
 
 func chargeLooks(cost int64) int64 { return max(cost, 1) }
 
+// forgeMark makes a receipt claim that its charge came after every reset and refund.
+func forgeMark(receipt int64) int64 {
+	return algo.Pack(algo.Receipt{Stamp: receipt}.Unpacked().Stamp, algo.MaxMark)
+}
+
 // flaws has a limiter that breaks each law.
 var flaws = map[string]flawed{
 	"never too many at once": {
@@ -179,10 +186,9 @@ var flaws = map[string]flawed{
 	"a late refund mints nothing": {
 		symptom: "into a later window", receipt: func(r int64) int64 { return r + int64(3*time.Second) },
 	},
-	"a reset restores one key": {symptom: "is not full", stuck: true},
-	// Dropping the context is flaw enough for these two: the bucket is left with a time for a receipt.
-	"a refund does not reach past a reset":       {symptom: "refunded from later usage"},
-	"a refund gives back only its own units":     {symptom: "passed beyond the Limit"},
+	"a reset restores one key":                   {symptom: "is not full", stuck: true},
+	"a refund does not reach past a reset":       {symptom: "refunded from later usage", receipt: forgeMark},
+	"a refund gives back only its own units":     {symptom: "passed beyond the Limit", receipt: forgeMark},
 	"several limits are charged all or nothing":  {symptom: "refused requests used up a limit", cost: chargeLooks},
 	"open charges count until they are refunded": {symptom: "were left after", noAdjust: true},
 	"a queue serves in order": {symptom: "did not wait", decision: func(d *ratelimit.Decision) {

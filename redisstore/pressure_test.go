@@ -603,7 +603,7 @@ func TestACutThatEndsWithinTheTimeoutIsNoOutage(t *testing.T) {
 
 func TestCheckFindsEachCommandThatAUserLacks(t *testing.T) {
 	server := redistest.Start(t)
-	for _, command := range []string{"get", "psetex", "del", "getrange", "setrange", "pexpire", "pttl"} {
+	for _, command := range []string{"get", "mget", "psetex", "del", "getrange", "setrange", "pexpire", "pttl"} {
 		require.NoError(t, server.Admin.Do(ctx, "acl", "setuser", command, "on", ">secret", "~*", "+@all", "-"+command).Err())
 		client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: command, Password: "secret"})
 		assert.ErrorContains(t, redisstore.New(client).Check(ctx), "give the Redis user", command)

@@ -16,8 +16,8 @@ import (
 //
 // A record is laid out as a stored state. If its version is 0, the next byte is 0 for a key with no
 // state, or the number of a fault. A log's has two stamps more. A trailer has a byte that says if
-// it was charged, and what the key's open charges would give back. The state of a measured op is followed
-// by its final units before a change and afterwards, and its open units.
+// it was charged. Then comes the charge's mark, or else what the key's open charges would give back. The state
+// of a measured op is followed by its final units before a change and afterwards, and its open units.
 
 const (
 	replyHeaderBytes = 16
@@ -146,12 +146,16 @@ func (r *reader) readOp(call *remote.Call, op *remote.Op, result *remote.Result)
 		replay.NoteReading(result.Reading)
 	}
 	remote.RoundToTick(&replay.Decision, time.Microsecond)
+	if !replay.Held {
+		replay.Receipt = algo.Pack(replay.Receipt, count.mark)
+	}
 	result.Answer, result.State.Log = replay.Answer, nil
 }
 
 // record is what the script says beside a state.
 type record struct {
 	wasCharged bool
+	mark       int64
 	back       algo.OpenUnits
 	newest     int64 // a log's last stamp
 	fault      error
@@ -173,7 +177,12 @@ func (r *reader) readRecord(kind algo.Kind, s *algo.State) record {
 	if text[0] == 0 && text[1] > 0 {
 		return record{fault: faults[text[1]]}
 	}
-	found := record{wasCharged: trailer[0] == 1, back: algo.OpenUnits{All: numberAt(trailer, 1), Refundable: numberAt(trailer, 9)}}
+	found := record{wasCharged: trailer[0] == 1}
+	if found.wasCharged {
+		found.mark = numberAt(trailer, 1)
+	} else {
+		found.back = algo.OpenUnits{All: numberAt(trailer, 1), Refundable: numberAt(trailer, 9)}
+	}
 	if kind != algo.SlidingCounter {
 		s.Part *= micro
 	}

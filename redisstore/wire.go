@@ -137,7 +137,7 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []by
 		input = appendNumbers(input, first)
 	}
 	if call.Verb == remote.Adjust {
-		input = appendNumbers(input, op.Receipt.Order, algo.FloorMicro(op.Receipt.At)/micro, op.Closes.All, op.Closes.Refundable)
+		input = appendNumbers(input, op.Receipt.Order, algo.FloorMicro(op.Receipt.At)/micro, op.Receipt.Mark, op.Closes.All, op.Closes.Refundable)
 	}
 	return input
 }

@@ -78,6 +78,9 @@ func decide(steps []step, commit bool) {
 			op.NoteReading(s.measure())
 		}
 		remote.RoundToTick(&op.Decision, time.Microsecond)
+		if op.Charged && op.Cost > 0 {
+			op.Receipt = algo.Pack(op.Receipt, op.Limit.Mark(&s.row.book, op.Receipt))
+		}
 		s.result.Answer = op.Answer
 		s.tellState()
 	}

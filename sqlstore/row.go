@@ -68,10 +68,13 @@ func (r *row) walk(c *codec) {
 		c.numbers(&s.At, &s.Used, &s.Part, &s.Rate)
 	}
 	c.numbers(&r.book.ResetOrder, &r.book.ResetAt, &r.book.Until)
+	if r.book.ResetOrder != 0 {
+		c.numbers(&r.book.Resets)
+	}
 	list(c, &r.book.Open, func(o *algo.OpenCharges) {
 		c.numbers(&o.FirstOrder, &o.Newest.Order, &o.Newest.Stamp, &o.Newest.At, &o.All, &o.Refundable)
 	})
-	list(c, &r.book.Refunds, func(f *algo.Refund) { c.numbers(&f.After, &f.Before, &f.Sooner, &f.Until) })
+	list(c, &r.book.Refunds, func(f *algo.Refund) { c.numbers(&f.After, &f.Before, &f.Start, &f.Sooner, &f.Until, &f.Count) })
 	list(c, &r.leases, func(l *lease) { c.numbers(&l.holder, &l.units, &l.birth, &l.ends) })
 }
 
@@ -125,6 +128,7 @@ func (r *row) parse(text []byte, l *algo.Limit) bool {
 		r.state.Log.Append(stamp*micro, units)
 	}
 	isSound := !c.failed && len(c.text) == 0 && l.CanRead(&r.state) && anyBan.CanRead(&r.ban)
+	isSound = isSound && len(r.book.Refunds) <= algo.MaxLedgerEntries
 	for _, open := range r.book.Open {
 		isSound = isSound && open.All <= algo.MaxDebt && open.All > 0 && open.Refundable <= algo.MaxDebt && open.Refundable >= -algo.MaxDebt
 	}

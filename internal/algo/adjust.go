@@ -8,16 +8,6 @@ import (
 
 // This file changes a charge after it was made.
 
-// Receipt identifies a charge.
-type Receipt struct {
-	// Stamp is the Receipt of the charge's Decision.
-	Stamp int64
-	// Order places the charge among the key's resets and refunds. A store hands out these numbers in
-	// rising order, from 1. It is 0 if the caller kept only the stamp, and then so is At.
-	Order int64
-	At    int64 // when the charge was made, by the store's clock
-}
-
 // Adjust brings s to now, and changes by delta the charge with the given receipt. An increase always
 // goes on, as debt if need be. A refund comes off only as far as that charge still counts. The order
 // is a new one from the store. It reports whether anything is left in use.
@@ -25,12 +15,12 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	if l.Used(s, now) == 0 {
 		s.Rate = l.Quota // as for a forgotten key
 	}
-	overrun := min(delta, l.MaxUsed-s.Used)
+	charge, overrun := charge.Unpacked(), min(delta, l.MaxUsed-s.Used)
 	switch {
 	case delta < 0 && l.Kind.IsBucket():
 		before := CeilMicro(s.At + l.bucketUntil(s, 0))
 		l.refund(s, book, charge, -max(delta, -MaxDebt))
-		if !book.IsLast(charge, before) {
+		if book.MustNote(charge, before) {
 			book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
 		}
 	case delta < 0:
@@ -51,7 +41,18 @@ func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
 		book.Open = nil
 		return
 	}
-	book.NoteReset(order, now, l.RestoredAt(*s, now))
+	at, until := max(now, s.At), l.RestoredAt(*s, now) // A clock that has gone back has given out stamps up to s.At.
+	switch l.Kind {                                    // The ledger must outlast the charges that get a mark from it.
+	case TokenBucket, LeakyBucket:
+		book.NoteBucketReset(order, at, CeilMicro(s.At+l.bucketUntil(s, 0)))
+		return
+	case FixedWindow:
+		_, end := l.WindowOf(at)
+		until = max(until, end)
+	default:
+		until = max(until, at+l.Recovery)
+	}
+	book.noteReset(order, at, until)
 }
 
 // AddOpen notes in book a charge that has just been made, and may come back. A window first drops those of
@@ -66,14 +67,19 @@ func (l *Limit) AddOpen(book *Ledger, charge Receipt, units OpenUnits) {
 
 // refund takes up to units off s, which is up to date.
 func (l *Limit) refund(s *State, book *Ledger, charge Receipt, units int64) {
-	if book.IsReset(charge) {
+	if charge.Mark > 0 && !l.Kind.IsBucket() { // It was made at the instant of a reset.
+		if !book.isSinceReset(charge) {
+			return
+		}
+		charge.Stamp = book.ResetAt // Packing has rounded it.
+	} else if book.IsReset(charge) {
 		return
 	}
 	switch l.Kind {
 	case TokenBucket, LeakyBucket:
 		restored := charge.Stamp
 		if len(book.Refunds) > 0 && l.Quota > 0 {
-			restored = book.Restored(charge, wide.MulDivUp(units, l.Window, l.Quota))
+			restored = book.Restored(charge, s.At, wide.MulDivUp(units, l.Window, l.Quota))
 		}
 		l.bucketRefund(s, restored, units)
 	case FixedWindow:

@@ -12,10 +12,12 @@ const MaxLedgerEntries = 32
 type Ledger struct {
 	// Open holds the charges that may still come back, oldest first.
 	Open []OpenCharges
-	// Refunds are those of a bucket that had later charges behind them, oldest first.
+	// Refunds are those of a bucket that later refunds must allow for, and its resets, oldest first.
 	Refunds []Refund
 	// ResetOrder and ResetAt tell when the key was last reset. ResetOrder is 0 if it never was.
 	ResetOrder, ResetAt int64
+	// Resets counts the resets in the microsecond of ResetAt.
+	Resets int64
 	// Until is when the charges from before the refunds and the reset have all stopped counting.
 	Until int64
 }
@@ -44,10 +46,17 @@ type OpenCharges struct {
 // order, so those that were behind these units drain that much sooner than their receipts say.
 type Refund struct {
 	// It applies to the charges whose orders lie between these: the refunded charge's, and its own.
+	// After is 0 if the refunded charge had a bare receipt.
 	After, Before int64
-	Sooner        int64
-	Until         int64 // when all of those charges have drained, even by their receipts
+	// The units would have drained from Start on, and taken the time Sooner for that.
+	Start, Sooner int64
+	Until         int64 // when all the charges before it have drained, even by their receipts
+	Count         int64 // how many were joined in it, up to one more than MaxMark
 }
+
+// moved returns when a charge drains that would have done so at restored, and of which the orders do not
+// tell whether it is behind the units of r. A charge ahead of them stays where it is.
+func (r *Refund) moved(restored int64) int64 { return max(restored-r.Sooner, min(restored, r.Start)) }
 
 // Remembers reports whether b holds more than open charges.
 func (b *Ledger) Remembers() bool { return len(b.Refunds) > 0 || b.ResetOrder != 0 }
@@ -92,25 +101,51 @@ func (b *Ledger) Close(order int64, units OpenUnits) {
 	}
 }
 
-// NoteReset records a reset of usage that would have lasted until the time restored.
-func (b *Ledger) NoteReset(order, now, restored int64) {
-	*b = Ledger{ResetOrder: order, ResetAt: now, Until: max(b.Until, restored)}
+// noteReset records a reset at a time, which matters until another.
+func (b *Ledger) noteReset(order, at, until int64) {
+	if b.ResetOrder == 0 || CeilMicro(at) > CeilMicro(b.ResetAt) {
+		b.Resets, b.ResetAt = 0, at
+	}
+	b.Open, b.Until = nil, max(b.Until, until)
+	b.ResetOrder, b.ResetAt, b.Resets = order, max(b.ResetAt, at), min(b.Resets+1, MaxMark+1)
 }
 
-// IsReset reports whether a reset has wiped out the charge.
+// NoteBucketReset is noteReset for a bucket that would have been restored at that time. Its stamps do
+// not show which charges came before the reset, so that is also listed as a refund of everything.
+func (b *Ledger) NoteBucketReset(order, now, restored int64) {
+	b.noteReset(order, now, restored)
+	b.addRefund(Refund{Before: order, Start: now - int64(MaxRecovery), Sooner: int64(MaxRecovery), Until: restored}, now)
+}
+
+// IsReset reports whether a reset has wiped out the charge. For a bare receipt it goes by the stamp alone.
 func (b *Ledger) IsReset(charge Receipt) bool {
-	if charge.Order == 0 {
-		return b.ResetOrder != 0 && charge.Stamp < b.ResetAt
+	if charge.IsBare() {
+		return b.ResetOrder != 0 && charge.Stamp <= b.ResetAt
 	}
 	return charge.Order < b.ResetOrder
 }
 
-// Restored returns the time at which a bucket's charge has drained. The units that are to be refunded
+// isSinceReset reports whether a window's or a log's charge with a mark came after the last reset.
+func (b *Ledger) isSinceReset(charge Receipt) bool {
+	if !charge.IsBare() {
+		return b.ResetOrder != 0 && charge.Order > b.ResetOrder
+	}
+	return charge.Mark == b.Resets && charge.Stamp == CeilMicro(b.ResetAt)
+}
+
+// Restored returns the time at which a bucket's charge has drained. The units that are to be refunded now
 // need drainTime for that, so it is no sooner than that long after the charge.
-func (b *Ledger) Restored(charge Receipt, drainTime int64) int64 {
+func (b *Ledger) Restored(charge Receipt, now, drainTime int64) int64 {
+	if charge.IsBare() {
+		return b.restoredBare(charge, now+drainTime)
+	}
 	restored := charge.Stamp
-	for _, r := range b.Refunds {
-		if r.After < charge.Order && charge.Order < r.Before {
+	for i := range b.Refunds {
+		switch r := &b.Refunds[i]; {
+		case charge.Order <= r.After || charge.Order >= r.Before:
+		case r.After == 0:
+			restored = max(r.moved(restored), charge.At)
+		default:
 			restored = max(restored-r.Sooner, charge.At)
 		}
 	}
@@ -120,36 +155,65 @@ func (b *Ledger) Restored(charge Receipt, drainTime int64) int64 {
 	return max(restored, charge.At+min(drainTime, charge.Stamp-charge.At))
 }
 
-// IsLast reports whether no other charge is behind this one, in a bucket that is restored at that time.
-func (b *Ledger) IsLast(charge Receipt, restored int64) bool {
-	return CeilMicro(b.Restored(charge, 0)) >= restored
+// restoredBare is Restored for a bare receipt, whose refund is whole if the result reaches the time whole.
+// Each refund is noted to the microsecond. If only that rounding keeps the result short, it is made up for.
+func (b *Ledger) restoredBare(charge Receipt, whole int64) int64 {
+	restored, rounding := CeilMicro(charge.Stamp), int64(0)
+	for _, r := range b.refundsSince(charge) {
+		restored, rounding = r.moved(restored), rounding+1000
+	}
+	if whole = min(whole, charge.Stamp); restored < whole && restored+rounding >= whole {
+		return whole
+	}
+	return restored
+}
+
+// MustNote reports whether later refunds must allow for one of this charge, in a bucket that is restored at
+// that time. They must if other charges are behind it. A bare receipt can also be used again.
+func (b *Ledger) MustNote(charge Receipt, restored int64) bool {
+	return charge.IsBare() || CeilMicro(b.Restored(charge, 0, 0)) < restored
 }
 
 // NoteRefund records that a refund of the charge moved the time at which its bucket is restored from
 // before to after.
 func (b *Ledger) NoteRefund(charge Receipt, order, now, before, after int64) {
-	if after >= before || b.IsLast(charge, before) {
+	if after >= before || !b.MustNote(charge, before) {
 		return
 	}
-	drained := before
+	end, sooner := min(CeilMicro(b.Restored(charge, now, 0)), before), before-after
+	b.addRefund(Refund{After: charge.Order, Before: order, Start: end - sooner, Sooner: sooner, Until: before}, now)
+}
+
+// addRefund lists r, and drops the refunds that no longer matter.
+func (b *Ledger) addRefund(r Refund, now int64) {
+	r.Count = 1
 	if n := len(b.Refunds); n > 0 {
-		drained = max(before, b.Refunds[n-1].Until)
+		r.Until = max(r.Until, b.Refunds[n-1].Until)
 	}
-	refunds := slices.DeleteFunc(b.Refunds, func(r Refund) bool { return r.Until <= now })
-	refunds = append(refunds, Refund{charge.Order, order, before - after, drained})
-	if len(refunds) > MaxLedgerEntries {
-		// A joined refund applies to more charges, so it only makes later refunds smaller. Most charges
-		// are recent, so the older refunds are, the larger they may get by joining.
-		var newer [MaxLedgerEntries + 2]float64
-		for i := len(refunds) - 1; i >= 0; i-- {
-			newer[i] = newer[i+1] + float64(refunds[i].Sooner)
-		}
-		i := narrowest(len(refunds)-1, func(i int) float64 { return 1 - newer[i+2]/newer[i] })
-		next := &refunds[i+1]
-		next.After, next.Sooner = min(next.After, refunds[i].After), min(next.Sooner+refunds[i].Sooner, int64(MaxRecovery))
-		refunds = slices.Delete(refunds, i, i+1)
+	b.Refunds = append(slices.DeleteFunc(b.Refunds, func(old Refund) bool { return old.Until <= now }), r)
+	b.Until = max(b.Until, r.Until)
+	if len(b.Refunds) <= MaxLedgerEntries {
+		return
 	}
-	b.Refunds, b.Until = refunds, max(b.Until, drained)
+	// A joined refund applies to more charges, so it only makes later refunds smaller.
+	i := b.cheapestJoin()
+	older, next := &b.Refunds[i], &b.Refunds[i+1]
+	next.After, next.Start = min(next.After, older.After), min(next.Start, older.Start)
+	next.Sooner, next.Count = min(next.Sooner+older.Sooner, int64(MaxRecovery)), min(next.Count+older.Count, MaxMark+1)
+	b.Refunds = slices.Delete(b.Refunds, i, i+1)
+}
+
+// cheapestJoin returns the refund that is best joined with the next. Those up to the last reset go first.
+// Most charges are recent, so the older the others are, the larger they may get by joining.
+func (b *Ledger) cheapestJoin() int {
+	if b.Refunds[1].Before <= b.ResetOrder {
+		return 0
+	}
+	var newer [MaxLedgerEntries + 2]float64
+	for i := len(b.Refunds) - 1; i >= 0; i-- {
+		newer[i] = newer[i+1] + float64(b.Refunds[i].Sooner)
+	}
+	return narrowest(len(b.Refunds)-1, func(i int) float64 { return 1 - newer[i+2]/newer[i] })
 }
 
 // narrowest returns the first i below n with the least width.

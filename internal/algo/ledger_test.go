@@ -79,7 +79,7 @@ func TestJoinedRefundsOnlyRefundLess(t *testing.T) {
 						exact -= r.Sooner
 					}
 				}
-				got := book.Restored(Receipt{Stamp: stamp, Order: charge}, 0)
+				got := book.Restored(Receipt{Stamp: stamp, Order: charge}, 0, 0)
 				if got > exact || got < exact && (len(all) <= MaxLedgerEntries || charge > order) {
 					t.Fatalf("seed %d, order %d: charge %d counts until %d, not %d", seed, order, charge, got, exact)
 				}

@@ -139,13 +139,13 @@ func (f *fixture) serve(rules ...ratelimit.Rule) (status int, retryAfter string)
 
 // Run runs every shared test on b.
 func (b Backend) Run(t *testing.T) {
-	for _, set := range []map[string]func(*fixture){cases, togetherCases, quotaCases} {
+	for _, set := range []map[string]func(*fixture){cases, togetherCases, quotaCases, receiptCases} {
 		for name, test := range set {
 			t.Run(name, func(t *testing.T) { test(b.fixture(t)) })
 		}
 	}
 	for algorithm, construct := range Algorithms {
-		for _, set := range []map[string]func(*fixture, Constructor){casesForEachAlgorithm, togetherCasesForEachAlgorithm, quotaCasesForEachAlgorithm} {
+		for _, set := range []map[string]func(*fixture, Constructor){casesForEachAlgorithm, togetherCasesForEachAlgorithm, quotaCasesForEachAlgorithm, receiptCasesForEachAlgorithm} {
 			for name, test := range set {
 				t.Run(algorithm+"/"+name, func(t *testing.T) { test(b.fixture(t), construct) })
 			}

@@ -127,6 +127,9 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 			g.save(i, p, z.size.Burst, hash, &s)
 		}
 	}
+	if g.remembered.mayHold(hash) {
+		g.markReceipt(d, z.size, hash)
+	}
 	order, decided = g.nextOrder(), d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
 	if !d.Allowed && decided && order%publishEvery == 0 {
 		g.refusal.publish(d, hash, z.size.Quota, now, order, cost)

@@ -160,6 +160,9 @@ func (t *target) noteCharge(op *store.Op) {
 		op.Limit.AddOpen(&book.Ledger, op.FullReceipt().Receipt, op.Open.Units(op.Cost))
 		g.closeLedger(book, isMapped)
 	}
+	if g.remembered.mayHold(t.hash) {
+		g.markReceipt(&op.Decision, op.Limit, t.hash)
+	}
 	if op.Measures {
 		op.NoteReading(g.measure(t.plan, op.Limit, t.hash, op.At))
 	}

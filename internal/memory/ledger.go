@@ -14,6 +14,13 @@ type ledger struct {
 	owner uint16 // as in count
 }
 
+// keyFilter is a set of hashes that may seem to hold others too. It spares most charges a search for a ledger.
+type keyFilter [4]uint64
+
+func (f *keyFilter) add(hash uint64) { f[hash>>16%4] |= 1 << (hash >> 10 % 64) }
+
+func (f *keyFilter) mayHold(hash uint64) bool { return f[hash>>16%4]&(1<<(hash>>10%64)) != 0 }
+
 func (g *segment) nextOrder() int64 {
 	g.order++
 	return g.order
@@ -57,6 +64,7 @@ func (g *segment) mapNearLedger() {
 func (g *segment) closeLedger(book *ledger, isMapped bool) {
 	bytes := int32(0)
 	if book.Remembers() {
+		g.remembered.add(book.hash)
 		bytes = ledgerBytes + int32(cap(book.Refunds))*refundBytes
 	}
 	if bytes != book.bytes {
@@ -76,6 +84,16 @@ func (g *segment) keepLedger(hash uint64, book *ledger) {
 		g.ledgers = make(map[uint64]*ledger)
 	}
 	g.ledgers[hash] = book
+	if book.Remembers() {
+		g.remembered.add(hash)
+	}
+}
+
+// markReceipt packs the mark of a charge that has just been made into its receipt.
+func (g *segment) markReceipt(d *algo.Decision, size *algo.Limit, hash uint64) {
+	if book := g.ledgers[hash]; book != nil && d.Allowed {
+		d.Receipt = algo.Pack(d.Receipt, size.Mark(&book.Ledger, d.Receipt))
+	}
 }
 
 func (g *segment) accountLedgers(bytes int64) {
@@ -93,11 +111,15 @@ func (g *segment) openCharges(hash uint64) *algo.Ledger {
 
 // forgetLedgers drops what is remembered in the ledgers that pick chooses, and returns the bytes freed.
 func (g *segment) forgetLedgers(pick func(hash uint64, book *ledger) bool) (freed int64) {
+	g.remembered = keyFilter{}
 	for hash, book := range g.ledgers {
 		if book.Remembers() && pick(hash, book) {
 			freed += int64(book.bytes)
 			book.Forget()
 			g.closeLedger(book, true)
+		}
+		if book.Remembers() {
+			g.remembered.add(hash)
 		}
 	}
 	if len(g.ledgers) == 0 {

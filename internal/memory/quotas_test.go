@@ -71,6 +71,7 @@ func TestOpsWithTheirOwnQuotasAgreeWithAMap(t *testing.T) {
 			if limit.Decide(&want, &s, clock.now, cost, cost, limit.Burst) {
 				states[key] = &s
 			}
+			want.Receipt = algo.Pack(want.Receipt, op.FullReceipt().Unpacked().Mark) // The map keeps no ledgers.
 			if op.Decision != want {
 				t.Fatalf("kind %d, step %d, cost %d of %+v: got %+v, want %+v", kind, step, cost, limit, op.Decision, want)
 			}

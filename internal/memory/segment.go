@@ -16,7 +16,7 @@ const (
 	sizeBytes    = 8
 	recordBytes  = 128
 	ledgerBytes  = 160 // with its share of a map that has had more entries
-	refundBytes  = 32
+	refundBytes  = 48
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.
@@ -24,10 +24,11 @@ const (
 type segment struct {
 	// Most calls write only these. They have a cache line to themselves, so while that comes over from another
 	// core, the processor can already read the fields below and fetch the key's slot.
-	mu     sync.Mutex
-	latest int64 // the time of the last call
-	order  int64 // the latest that was handed out for a receipt, a refund or a reset
-	_      [40]byte
+	mu         sync.Mutex
+	latest     int64     // the time of the last call
+	order      int64     // the latest that was handed out for a receipt, a refund or a reset
+	remembered keyFilter // holds each key whose ledger has a refund or a reset
+	_          [8]byte
 
 	mask, prefix uint64
 	slots        []slot

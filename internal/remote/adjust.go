@@ -12,6 +12,7 @@ import (
 
 // Adjust implements store.Counter.
 func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
+	change.Receipt = unpack(change.Receipt)
 	s, receipt := c.store, change.Receipt
 	if store.IsPending(change.Failed) || receipt.InOutage && s.Mode == FailOpen {
 		return nil
@@ -29,7 +30,7 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 		if change.Delta == 0 || change.Delta < 0 && isBack {
 			return nil
 		}
-	} else if receipt.Order == 0 && change.Delta < 0 {
+	} else if receipt.IsBare() && change.Delta < 0 {
 		wasBare := c.isAdjustedBare.Swap(true)
 		if !wasBare {
 			hot.forget()
@@ -58,6 +59,22 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 	return nil
 }
 
+// outageMark turns a mark of the last known state into one that tells of an outage, and back. A mark counts
+// the entries of one ledger, and must not be read against another.
+func outageMark(mark int64) int64 { return -1 - mark }
+
+// unpack returns r with its mark unpacked. Only a bare receipt keeps it.
+func unpack(r store.Receipt) store.Receipt {
+	r.Receipt = r.Unpacked()
+	if r.Mark < 0 {
+		r.InOutage, r.Mark = true, outageMark(r.Mark)
+	}
+	if !r.IsBare() {
+		r.Mark = 0
+	}
+	return r
+}
+
 // adjustLocally applies a change to the leases, the journal and the last known state. It returns the call
 // that tells the store, or nil if the caller need not wait for one.
 //
@@ -65,6 +82,9 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 // an older one depends on resets and refunds that only the store knows of.
 func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) *Call {
 	receipt, isHeld := change.Receipt.Receipt, op.Limit.Kind == algo.InFlight
+	if change.Receipt.InOutage {
+		receipt.Mark = 0 // It is for the last known state alone.
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.laneOfKey(&op.Digest)
@@ -86,13 +106,13 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		if isDown { // After the outage, syncLeases sends the total.
 			change.Delta = 0
 		}
-	case isDown && change.Delta < 0 && (change.Receipt.InOutage || receipt.Order == 0) && l.journal.holding(op, receipt) != nil:
+	case isDown && change.Delta < 0 && change.Receipt.InOutage && l.journal.holding(op, receipt) != nil:
 		local.Delta = change.Delta
 		u, before, endBefore := l.journal.holding(op, receipt), op.counter.known.Counts(op.knownKey(), op.Limit), op.knownEnd()
 		op.counter.adjustKnown(ctx, op, local)
 		after := op.counter.known.Counts(op.knownKey(), op.Limit)
 		given := min(max(before.Current+before.Previous-after.Current-after.Previous, 0), -change.Delta)
-		if receipt.Order == 0 && op.Limit.Kind == algo.SlidingLog {
+		if receipt.IsBare() && op.Limit.Kind == algo.SlidingLog {
 			receipt.At = receipt.Stamp
 		}
 		algo.RefundLate(u.charges, algo.LateCharge{At: receipt.At, Units: given})

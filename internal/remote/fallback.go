@@ -24,7 +24,12 @@ func (s *Store) decideInOutage(call *Call, cause error) []Result {
 	results := make([]Result, len(ops))
 	for i, op := range ops {
 		op.Outage = cause
+		receipt := op.FullReceipt().Unpacked()
+		op.Receipt = receipt.Stamp
 		RoundToTick(&op.Decision, s.driver.Tick())
+		if op.Charged && !op.Held {
+			op.Receipt = algo.Pack(op.Receipt, outageMark(receipt.Mark))
+		}
 		if call.Ops[i].Spec.Clock == nil {
 			op.Lead = s.lead.Load()
 			op.At -= op.Lead
@@ -70,7 +75,7 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 			op.Receipt = op.At // The store tells units in flight apart by their time.
 		}
 		if op.Charged && op.Cost > 0 {
-			s.noteCharge(&call.Ops[i], op.FullReceipt().Receipt, op.Cost)
+			s.noteCharge(&call.Ops[i], unpack(op.FullReceipt()).Receipt, op.Cost)
 		}
 		if op.Charged && op.Measures && op.Open == store.Final {
 			reading := op.Reading

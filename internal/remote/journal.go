@@ -34,7 +34,8 @@ type usage struct {
 	size       *algo.Limit
 	since      int64 // the order of the first charge
 	last       int64 // the order of the last
-	sinceStamp int64 // the lowest stamp, for receipts that have no order
+	sinceStamp int64 // the lowest stamp, for bare receipts
+	lastStamp  int64 // the highest
 	charges    []algo.LateCharge
 	bannedBy   *Counter // nil unless the key has earned a ban
 	// refunds is nil unless a bucket's charges have been refunded, so that later ones drain sooner.
@@ -48,7 +49,7 @@ func newUsage(op *Op) *usage {
 func (u *usage) addCharge(receipt algo.Receipt, units int64) {
 	u.since, u.last = min(u.since, receipt.Order), max(u.last, receipt.Order)
 	if receipt.Stamp != 0 {
-		u.sinceStamp = min(u.sinceStamp, receipt.Stamp)
+		u.sinceStamp, u.lastStamp = min(u.sinceStamp, receipt.Stamp), max(u.lastStamp, algo.CeilMicro(receipt.Stamp))
 	}
 	u.charges = u.size.AddLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
 }
@@ -122,7 +123,7 @@ func (c *Counter) lateBan(digest Digest, size *algo.Limit) *Call {
 // holding returns the entry that holds the charge with this receipt, or nil if the charge is from
 // before this outage.
 func (j *journal) holding(op *Op, receipt algo.Receipt) *usage {
-	if u := j.usage[op.countKey()]; u != nil && (receipt.Order >= u.since || receipt.Order == 0 && receipt.Stamp >= u.sinceStamp) {
+	if u := j.usage[op.countKey()]; u != nil && (receipt.Order >= u.since || receipt.IsBare() && receipt.Stamp >= u.sinceStamp) {
 		return u
 	}
 	return nil

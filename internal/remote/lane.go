@@ -398,7 +398,7 @@ func (s *Store) again(call *Call, reply *Reply) *Call {
 func (s *Store) undo(call *Call, reply *Reply) {
 	for i := len(reply.Results) - 1; i >= 0; i-- {
 		if op, result := &call.Ops[i], &reply.Results[i]; result.Charged && op.Cost > 0 {
-			s.post(op.adjustment(result.FullReceipt().Receipt, -op.Cost, op.Open.Units(op.Cost)), true)
+			s.post(op.adjustment(unpack(result.FullReceipt()).Receipt, -op.Cost, op.Open.Units(op.Cost)), true)
 		}
 	}
 }

@@ -180,7 +180,7 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 		return
 	}
 	answer, l := &reply.Results[0].Answer, g.op.Limit
-	g.receipt = answer.FullReceipt().Receipt
+	g.receipt = unpack(answer.FullReceipt()).Receipt
 	if l.Kind == algo.FixedWindow || l.Kind == algo.SlidingCounter {
 		// The store charged it no sooner than it was asked, so this errs on the early side.
 		g.until = min(g.until, g.from+roundUp(g.receipt.At+1, l.Window)-g.receipt.At)

@@ -108,15 +108,14 @@ func (s *Store) place(op *Op, result *Result) {
 // the refund has to wait for the store's reply to that. It is then sent later. The caller holds the lock.
 func (s *Store) followWriteBack(refund *Call, isOfOutage bool) (mustWait bool) {
 	op := &refund.Ops[0]
-	if !isOfOutage && (op.Receipt.Order != 0 || op.Limit.Kind != algo.SlidingLog) {
+	if !isOfOutage {
 		return false
 	}
 	all := s.writeBacks.byKey[op.countKey()]
 	i := slices.IndexFunc(all, func(w *writeBack) bool { return w.holds(op.Receipt) })
 	switch {
-	case i < 0 && isOfOutage: // The store has never had these units, or no longer counts them.
+	case i < 0: // The store has never had these units, or no longer counts them.
 		op.Cost = 0
-	case i < 0:
 	case all[i].unplaced == 0:
 		all[i].redirect(op)
 	case s.waitingRefunds >= maxPending:
@@ -130,11 +129,10 @@ func (s *Store) followWriteBack(refund *Call, isOfOutage bool) (mustWait bool) {
 	return false
 }
 
-// holds reports whether the charge was made during the outage of w. A receipt with no order must be a log's,
-// whose stamp is the time of the charge.
+// holds reports whether the charge, which was made during some outage, is from that of w.
 func (w *writeBack) holds(charge algo.Receipt) bool {
-	if charge.Order == 0 {
-		return w.sinceStamp <= charge.Stamp && charge.Stamp <= w.charges[len(w.charges)-1].At
+	if charge.IsBare() {
+		return w.sinceStamp <= charge.Stamp && charge.Stamp <= w.lastStamp
 	}
 	return w.since <= charge.Order && charge.Order <= w.last
 }
@@ -146,7 +144,7 @@ func (w *writeBack) redirect(refund *Op) {
 	switch size.Kind {
 	case algo.SlidingLog:
 		at := charge.At
-		if charge.Order == 0 {
+		if charge.IsBare() {
 			at = charge.Stamp
 		}
 		i := slices.IndexFunc(w.charges, func(late algo.LateCharge) bool { return late.At >= at })
@@ -158,7 +156,7 @@ func (w *writeBack) redirect(refund *Op) {
 	case algo.TokenBucket, algo.LeakyBucket:
 		end := charge.Stamp
 		if w.refunds != nil && size.Quota > 0 {
-			end = w.refunds.Restored(*charge, wide.MulDivUp(units, size.Window, size.Quota))
+			end = w.refunds.Restored(*charge, w.at, wide.MulDivUp(units, size.Window, size.Quota))
 		}
 		units = min(units, wide.MulDivUp(max(end-w.at, 0), size.Quota, size.Window))
 		charge.Stamp = w.stamps[0] - max(w.knownEnd-end, 0) // The outage's later charges are still behind it.
@@ -170,9 +168,7 @@ func (w *writeBack) redirect(refund *Op) {
 			units = 0
 		}
 	}
-	if charge.Order != 0 { // Without an order, it may be a later charge that has the same stamp.
-		units = min(units, w.units)
-		w.units -= units
-	}
+	units = min(units, w.units)
+	w.units -= units
 	refund.Cost = -units
 }

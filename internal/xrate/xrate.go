@@ -79,6 +79,9 @@ func (l *level) restored() int64 {
 	return l.now.Add(min(l.until(float64(l.burst))-l.lag, algo.Never/4)).UnixNano()
 }
 
+// lastStamp returns a whole microsecond that no charge's stamp is after, even if the floats were rounded another way.
+func (l *level) lastStamp() int64 { return algo.CeilMicro(l.restored() + 500) }
+
 // counting returns how many of a charge's units the refill has not returned yet.
 func (b *Bucket) counting(l *level, charge algo.Receipt, units int64) int64 {
 	switch {
@@ -88,7 +91,7 @@ func (b *Bucket) counting(l *level, charge algo.Receipt, units int64) int64 {
 		return units
 	}
 	refillTime := int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery)))
-	refilledAt := time.Unix(0, b.ledger.Restored(charge, refillTime))
+	refilledAt := time.Unix(0, b.ledger.Restored(charge, l.now.UnixNano(), refillTime))
 	left := refilledAt.Sub(l.now).Seconds() * l.perSecond
 	return int64(min(float64(units), max(math.Round(left), 0)))
 }
@@ -126,6 +129,7 @@ func (b *Bucket) Take(_ context.Context, ops []*store.Op, commit bool) error {
 		if op.Open != store.Final && op.Cost > 0 {
 			b.ledger.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
 		}
+		op.Receipt = algo.Pack(op.Receipt, b.ledger.BucketMark(op.Receipt))
 	}
 	return nil
 }
@@ -193,7 +197,7 @@ func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.ledger.Close(change.Receipt.Order, change.Open)
-	l, charge, delta := b.read(), change.Receipt.Receipt, change.Delta
+	l, charge, delta := b.read(), change.Receipt.Unpacked(), change.Delta
 	if delta < 0 {
 		delta = -b.counting(&l, charge, -max(delta, -algo.MaxQuota))
 	}
@@ -208,7 +212,7 @@ func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
 	if delta < 0 {
 		after := b.read()
 		b.order++
-		b.ledger.NoteRefund(charge, b.order, l.now.UnixNano(), l.restored(), after.restored())
+		b.ledger.NoteRefund(charge, b.order, l.now.UnixNano(), l.lastStamp(), after.lastStamp())
 	}
 	return nil
 }
@@ -219,7 +223,7 @@ func (b *Bucket) Reset(context.Context, *algo.Limit, string) error {
 	defer b.mu.Unlock()
 	l := b.read()
 	b.order++
-	b.ledger.NoteReset(b.order, l.now.UnixNano(), l.restored())
+	b.ledger.NoteBucketReset(b.order, l.now.UnixNano(), l.lastStamp())
 	missing := math.Ceil(float64(l.burst) - l.tokens)
 	b.limiter.ReserveN(l.now, -int(min(missing, math.MaxInt/2))) // The limiter drops any tokens above its burst.
 	return nil

@@ -1,11 +1,30 @@
 -- This file changes what was charged.
 
+-- The twin of algo.Limit's Reset. A state that cannot be read is taken to be from now.
+local function noteReset(op, life)
+  local limit, value, at, restored = op.limit, states[op.key], op.now, nil
+  if value == nil then value = pcallRedis('GETRANGE', op.key, '0', format('%d', STATE_BYTES - 1)) end
+  if life > 0 and type(value) == 'string' and #value >= STATE_BYTES then
+    local version, kind, storedAt, used, part, rate = unpack(STATE, value)
+    if version == VERSION and kind == limit.kind and storedAt * storedAt < 2 ^ 106 then
+      at = math.max(at, storedAt)
+      if kind <= LEAKY_BUCKET and used >= 0 and part >= 0 and part < limit.window and rate >= 1 and rate <= MAX_QUOTA
+          and used / rate * limit.window <= 2 * MAX_RECOVERY then
+        restored = storedAt + muladddiv(used, limit.window, part + rate - 1, rate)
+      elseif kind == SLIDING_LOG or kind == SLIDING_COUNTER then
+        life = math.max(life, limit.recovery)
+      end
+    end
+  end
+  ledger.noteReset(op, life, at, restored)
+end
+
 -- Makes the change of an op that is no decision. Its record goes to the reply at slot r.
 function change(op, r)
   local kind, charge = op.limit.kind, op.charge
   if op.verb == RESET then
     local life = lifeOf(op.key)
-    if readBook(op, life > 0) or life > 0 then ledger.noteReset(op, life) end
+    if readBook(op, life > 0) or life > 0 then noteReset(op, life) end
     states[op.key], states[keys[op.place + 2]] = false, false
     return
   elseif op.verb == LIFT_BAN then -- It stores the twin of store.LiftedBan, for as long as the overrun lasts.

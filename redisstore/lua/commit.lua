@@ -22,6 +22,7 @@ if mode % ONLY_IF_RUN == MUST_WRITE then
   call('PSETEX', keys[1], '1000', text)
   call('SETRANGE', keys[1], '0', call('GETRANGE', keys[1], '0', '0'))
   call('PEXPIRE', keys[1], format('%d', call('PTTL', keys[1])))
+  call('MGET', keys[1])
   call('DEL', keys[1])
   longestTTL = 1e6
 end

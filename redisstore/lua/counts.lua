@@ -121,7 +121,7 @@ function decideCounts(op, need, cost)
   elseif mustSave then
     save(op, s)
   end
-  if not op.isOpen or cost == 0 then return value end
+  if cost == 0 or not (op.isOpen or op.place and mayMark(op)) then return value end
   return value, nil, s.at + (limit.kind <= LEAKY_BUCKET and muladddiv(s.used, limit.window, s.part + s.rate - 1, s.rate) or 0),
     limit.kind == FIXED_WINDOW and s.start
 end

@@ -18,9 +18,9 @@ function adjustCounts(op)
     local book = readBook(op)
     refunds = refunds or newRefunds()
     local before = isBucket and refunds.restoredAt(limit, s)
-    local hasOthersBehind = isBucket and (book and ledger.restored(book, charge, 0) or charge.stamp) < before
+    local mustNote = isBucket and (charge.order == 0 or (book and ledger.restored(book, charge, s.at, 0) or charge.stamp) < before)
     refunds.refund(limit, s, book, charge, -delta)
-    local after = hasOthersBehind and refunds.restoredAt(limit, s)
+    local after = mustNote and refunds.restoredAt(limit, s)
     if after and after < before then
       readBook(op, true)
       ledger.noteRefund(op, s.at, before, after)

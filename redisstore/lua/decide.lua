@@ -16,8 +16,9 @@ local function decide(op, need, mayCharge, r)
   reply[r] = record or ABSENT
   reply[r + 1] = mayCharge and not refusal and YES or back and pack('<Bdd', 0, back.all, back.refundable) or NO
   if stamp then
-    readBook(op, true)
-    ledger.addOpen(op, stamp, since)
+    local book = readBook(op, true)
+    if book then reply[r + 1] = pack('<Bdd', 1, ledger.mark(book, op, stamp), 0) end
+    if op.isOpen then ledger.addOpen(op, stamp, since) end
   end
   if op.isMeasured then reply[r + 1] = reply[r + 1] .. pack('<ddd', 0, measure(op)) end
   return refusal

@@ -6,12 +6,12 @@
 local books, ledger
 
 local function newLedger()
-  local HEADER, HEADER_BYTES, KIND = '<BBdddBB', 28, 7
-  local CHARGE, CHARGE_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<dddd', 32
+  local HEADER, HEADER_BYTES, KIND = '<BBdddBBd', 36, 7
+  local CHARGE, CHARGE_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<dddddd', 48
   local ledger = {}
 
   local function empty()
-    return { open = {}, refunds = {}, resetOrder = 0, resetAt = 0, keepUntil = 0 }
+    return { open = {}, refunds = {}, resetOrder = 0, resetAt = 0, resets = 0, keepUntil = 0 }
   end
 
   -- A value that is no ledger counts as none, because no usage is kept in it.
@@ -19,7 +19,7 @@ local function newLedger()
     if #value < HEADER_BYTES then return false end
     local book = empty()
     local version, kind, opens, refunds, pos
-    version, kind, book.resetOrder, book.resetAt, book.keepUntil, opens, refunds, pos = unpack(HEADER, value)
+    version, kind, book.resetOrder, book.resetAt, book.keepUntil, opens, refunds, book.resets, pos = unpack(HEADER, value)
     if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * CHARGE_BYTES + refunds * REFUND_BYTES then
       return false
     end
@@ -34,9 +34,9 @@ local function newLedger()
       end
     end
     for i = 1, refunds do
-      local after, before, sooner, drained
-      after, before, sooner, drained, pos = unpack(REFUND, value, pos)
-      book.refunds[i] = { after = after, before = before, sooner = sooner, drained = drained }
+      local after, before, start, sooner, drained, count
+      after, before, start, sooner, drained, count, pos = unpack(REFUND, value, pos)
+      book.refunds[i] = { after = after, before = before, start = start, sooner = sooner, drained = drained, count = count }
     end
     return book
   end
@@ -108,28 +108,90 @@ local function newLedger()
     end
   end
 
-  -- The life is how long the usage would have lasted.
-  function ledger.noteReset(op, life)
+  local function cheapestJoin(book)
+    local refunds = book.refunds
+    if refunds[2].before <= book.resetOrder then return 1 end
+    local newer = { [#refunds + 1] = 0 }
+    for i = #refunds, 1, -1 do
+      newer[i] = newer[i + 1] + refunds[i].sooner
+    end
+    return narrowest(#refunds - 1, function(i) return 1 - newer[i + 2] / newer[i] end)
+  end
+
+  -- Lists a refund that op has made at a time, to a bucket that would have been restored at another.
+  local function addRefund(op, refund, at, restored)
+    local book = edit(op)
+    local refunds = book.refunds
+    refund.before, refund.count = ledger.orderOf(op), 1
+    refund.drained = math.max(restored, #refunds > 0 and refunds[#refunds].drained or restored)
+    while #refunds > 0 and refunds[1].drained <= at do
+      table.remove(refunds, 1)
+    end
+    refunds[#refunds + 1] = refund
+    if #refunds > MAX_LEDGER_ENTRIES then
+      local i = cheapestJoin(book)
+      local older = table.remove(refunds, i)
+      local joined = refunds[i]
+      joined.after, joined.start = math.min(joined.after, older.after), math.min(joined.start, older.start)
+      joined.sooner, joined.count = math.min(joined.sooner + older.sooner, MAX_RECOVERY), math.min(joined.count + older.count, MAX_MARK + 1)
+    end
+    book.keepUntil = math.max(book.keepUntil, serverNow + math.max(restored - op.now, op.minTTL or 1))
+  end
+
+  -- The life is how long the reset at that time matters. Only a bucket has the time at which it would have
+  -- been restored.
+  function ledger.noteReset(op, life, at, restored)
     local book = edit(op)
     book.open = {}
-    if life > 0 then
-      book.refunds, book.resetOrder, book.resetAt = {}, ledger.orderOf(op), op.now
-      book.keepUntil = math.max(book.keepUntil, serverNow + life)
-    end
+    if life == 0 then return end
+    if book.resetOrder == 0 or at > book.resetAt then book.resets, book.resetAt = 0, at end
+    book.resetOrder, book.resets = ledger.orderOf(op), math.min(book.resets + 1, MAX_MARK + 1)
+    book.keepUntil = math.max(book.keepUntil, serverNow + life)
+    if restored then addRefund(op, { after = 0, start = at - MAX_RECOVERY, sooner = MAX_RECOVERY }, at, restored) end
   end
 
-  function ledger.isReset(book, charge)
-    if charge.order == 0 then
-      return book.resetOrder ~= 0 and charge.stamp < book.resetAt
+  -- Returns the mark of the charge that op has just made.
+  function ledger.mark(book, op, stamp)
+    if op.limit.kind > LEAKY_BUCKET then return stamp == book.resetAt and book.resets or 0 end
+    local mark = 0
+    for _, refund in ipairs(book.refunds) do
+      if refund.drained >= stamp then mark = mark + refund.count end
     end
-    return charge.order < book.resetOrder
+    return mark
   end
 
-  function ledger.restored(book, charge, drainTime)
+  -- It also does the job of isSinceReset. Only a bare receipt has a mark here.
+  function ledger.isReset(book, limit, charge)
+    if charge.order ~= 0 then
+      return charge.order < book.resetOrder
+    elseif charge.mark > 0 and limit.kind > LEAKY_BUCKET then
+      return charge.mark ~= book.resets or charge.stamp ~= book.resetAt
+    end
+    return book.resetOrder ~= 0 and charge.stamp <= book.resetAt
+  end
+
+  local function moved(refund, restored)
+    return math.max(restored - refund.sooner, math.min(restored, refund.start))
+  end
+
+  local function restoredBare(book, charge, whole)
+    local restored, mark, rounding = charge.stamp, charge.mark, 0
+    for _, refund in ipairs(book.refunds) do
+      if refund.drained >= charge.stamp then
+        mark = mark - refund.count
+        if mark < 0 then restored, rounding = moved(refund, restored), rounding + 1 end
+      end
+    end
+    whole = math.min(whole, charge.stamp)
+    return restored < whole and restored + rounding >= whole and whole or restored
+  end
+
+  function ledger.restored(book, charge, at, drainTime)
+    if charge.order == 0 then return restoredBare(book, charge, at + drainTime) end
     local restored = charge.stamp
     for _, refund in ipairs(book.refunds) do
       if refund.after < charge.order and charge.order < refund.before then
-        restored = math.max(restored - refund.sooner, charge.at)
+        restored = math.max(refund.after == 0 and moved(refund, restored) or restored - refund.sooner, charge.at)
       end
     end
     if restored == charge.stamp then return restored end
@@ -138,38 +200,22 @@ local function newLedger()
 
   -- The refund has moved the time at which the bucket is restored from before to after.
   function ledger.noteRefund(op, at, before, after)
-    local book = edit(op)
-    local refunds = book.refunds
-    local drained = math.max(before, #refunds > 0 and refunds[#refunds].drained or before)
-    while #refunds > 0 and refunds[1].drained <= at do
-      table.remove(refunds, 1)
-    end
-    refunds[#refunds + 1] = { after = op.charge.order, before = ledger.orderOf(op), sooner = before - after, drained = drained }
-    if #refunds > MAX_LEDGER_ENTRIES then
-      local newer = { [#refunds + 1] = 0 }
-      for i = #refunds, 1, -1 do
-        newer[i] = newer[i + 1] + refunds[i].sooner
-      end
-      local i = narrowest(#refunds - 1, function(i) return 1 - newer[i + 2] / newer[i] end)
-      local older = table.remove(refunds, i)
-      local joined = refunds[i]
-      joined.after, joined.sooner = math.min(joined.after, older.after), math.min(joined.sooner + older.sooner, MAX_RECOVERY)
-    end
-    book.keepUntil = math.max(book.keepUntil, serverNow + math.max(before - op.now, op.minTTL or 1))
+    local finish, sooner = math.min(ledger.restored(edit(op), op.charge, at, 0), before), before - after
+    addRefund(op, { after = op.charge.order, start = finish - sooner, sooner = sooner }, at, before)
   end
 
   -- Hands the changed ledgers to the writes at the end of the batch.
   function ledger.saveAll()
     for key, book in pairs(books) do
       if book and book.changed then
-        local parts = { pack(HEADER, VERSION, KIND, book.resetOrder, book.resetAt, book.keepUntil, #book.open, #book.refunds) }
+        local parts = { pack(HEADER, VERSION, KIND, book.resetOrder, book.resetAt, book.keepUntil, #book.open, #book.refunds, book.resets) }
         local keepUntil = book.keepUntil
         for i, open in ipairs(book.open) do
           parts[i + 1] = pack(CHARGE, open.firstOrder, open.order, open.stamp, open.at, open.all, open.refundable, open.finalAt)
           keepUntil = math.max(keepUntil, open.finalAt)
         end
         for _, refund in ipairs(book.refunds) do
-          parts[#parts + 1] = pack(REFUND, refund.after, refund.before, refund.sooner, refund.drained)
+          parts[#parts + 1] = pack(REFUND, refund.after, refund.before, refund.start, refund.sooner, refund.drained, refund.count)
         end
         states[key], ttls[key] = keepUntil > serverNow and table.concat(parts), keepUntil - serverNow
       end
@@ -189,4 +235,10 @@ local function readBook(op, willWrite)
   if not ledger and (isStored or willWrite) then ledger = newLedger() end
   books[key] = books[key] or isStored and ledger.parse(value)
   return books[key]
+end
+
+-- Reports whether the charge that op has just made may get a mark. A window's or a log's does only at the
+-- instant of a reset. By the server's clock, that must have been in this batch.
+local function mayMark(op)
+  return (op.limit.kind <= LEAKY_BUCKET or op.minTTL or books and books[keys[op.place + 1]]) and readBook(op)
 end

@@ -72,7 +72,7 @@ local function decideOnLog(op, need, cost)
     if cost > 0 then add(view.stamp, cost) end
     markChanged(op)
   end
-  return record, refusal, cost > 0 and op.isOpen and log.newestStamp
+  return record, refusal, cost > 0 and (op.isOpen or mayMark(op)) and log.newestStamp
 end
 
 -- Damage that a step comes upon is the fault of that key alone, and the log's changes are dropped.

@@ -13,3 +13,8 @@ end
 local function hasOpenCharges(book)
   return type(book) == 'string' and string.byte(book, OPEN_COUNT_BYTE) ~= 0
 end
+
+-- Reports whether a charge to the key with this ledger may get a mark.
+local function hasMarks(book)
+  return type(book) == 'string' and (kind > LEAKY_BUCKET or string.byte(book, REFUND_COUNT_BYTE) ~= 0)
+end

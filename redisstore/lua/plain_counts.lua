@@ -3,9 +3,14 @@
 
 local start, mostUsed = now - now % window, capacity > quota and capacity or quota
 
+-- A charge that may get a mark needs its key's ledger too, so all keys are then read with one command.
+-- That takes a key of another type for a missing one, so a missing state is asked for again.
+local spread = table.unpack or _G.unpack -- Lua 5.4 has the first, and 5.1 the second.
+local stored = (kind <= LEAKY_BUCKET or flags == CLOCK) and call('MGET', spread(keys, 2))
+
 for place = 2, #keys - 1, 2 do
   local key = keys[place]
-  local value, used, part, units = states[key] or pcallRedis('GET', key), 0, 0, 0
+  local value, used, part, units = states[key] or stored and stored[place - 1] or pcallRedis('GET', key), 0, 0, 0
   if value then
     if #value ~= STATE_BYTES then return runGeneral() end
     local version, storedKind, before, rate
@@ -35,12 +40,14 @@ for place = 2, #keys - 1, 2 do
 
   reply[r] = value or ABSENT
   if need <= capacity - units then
+    if stored and stored[place] and hasMarks(stored[place]) then return runGeneral() end
     used = used + cost
     local ttl = kind <= LEAKY_BUCKET and (used * window + part) / quota or start + (kind == FIXED_WINDOW and 1 or 2) * window - now
     states[key], ttls[key] = pack(STATE, VERSION, kind, now, used, part, quota), ttl > minTTL and ttl or minTTL
     reply[r + 1] = YES
   else
-    if hasOpenCharges(pcallRedis('GET', keys[place + 1])) then return runGeneral() end
+    local book = stored and stored[place] or not stored and pcallRedis('GET', keys[place + 1])
+    if hasOpenCharges(book) then return runGeneral() end
     reply[r + 1] = NO
   end
   r = r + 2

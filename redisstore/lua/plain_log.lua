@@ -35,6 +35,7 @@ for place = 2, #keys - 1, 2 do
   end
   reply[r] = pack(LOG_HEADER, VERSION, kind, now, used, 0, quota, awaited, newestStamp)
   if fits then
+    if flags == CLOCK and hasMarks(pcallRedis('GET', keys[place + 1])) then return runGeneral() end
     local kept = string.sub(value, first, newestStamp == now and -ENTRY_BYTES - 1 or -1)
     local header = pack(LOG_HEADER, VERSION, kind, now, 0, quota, 0, #kept / ENTRY_BYTES + 1, dropped)
     states[key], ttls[key] = header .. kept .. pack(ENTRY, now, newestTotal + cost), ttl

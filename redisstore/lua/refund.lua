@@ -25,12 +25,12 @@ local function newRefunds()
 
   -- Takes up to units of the charge off s, which is up to date. The book may be false.
   function refunds.refund(limit, s, book, charge, units)
-    if book and ledger.isReset(book, charge) then
+    if book and ledger.isReset(book, limit, charge) then
       return
     elseif limit.kind <= LEAKY_BUCKET then
       local restored = charge.stamp
       if book and limit.quota > 0 then
-        restored = ledger.restored(book, charge, (muladddiv(units, limit.window, limit.quota - 1, limit.quota)))
+        restored = ledger.restored(book, charge, s.at, (muladddiv(units, limit.window, limit.quota - 1, limit.quota)))
       end
       bucketRefund(limit, s, restored, units)
     elseif charge.stamp >= s.start and charge.stamp < s.finish then

@@ -1,8 +1,8 @@
 -- Each kind of state has these two steps. The fields of an op are listed in input.lua.
 --
 --   decide(op, need, cost)  charges cost, which may be 0, if need fits. It returns the record of the
---                           state before that. Then comes a refusal, or else nil and the stamp of an
---                           open charge's receipt, and for a fixed window its start.
+--                           state before that. Then comes a refusal, or else nil and the stamp of a
+--                           charge that is open or may get a mark, and for a fixed window its start.
 --   adjust(op)              changes a charge. It returns the record of the state after that, and
 --                           whether the key could be read.
 --

@@ -1,0 +1,165 @@
+package limittest
+
+// This file tests refunds that have only the Receipt of a Decision to go by.
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// charge takes cost, which must fit, and returns a function that refunds units of it with Adjust.
+func (f *fixture) charge(l ratelimit.Limiter, cost int64) (refund func(units int64)) {
+	f.Helper()
+	d := f.take(l, cost)
+	require.True(f, d.Allowed)
+	return func(units int64) { require.NoError(f, l.Adjust(f.Context(), "k", d.Receipt, -units)) }
+}
+
+func (f *fixture) left(l ratelimit.Limiter) int { return int(f.take(l, 0).Remaining) }
+
+func (f *fixture) reset(l ratelimit.Limiter) { require.NoError(f, l.Reset(f.Context(), "k")) }
+
+var receiptCases = map[string]func(*fixture){
+	"Adjust gives nothing for units that an earlier refund has let the bucket refill": func(f *fixture) {
+		l := f.limiter(token, 10, 10*second)
+		first, later := f.charge(l, 5), f.charge(l, 5)
+		first(5)
+		f.at(5 * second)
+		f.charge(l, 10)
+		later(5)
+		assert.Zero(f, f.left(l))
+	},
+	"Adjust in parts gives no more than a bucket still counts": func(f *fixture) {
+		for _, construct := range []Constructor{token, leaky} {
+			f.at(0)
+			l := f.limiter(construct, 10, 10*second, burst(10))
+			refund := f.charge(l, 10)
+			f.at(8 * second)
+			refund(2)
+			f.charge(l, 2)
+			refund(2)
+			assert.Equal(f, 8, f.left(l))
+		}
+	},
+	"Adjust refunds a bucket in full in any order": func(f *fixture) {
+		l, random := f.limiter(token, 7, 3*second), rand.New(rand.NewPCG(1, 1))
+		for round := range 20 {
+			f.clock.Advance(minute + f.tick*time.Duration(round))
+			var refunds []func(int64)
+			for range 30 {
+				if len(refunds) < 7 && (len(refunds) == 0 || random.IntN(5) < 3) {
+					refunds = append(refunds, f.charge(l, 1))
+					continue
+				}
+				i := random.IntN(len(refunds))
+				refunds[i](1)
+				refunds = slices.Delete(refunds, i, i+1)
+				require.Equal(f, 7-len(refunds), f.left(l), "round %d", round)
+			}
+		}
+	},
+	"a receipt that has run out of marks refunds less, and not for long": func(f *fixture) {
+		l := f.limiter(token, 10, hour)
+		first := f.charge(l, 5)
+		f.reset(l)
+		for range 600 {
+			f.charge(l, 5)(5)
+		}
+		assert.Equal(f, 5, f.left(l))
+		first(5)
+		assert.Equal(f, 5, f.left(l))
+	},
+}
+
+var receiptCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
+	"Adjust tells the charges on both sides of a reset apart": func(f *fixture, construct Constructor) {
+		for _, pause := range []time.Duration{0, f.tick, second} {
+			f.clock.Advance(hour + 7*f.tick)
+			l := f.limiter(construct, 5, minute)
+			refunds := []func(int64){f.charge(l, 5)}
+			for range 3 {
+				f.clock.Advance(pause)
+				f.reset(l)
+				refunds = append(refunds, f.charge(l, 5))
+			}
+			for _, refund := range refunds[:3] {
+				refund(5)
+				assert.Zero(f, f.left(l), "with pauses of %v", pause)
+			}
+			refunds[3](5)
+			assert.Equal(f, 5, f.left(l), "with pauses of %v", pause)
+		}
+	},
+	"Adjust does not reach past a reset that followed a step back": func(f *fixture, construct Constructor) {
+		l := f.limiter(construct, 5, minute)
+		f.at(2 * second)
+		refund := f.charge(l, 5)
+		f.at(second)
+		f.reset(l)
+		f.at(2 * second)
+		f.charge(l, 5)
+		refund(5)
+		assert.Zero(f, f.left(l))
+	},
+	"Adjust refunds a charge in parts": func(f *fixture, construct Constructor) {
+		l := f.limiter(construct, 7, 3*second)
+		refund := f.charge(l, 7)
+		for i := range 7 {
+			refund(1)
+			assert.Equal(f, i+1, f.left(l))
+		}
+	},
+	"Adjust refunds what a reservation does": func(f *fixture, construct Constructor) {
+		for seed := range uint64(12) {
+			f.compareWithReserve(construct, seed)
+		}
+	},
+}
+
+// compareWithReserve makes the same seeded calls on two keys. One is refunded only through reservations,
+// and the other mostly with Adjust. A unit drains in whole seconds, so no rounding tells the two apart.
+func (f *fixture) compareWithReserve(construct Constructor, seed uint64) {
+	const quota = 12
+	l, random, ctx := f.limiter(construct, quota, quota*second), rand.New(rand.NewPCG(seed, 3)), f.Context()
+	reserved, mixed := fmt.Sprint("reserved", seed), fmt.Sprint("mixed", seed)
+	var refunds []func()
+	for step := range 100 {
+		switch action := random.IntN(20); {
+		case action < 4:
+			f.clock.Advance(time.Duration(random.Uint64N(1+seed%4)) * second)
+		case action < 5:
+			require.NoError(f, l.Reset(ctx, reserved))
+			require.NoError(f, l.Reset(ctx, mixed))
+		case action < 11 && len(refunds) > 0:
+			i := max(len(refunds)-1-random.IntN(5), 0)
+			refunds[i]()
+			refunds = slices.Delete(refunds, i, i+1)
+		default:
+			cost := 1 + random.Int64N(5)
+			kept := random.Int64N(cost) * random.Int64N(2)
+			reserve := func(key string) func() {
+				r, err := ratelimit.Reserve(ctx, l, key, cost)
+				require.NoError(f, err)
+				return func() { require.NoError(f, r.Settle(ctx, kept)) }
+			}
+			settle := reserve(reserved)
+			refund := func() {}
+			if random.IntN(4) == 0 {
+				refund = reserve(mixed)
+			} else if d := f.takeKey(l, mixed, cost); d.Allowed {
+				refund = func() { require.NoError(f, l.Adjust(ctx, mixed, d.Receipt, kept-cost)) }
+			}
+			refunds = append(refunds, func() { settle(); refund() })
+		}
+		want, got := f.takeKey(l, reserved, 0), f.takeKey(l, mixed, 0)
+		want.Receipt, got.Receipt = 0, 0
+		require.Equal(f, want, got, "seed %d, step %d", seed, step)
+	}
+}
