@@ -36,7 +36,7 @@ func Reserve(ctx context.Context, l Limiter, key string, estimate int64) (*Reser
 		}
 	}
 	described := describe(l)
-	d, err := described.ReserveEstimate(ctx, key, estimate, nil, &r.charge)
+	d, err := described.Reserve(ctx, key, estimate, &r.charge)
 	if err != nil {
 		return nil, err
 	}

@@ -28,15 +28,15 @@ func (l *Limiter) Take(ctx context.Context, key string, cost int64) (algo.Decisi
 	if c := callIn(ctx); c != nil {
 		return c.take(ctx, l, key, cost)
 	}
-	return l.Reserve(ctx, key, cost, nil, nil)
+	return l.takeAlone(ctx, key, cost)
 }
 
-// Reserve is Take for a caller, who may be nil. It also fills in charge, unless that is nil.
-func (l *Limiter) Reserve(ctx context.Context, key string, cost int64, caller Caller, charge *Charge) (algo.Decision, error) {
+// takeAlone is Take for a call that is no part of another request.
+func (l *Limiter) takeAlone(ctx context.Context, key string, cost int64) (algo.Decision, error) {
 	if l.Count == nil || l.Queue != nil {
-		return l.reserveAsRequest(ctx, key, cost, false, caller, charge)
+		return l.reserveAsRequest(ctx, key, cost, nil)
 	}
-	return l.reserveAlone(ctx, key, cost, charge)
+	return l.reserveAlone(ctx, key, cost, nil)
 }
 
 // reserveAlone is for a lone op without a queue, which has no one to agree with and nothing to wait for.
@@ -51,19 +51,20 @@ func (l *Limiter) reserveAlone(ctx context.Context, key string, cost int64, char
 	return answer.Decision, answer.Err
 }
 
-// ReserveEstimate is Reserve for a cost that will be settled. It caps one that could never fit.
-func (l *Limiter) ReserveEstimate(ctx context.Context, key string, estimate int64, caller Caller, charge *Charge) (algo.Decision, error) {
+// Reserve is Take for a cost that will be settled, and fills in charge. It caps a cost that could never fit.
+func (l *Limiter) Reserve(ctx context.Context, key string, estimate int64, charge *Charge) (algo.Decision, error) {
 	if l.Count != nil && l.Queue == nil && estimate <= l.Size.Burst {
 		return l.reserveAlone(ctx, key, estimate, charge)
 	}
-	return l.reserveAsRequest(ctx, key, estimate, true, caller, charge)
+	return l.reserveAsRequest(ctx, key, estimate, charge)
 }
 
-func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, isEstimate bool, caller Caller, charge *Charge) (algo.Decision, error) {
+// reserveAsRequest is for an op that may have to wait. The charge is nil unless the cost is an estimate.
+func (l *Limiter) reserveAsRequest(ctx context.Context, key string, cost int64, charge *Charge) (algo.Decision, error) {
 	r := singles.Get().(*Request)
 	op := &r.Start(1)[0]
 	op.Set(l, key, cost)
-	op.MayChange, op.IsEstimate, r.Caller, r.KeepsDelay = charge != nil, isEstimate, caller, true
+	op.MayChange, op.IsEstimate, r.KeepsDelay = charge != nil, charge != nil, true
 	r.Ops.CapEstimates(ctx)
 	err := r.Admit(ctx)
 	var d algo.Decision

@@ -191,7 +191,7 @@ func (op *Op) closeInner(ctx context.Context) {
 // unless a built-in limiter has done so. It refuses op if fewer than uncharged units then remain.
 func (op *Op) answerOwn(d algo.Decision, uncharged int64) {
 	via := op.via
-	op.Decision, op.Outage, op.RefusedBy = d, via.inner.Outage, store.Final
+	op.Decision, op.RefusedBy = d, store.Final
 	if via.found {
 		op.At, op.Held = via.inner.At, d.Held || via.inner.Held
 	}
@@ -228,7 +228,7 @@ func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (al
 			l = &Limiter{Count: l.Count, Size: l.Size, Own: l.Own} // A dry run never waits.
 		}
 		c.mu.Unlock()
-		return l.Reserve(ctx, key, cost, nil, nil)
+		return l.takeAlone(ctx, key, cost)
 	}
 	if l.Queue != nil && (op.Queue == nil || op.Queue.IsDefault) {
 		op.Queue = l.Queue
