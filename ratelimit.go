@@ -36,11 +36,9 @@ type Limiter interface {
 
 	// Adjust changes an earlier charge by delta. The receipt comes from that charge's Decision.
 	//
-	// An increase is always charged, even if it takes the key over its limit. A decrease must not be
-	// larger than the charge, and returns only the units that still count against the key.
-	//
-	// Prefer [Reserve]. A receipt alone does not always show whether the charge came before a reset
-	// or another refund.
+	// An increase is always charged, even if it takes the key over its limit. A decrease returns only
+	// the units that still count against the key. All the decreases of a charge together must not be
+	// larger than it. [Reserve] sees to that for you.
 	Adjust(ctx context.Context, key string, receipt, delta int64) error
 
 	// Reset clears key's usage, and ends its ban.
@@ -63,7 +61,7 @@ type Decision struct {
 	RetryAfter time.Duration
 	// Delay is how long the admitted caller of a leaky bucket must wait before it goes on.
 	Delay time.Duration
-	// Receipt identifies the charge in a call of [Limiter.Adjust]. It has no other meaning.
+	// Receipt identifies the charge in a call of [Limiter.Adjust]. It has no other meaning, and can be negative.
 	Receipt int64
 }
 

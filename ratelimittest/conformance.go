@@ -32,7 +32,7 @@ import (
 //
 // A key may be reset and spent again at the same instant, and an earlier charge's refund must not undo that.
 // So a Receipt has to hold more than the time of the charge. A wrapper around a built-in limiter only has to
-// pass the context on.
+// pass the receipt on.
 func TestLimiter(tick time.Duration, newLimiter func(quota int64, window time.Duration, clock ratelimit.Clock) (ratelimit.Limiter, error)) error {
 	var errs []error
 	for _, law := range laws {

@@ -78,6 +78,27 @@ func TestABatchAnswersAsItsCallsWouldOneByOne(t *testing.T) {
 	}
 }
 
+// All the calls of a batch have one time by the server's clock.
+func TestBareReceiptsTellTheSidesOfAResetInOneBatchApart(t *testing.T) {
+	d := &New(redistest.Start(t).Client()).driver
+	for kind := algo.TokenBucket; kind <= algo.SlidingCounter; kind++ {
+		op := newOp(t, d, algo.Limit{Kind: kind, Quota: 5, Burst: 5, Window: int64(algo.MaxWindow)}, "k", time.Time{})
+		op.Spec.Clock = nil
+		call := func(verb remote.Verb, cost, receipt int64) *remote.Call {
+			op.Cost, op.Need, op.Receipt = cost, cost, algo.Receipt{Stamp: receipt}.Unpacked()
+			return &remote.Call{Verb: verb, Ops: []remote.Op{op}}
+		}
+		b := &remote.Batch{Sender: fmt.Sprint(kind), Sequence: 1}
+		b.Calls = []*remote.Call{call(remote.Take, 5, 0), call(remote.Reset, 0, 0), call(remote.Take, 5, 0)}
+		taken := send(t, d, b)
+		for _, refund := range []struct{ call, left int64 }{{0, 0}, {2, 5}} {
+			b.Sequence++
+			b.Calls = []*remote.Call{call(remote.Adjust, -5, taken[refund.call].Results[0].Receipt), call(remote.Look, 0, 0)}
+			require.Equal(t, refund.left, send(t, d, b)[1].Results[0].Remaining, "kind %d", kind)
+		}
+	}
+}
+
 func TestAServerInAnotherPeriodTurnsACallAwayWhole(t *testing.T) {
 	const day = 24 * time.Hour
 	d, now := &New(redistest.Start(t).Client()).driver, time.Unix(0, 0).Add(20_000*day)

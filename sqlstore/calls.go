@@ -211,7 +211,7 @@ func (s *step) noteChange() {
 		end = max(end, r.book.Until)
 	}
 	life := algo.CeilMicro(end-s.at) / micro
-	if life > 0 && s.op.Spec.Clock != nil {
+	if s.op.Spec.Clock != nil && (life > 0 || r.ban.Used > 0 || r.book.Remembers()) { // That clock may go back.
 		life = max(life, remote.OwnClockKept.Microseconds())
 	}
 	r.isChanged, r.expires = true, s.now+life

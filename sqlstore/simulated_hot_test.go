@@ -477,11 +477,44 @@ func TestAPrepaidDecisionIsLikeAnyOther(t *testing.T) {
 
 			require.NoError(s, l.Adjust(s.Context(), "k", d.Receipt, -2))
 			time.Sleep(5 * ms)
-			want := int64(201)
-			if name == "log" { // A log gets the used units anew when the grant ends, so the receipt no longer finds them.
-				want = 203
-			}
-			assert.Equal(s, want, l.stored(), "a refund by its receipt ends the grants")
+			assert.EqualValues(s, 201, l.stored(), "a refund by its receipt ends the grants")
+		})
+	}
+}
+
+func TestPrepaidUnitsAreRefundedAfterTheirGrantsHaveEnded(t *testing.T) {
+	for name, construct := range prepayable {
+		for _, pause := range []time.Duration{0, time.Second} {
+			simulateAs(t, name, func(s *simulation) {
+				l := s.process(withHotKeys).limit(construct, large, year)
+				var receipts []int64
+				waited := hammer(400, func() { receipts = append(receipts, l.take(3).Receipt) })
+				require.Less(s, waited, 100, "most were prepaid")
+				time.Sleep(pause)
+				for i := len(receipts) - 1; i >= 0; i -= 25 { // They are few enough for a bucket's ledger to tell apart.
+					require.NoError(s, l.Adjust(s.Context(), "k", receipts[i], -2))
+				}
+				time.Sleep(time.Second)
+				assert.EqualValues(s, 400*3-16*2, l.stored())
+			})
+		}
+	}
+}
+
+// The bucket refills a unit in 10 ms. The unit was prepaid in a batch, and stands behind those before it.
+func TestAPrepaidUnitIsRefundedForAsLongAsItsBucketCountsIt(t *testing.T) {
+	for wait, refunded := range map[time.Duration]int64{2 * time.Second: 1, 5 * time.Second: 0} {
+		simulate(t, func(s *simulation) {
+			l := s.process(withHotKeys).limit(ratelimit.NewTokenBucket, 100, time.Second, ratelimit.WithBurst(large))
+			l.hammer(400)
+			var d ratelimit.Decision
+			require.Zero(s, hammer(1, func() { d = l.take(1) }))
+			time.Sleep(wait)
+			l.elsewhere().take(1000)
+			before, start := l.stored(), time.Now()
+			require.NoError(s, l.Adjust(s.Context(), "k", d.Receipt, -1))
+			time.Sleep(time.Until(start.Add(time.Second)))
+			assert.InDelta(s, before-100-refunded, l.stored(), 0.5)
 		})
 	}
 }

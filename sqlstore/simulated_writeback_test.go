@@ -67,6 +67,59 @@ func TestALogRefundsEachOfManyChargesOfAnOutage(t *testing.T) {
 	}
 }
 
+func TestAdjustRefundsInAnOutageAndAfterIt(t *testing.T) {
+	for name, construct := range limittest.Algorithms {
+		simulateAs(t, name, func(s *simulation) {
+			p := s.process()
+			l := p.limit(construct, 100, 24*time.Hour)
+			p.startOutage(l)
+			for range 3 {
+				require.NoError(s, l.Adjust(s.Context(), "k", l.take(100).Receipt, -100))
+				require.EqualValues(s, 100, l.take(0).Remaining)
+			}
+			p.mend()
+			p.startOutage(l)
+			receipt := l.take(5).Receipt
+			l.elsewhere().take(20)
+			p.mend()
+			require.NoError(s, l.Adjust(s.Context(), "k", receipt, -4))
+			assert.EqualValues(s, 21, l.stored())
+		})
+	}
+}
+
+func TestAdjustAllowsForTheRefundsOfAnOutage(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewTokenBucket, 10, 10*time.Hour)
+		p.startOutage(l)
+		first, later := l.take(5).Receipt, l.take(5).Receipt
+		require.NoError(s, l.Adjust(s.Context(), "k", first, -5))
+		p.mend()
+		time.Sleep(5*time.Hour + time.Second)
+		require.True(s, l.take(10).Allowed)
+		require.NoError(s, l.Adjust(s.Context(), "k", later, -5))
+		assert.EqualValues(s, 10, l.stored())
+	})
+}
+
+func TestAdjustInAnOutageDoesNotReachPastAnotherServersReset(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewTokenBucket, 10, 10*time.Hour)
+		receipt := l.take(10).Receipt
+		require.NoError(s, l.elsewhere().Reset(s.Context(), "k"))
+		l.take(0)
+		p.startOutage(l)
+		l.take(5)
+		require.True(s, l.take(5).Allowed)
+		require.NoError(s, l.Adjust(s.Context(), "k", receipt, -10))
+		assert.False(s, l.take(1).Allowed)
+		p.mend()
+		assert.EqualValues(s, 10, l.stored())
+	})
+}
+
 func TestARefundWaitsUntilItsWriteBackIsConfirmed(t *testing.T) {
 	for name, construct := range limittest.Algorithms {
 		simulateAs(t, name, func(s *simulation) {

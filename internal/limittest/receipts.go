@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
 // charge takes cost, which must fit, and returns a function that refunds units of it with Adjust.
@@ -108,6 +109,11 @@ var receiptCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 		refund(5)
 		assert.Zero(f, f.left(l))
 	},
+	"Adjust in any order admits no more than the limit": func(f *fixture, construct Constructor) {
+		for seed := range uint64(3) {
+			f.checkKeptUnits(construct, seed)
+		}
+	},
 	"Adjust refunds a charge in parts": func(f *fixture, construct Constructor) {
 		l := f.limiter(construct, 7, 3*second)
 		refund := f.charge(l, 7)
@@ -121,6 +127,51 @@ var receiptCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 			f.compareWithReserve(construct, seed)
 		}
 	},
+}
+
+// checkKeptUnits refunds many more charges than a ledger tells apart, in parts and in any order. The units
+// that are kept since the last reset must then all fit a limiter that never refunds.
+func (f *fixture) checkKeptUnits(construct Constructor, seed uint64) {
+	const quota, window = 97, 13 * second
+	type charge struct {
+		bareCharge
+		at time.Time
+	}
+	l, random, key := f.limiter(construct, quota, window), rand.New(rand.NewPCG(seed, 4)), fmt.Sprint(seed)
+	var charges []*charge
+	sinceReset := 0
+	check := func() {
+		clock := ratelimittest.NewClock(Start)
+		twin, err := construct(quota, window, ratelimit.WithClock(clock))
+		require.NoError(f, err)
+		for i, c := range charges[sinceReset:] {
+			clock.Advance(c.at.Sub(clock.Now()))
+			require.True(f, c.units == 0 || f.takeKey(twin, key, c.units).Allowed, "seed %d, charge %d", seed, sinceReset+i)
+		}
+	}
+	for range 700 {
+		switch action := random.IntN(300); {
+		case action == 0:
+			require.NoError(f, l.Reset(f.Context(), key))
+			sinceReset = len(charges)
+		case action < 40:
+			f.clock.Advance(time.Duration(random.Int64N(int64(window) >> (2 + 2*seed))).Truncate(f.tick))
+		case action < 170 && len(charges) > 0:
+			c := charges[max(len(charges)-1-random.IntN(1+random.IntN(60)), 0)]
+			units := min(c.units, 1+random.Int64N(12))
+			require.NoError(f, l.Adjust(f.Context(), key, c.receipt, -units))
+			c.units -= units
+		default:
+			cost := 1 + random.Int64N(12)
+			if random.IntN(10) == 0 {
+				cost = f.takeKey(l, key, 0).Remaining
+			}
+			if d := f.takeKey(l, key, cost); d.Allowed {
+				charges = append(charges, &charge{bareCharge{key, d.Receipt, cost}, f.clock.Now()})
+				check()
+			}
+		}
+	}
 }
 
 // compareWithReserve makes the same seeded calls on two keys. One is refunded only through reservations,

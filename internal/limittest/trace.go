@@ -12,7 +12,13 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Trace drives b with seeded random calls of every kind: plans that share usage, bans, settling,
+// bareCharge is what the caller of Take keeps of a charge.
+type bareCharge struct {
+	key            string
+	receipt, units int64
+}
+
+// Trace drives b with seeded random calls of every kind: plans that share usage, bans, settling, Adjust,
 // resets, several rules and steps of the clock. It returns each decision to the microsecond.
 func (b Backend) Trace(t *testing.T, construct Constructor, seed uint64, steps int) (decisions []string) {
 	f, random, ctx := b.fixture(t), rand.New(rand.NewPCG(seed, 0)), context.Background()
@@ -29,6 +35,7 @@ func (b Backend) Trace(t *testing.T, construct Constructor, seed uint64, steps i
 			len(decisions), what, d.Allowed, d.Remaining, d.Limit, up(d.ResetAfter), up(d.RetryAfter), up(d.Delay)))
 	}
 	var open []*ratelimit.Reservation
+	var taken []bareCharge
 	for range steps {
 		l, key := plans[max(random.IntN(6)-3, 0)], string(rune('a'+random.IntN(2)))
 		cost := []int64{0, 1, 1, 1, random.Int64N(quota + 2), random.Int64N(quota/10 + 1)}[random.IntN(6)]
@@ -53,6 +60,17 @@ func (b Backend) Trace(t *testing.T, construct Constructor, seed uint64, steps i
 			for _, e := range events {
 				note(string(e.Outcome), e.Decision)
 			}
+		case action < 63 && len(taken) > 0: // A charge can be refunded in parts.
+			c := &taken[max(len(taken)-1-random.IntN(4), 0)]
+			units := []int64{c.units, c.units, c.units / 2}[random.IntN(3)]
+			require.NoError(t, l.Adjust(ctx, c.key, c.receipt, -units))
+			c.units -= units
+		case action < 78:
+			d := f.takeKey(l, key, cost)
+			if d.Allowed {
+				taken = append(taken, bareCharge{key, d.Receipt, cost})
+			}
+			note(fmt.Sprint("bare take ", cost), d)
 		default:
 			r, err := ratelimit.Reserve(ctx, l, key, cost)
 			require.NoError(t, err)

@@ -12,6 +12,7 @@ import (
 
 // Adjust implements store.Counter.
 func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
+	packed := change.Receipt.Stamp
 	change.Receipt = unpack(change.Receipt)
 	s, receipt := c.store, change.Receipt
 	if store.IsPending(change.Failed) || receipt.InOutage && s.Mode == FailOpen {
@@ -30,13 +31,20 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 		if change.Delta == 0 || change.Delta < 0 && isBack {
 			return nil
 		}
+		change.Receipt = unpack(store.Receipt{Receipt: algo.Receipt{Stamp: packed}}) // The order is the whole grant's.
 	} else if receipt.IsBare() && change.Delta < 0 {
 		wasBare := c.isAdjustedBare.Swap(true)
 		if !wasBare {
-			hot.forget()
+			defer hot.forget()
 		}
 	}
 	defer hot.forgetRefusal()
+	if r := &change.Receipt; change.Delta < 0 && c.hot != nil && c.spec.Kind == algo.SlidingLog && r.Mark == prepaidMark {
+		r.Receipt = algo.Receipt{Stamp: hot.followRelog(r.Stamp, -max(change.Delta, -algo.MaxDebt))}
+		if r.Stamp == 0 {
+			return nil
+		}
+	}
 	op := c.op(s.Digest(change.Key, change.Limit), change.Limit)
 	call := s.adjustLocally(ctx, &op, change)
 	if call == nil {

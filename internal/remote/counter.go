@@ -21,8 +21,8 @@ type Counter struct {
 	known   *memory.Counter // its last known state
 	hot     *hotKeys        // nil if none of its keys is treated as hot
 	salt    uint64
-	// isAdjustedBare is set once Limiter.Adjust has refunded a charge by its stamp alone. Prepaid units
-	// share one stamp and cannot be refunded that way, so prepaying stops.
+	// isAdjustedBare is set once Limiter.Adjust has refunded a charge by a bare receipt. Prepaying then
+	// stops, as it does for any charge that is likely to be changed.
 	isAdjustedBare atomic.Bool
 	// mayGiveBack is set once any of its charges has been open or refunded.
 	mayGiveBack atomic.Bool

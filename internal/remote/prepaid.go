@@ -37,6 +37,7 @@ type prepaid struct {
 	terms  terms
 	size   *algo.Limit
 	grants []*grant // oldest first
+	relogs []*relog // for a log, oldest first
 	// last is the store's latest decision without headroom, as if no grant were charged but the used units.
 	last    algo.Decision
 	lastAt  int64
@@ -51,6 +52,7 @@ type prepaid struct {
 type grant struct {
 	op          Op
 	receipt     algo.Receipt
+	mark        int64 // of the receipt
 	units, used int64
 	from, until int64 // by this machine's clock
 	timer       *time.Timer
@@ -91,6 +93,7 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 		return false
 	}
 	g := k.grants[i]
+	receipt := g.nextReceipt()
 	if commit {
 		g.used, k.last.Remaining, remaining = g.used+op.Cost, k.last.Remaining-op.Cost, remaining-op.Cost
 		if !isAlone || op.Open != store.Final {
@@ -99,10 +102,7 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 	}
 	op.Answer = store.Answer{Charged: commit, IsPrepaid: true, Order: g.receipt.Order, At: now, Lead: k.lead}
 	op.Allowed, op.Decision.Limit, op.Remaining = true, capacity, max(remaining, 0)
-	op.ResetAfter, op.Receipt = max(k.last.ResetAfter-time.Duration(now-k.lastAt), 1), g.receipt.Stamp
-	if op.Limit.Kind == algo.TokenBucket { // Many share the grant, so each can claim only to be at its front.
-		op.Receipt = g.receipt.At + op.Limit.Span(op.Cost, 1)
-	}
+	op.ResetAfter, op.Receipt = max(k.last.ResetAfter-time.Duration(now-k.lastAt), 1), receipt
 	if newest := k.grants[len(k.grants)-1]; !k.isAsking && (2*newest.used > newest.units || 2*now > newest.from+newest.until) {
 		k.ask(op.Cost, now)
 	}
@@ -113,6 +113,23 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 		k.closeGrant(g)
 	}
 	return true
+}
+
+// nextReceipt returns the Receipt of the Decision that gets the next units of g. In a bucket they are handed out
+// from the grant's end forwards, because the unused ones come off its front.
+func (g *grant) nextReceipt() int64 {
+	switch g.op.Limit.Kind {
+	case algo.TokenBucket:
+		return algo.Pack(g.endOfUnused(), g.mark)
+	case algo.SlidingLog:
+		return algo.Pack(g.receipt.Stamp, prepaidMark)
+	}
+	return algo.Pack(g.receipt.Stamp, g.mark)
+}
+
+// endOfUnused returns when a bucket has drained all of g but its used units.
+func (g *grant) endOfUnused() int64 {
+	return g.receipt.Stamp - wide.MulDivUp(g.used, g.op.Limit.Window, g.op.Limit.Quota)
 }
 
 // offer records that the store has admitted op, and asks for a grant if one is worth it.
@@ -180,7 +197,7 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 		return
 	}
 	answer, l := &reply.Results[0].Answer, g.op.Limit
-	g.receipt = unpack(answer.FullReceipt()).Receipt
+	g.receipt, g.mark = unpack(answer.FullReceipt()).Receipt, answer.FullReceipt().Unpacked().Mark
 	if l.Kind == algo.FixedWindow || l.Kind == algo.SlidingCounter {
 		// The store charged it no sooner than it was asked, so this errs on the early side.
 		g.until = min(g.until, g.from+roundUp(g.receipt.At+1, l.Window)-g.receipt.At)
@@ -216,8 +233,7 @@ func (k *hotKey) giveBack(order, units int64, wasPending bool) bool {
 		return false
 	}
 	g := k.grants[i]
-	units = min(units, g.used)
-	g.used, k.last.Remaining = g.used-units, k.last.Remaining+units
+	k.returnTo(g, units)
 	if wasPending {
 		g.pending--
 	}
@@ -227,15 +243,21 @@ func (k *hotKey) giveBack(order, units int64, wasPending bool) bool {
 	return true
 }
 
-func (p *prepaid) closeGrants() { p.grants = slices.DeleteFunc(p.grants, (*grant).close) }
+// returnTo makes units of g unused again.
+func (p *prepaid) returnTo(g *grant, units int64) {
+	units = min(units, g.used)
+	g.used, p.last.Remaining = g.used-units, p.last.Remaining+units
+}
+
+func (k *hotKey) closeGrants() { k.grants = slices.DeleteFunc(k.grants, k.close) }
 
 // closeGrant does nothing if g has been closed already.
-func (p *prepaid) closeGrant(g *grant) {
-	p.grants = slices.DeleteFunc(p.grants, func(other *grant) bool { return other == g && g.close() })
+func (k *hotKey) closeGrant(g *grant) {
+	k.grants = slices.DeleteFunc(k.grants, func(other *grant) bool { return other == g && k.close(g) })
 }
 
 // close gives back what is unused of g. It reports false if that has to wait for pending ops.
-func (g *grant) close() bool {
+func (k *hotKey) close(g *grant) bool {
 	if g.pending > 0 {
 		g.isDue, g.until = true, 0
 		g.timer.Reset(pendingFor)
@@ -246,11 +268,11 @@ func (g *grant) close() bool {
 	refund := charged - g.used
 	switch g.op.Limit.Kind {
 	case algo.TokenBucket: // The used units are the last to drain.
-		receipt.Stamp -= wide.MulDivUp(g.used, g.op.Limit.Window, g.op.Limit.Quota)
+		receipt.Stamp = g.endOfUnused()
 	case algo.SlidingLog:
 		refund = charged
 		if g.used > 0 {
-			s.postLocking(g.op.adjustment(receipt, g.used, algo.OpenUnits{}))
+			k.relogUsed(g)
 		}
 	}
 	s.postLocking(g.op.adjustment(receipt, -refund, g.op.Open.Units(charged)))
