@@ -125,27 +125,36 @@ func ExampleTransport_tokens() {
 		Cost:    func(r *http.Request) int64 { return max(r.ContentLength, 0)/4 + 1000 },
 		ActualCost: func(resp *http.Response) (int64, error) {
 			var answer struct{ Usage struct{ Total int64 } }
+			answer.Usage.Total = -1 // If the field is missing, the estimate stands.
 			err := json.NewDecoder(resp.Body).Decode(&answer)
 			return answer.Usage.Total, err
 		},
 	}}
 
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintln(w, `{"text": "Hello", "usage": {"total": 42}}`)
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/chat" {
+			fmt.Fprintln(w, `{"text": "Hello", "usage": {"total": 42}}`)
+		} else {
+			fmt.Fprintln(w, `{"text": "Hello"}`)
+		}
 	}))
 	defer api.Close()
-	resp, err := client.Post(api.URL, "text/plain", strings.NewReader("Say hello."))
-	if err != nil {
-		fmt.Println(err)
-		return
+	for _, path := range []string{"/chat", "/no-usage"} {
+		resp, err := client.Post(api.URL+path, "text/plain", strings.NewReader("Say hello."))
+		if err != nil {
+			fmt.Println(err)
+			return
+		}
+		answer, _ := io.ReadAll(resp.Body)
+		resp.Body.Close()
+		left, _ := tokens.Take(context.Background(), resp.Request.URL.Host, 0)
+		fmt.Printf("%s%d tokens left\n", answer, left.Remaining)
 	}
-	defer resp.Body.Close()
-	answer, _ := io.ReadAll(resp.Body)
-	left, _ := tokens.Take(context.Background(), resp.Request.URL.Host, 0)
-	fmt.Printf("%s%d tokens left\n", answer, left.Remaining)
 	// Output:
 	// {"text": "Hello", "usage": {"total": 42}}
 	// 9958 tokens left
+	// {"text": "Hello"}
+	// 8956 tokens left
 }
 
 func ExampleReadQuota() {

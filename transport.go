@@ -45,16 +45,18 @@ type Transport struct {
 
 	// Group says which of a host's requests share a limit. Only a hash of its result is kept.
 	// Nil groups them by their credentials. Those are the keys and tokens in the URL, Authorization, Cookie,
-	// and any unknown header. Set Group if a cookie or a header of your own changes between requests.
+	// and any unknown header. A cookie, header or parameter stops counting once the server's answers show
+	// that its values share one quota.
 	Group func(*http.Request) string
 	// Limiter, if set, is a budget of your own that each attempt waits for. Each host has its own
 	// budget, or with Group each group does. A request that cannot get its turn in time gets an error.
 	Limiter Limiter
 	// Cost returns what a request takes from Limiter, or an estimate of that. Nil means 1. A cost
 	// above the limit waits until the whole limit is free. An attempt that is refused costs at most 1.
+	// To see the body, it must call GetBody and leave Body unread.
 	Cost func(*http.Request) int64
-	// ActualCost reads the real cost from a response. That cost replaces the estimate, unless there is an
-	// error. It is not called for a refusal. It gets a copy of the response, and that copy's body yields
+	// ActualCost reads the real cost from a response. That cost replaces the estimate, unless it is negative
+	// or there is an error. It is not called for a refusal. It gets a copy of the response, whose body yields
 	// the bytes as the caller reads them. So it can read a whole stream without delaying or buffering it.
 	// If it panics, the estimate stands, and RoundTrip or the body's next Read or Close panics.
 	ActualCost func(*http.Response) (int64, error)
@@ -93,6 +95,8 @@ const (
 const (
 	defaultMaxAttempts = 5
 	defaultMaxWait     = 2 * time.Minute
+	// A request with up to usualFields cookies and other possible credentials needs no allocation.
+	usualFields = 16
 )
 
 func (t *Transport) prepare() {
@@ -132,7 +136,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, cmp.Or(t.invalid, errorf("the request has no URL"))
 	}
 	c := call{Transport: t, req: req, ctx: req.Context(), host: hostOf(req), cost: 1, attempt: 1}
-	c.identify()
+	fields := c.identify(make([]pace.Field, 0, usualFields))
 	if t.Cost != nil {
 		c.cost = t.Cost(req)
 	}
@@ -144,7 +148,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	var refusal *http.Response
 	for {
 		var answer pace.Answer
-		resp, err := c.send(&answer)
+		resp, err := c.send(fields, &answer)
 		if refusal != nil && errors.As(err, new(noTimeError)) {
 			return refusal, nil
 		}
@@ -171,28 +175,31 @@ type call struct {
 	attempt int
 }
 
-// identify works out whose limit the call counts against.
-func (c *call) identify() {
+// identify works out whose limit the call counts against, and appends the fields that this rests on.
+// They are no part of the call, because a budgetCharge copies that, which would move them to the heap.
+func (c *call) identify(fields []pace.Field) []pace.Field {
 	host := pace.Hash(0, c.host)
 	c.target = pace.Target{Host: host, Method: c.req.Method, Path: c.req.URL.Path}
 	if c.Group == nil {
-		c.target.Group = host + pace.Caller(c.req)
-		return
+		caller, fields := pace.Caller(c.req, fields)
+		c.target.Group = host + caller
+		return fields
 	}
 	c.group = c.Group(c.req)
 	c.target.Group = pace.Hash(host, c.group)
+	return fields
 }
 
 // send makes one attempt, once the server's limit and the user's allow it. It fills in answer, which must be zero.
-func (c *call) send(answer *pace.Answer) (resp *http.Response, err error) {
+func (c *call) send(fields []pace.Field, answer *pace.Answer) (resp *http.Response, err error) {
 	var turn pace.Flight
-	charge, err := c.admit(&turn)
+	charge, err := c.admit(&turn, fields)
 	if err != nil {
 		closeBody(c.req.Body)
 		return nil, err
 	}
 	defer func() { // It also runs if Base panics.
-		c.paces.Finish(&turn, answer)
+		c.paces.Finish(&turn, fields, answer)
 		if charge != nil {
 			charge.finish(resp, answer.Refused)
 		}
@@ -216,10 +223,10 @@ func (c *call) send(answer *pace.Answer) (resp *http.Response, err error) {
 // admit waits for the server's limit and then for the budget. If a pause starts during the second wait,
 // the request gives its units back and starts over. Otherwise it would either go during the pause, or
 // go after it together with all the others that had saved their units.
-func (c *call) admit(turn *pace.Flight) (*budgetCharge, error) {
+func (c *call) admit(turn *pace.Flight, fields []pace.Field) (*budgetCharge, error) {
 	now := c.clock.Now()
 	for start := now; ; {
-		if err := c.awaitPace(turn, now); err != nil || c.Limiter == nil {
+		if err := c.awaitPace(turn, fields, now); err != nil || c.Limiter == nil {
 			return nil, err
 		}
 		charge, err := c.awaitBudget()
@@ -238,8 +245,8 @@ func (c *call) admit(turn *pace.Flight) (*budgetCharge, error) {
 }
 
 // awaitPace waits until the server's limit, as far as it is known, has room for the request.
-func (c *call) awaitPace(turn *pace.Flight, now time.Time) (err error) {
-	*turn, err = c.paces.Await(c.ctx, &c.target, now, func(d time.Duration, refusal bool) {
+func (c *call) awaitPace(turn *pace.Flight, fields []pace.Field, now time.Time) (err error) {
+	*turn, err = c.paces.Await(c.ctx, c.target, fields, now, func(d time.Duration, refusal bool) {
 		if refusal {
 			c.announce(ReasonPause, d)
 		} else {

@@ -329,5 +329,11 @@ func TestTransportAllocatesNothingUnthrottled(t *testing.T) {
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			_, _ = transport.RoundTrip(req) //nolint:bodyclose // it has none
 		}), reply.headers)
+		tokens := []*http.Request{clientGet(t.Context(), "Cookie: a=1; b=1"), clientGet(t.Context(), "Cookie: a=1; b=2")}
+		assert.Zero(t, testing.AllocsPerRun(100, func() {
+			for _, req := range tokens {
+				_, _ = transport.RoundTrip(req) //nolint:bodyclose // it has none
+			}
+		}), reply.headers)
 	}
 }

@@ -6,7 +6,8 @@ package pace
 // one, the second waits for a limit that is not its own, and may miss its deadline. If one caller is
 // taken for many, it goes unpaced, as with a plain client. The first is worse. So a header counts
 // unless its name shows that it is no credential. In a query most names are not credentials, so
-// there a name counts only if it looks like one.
+// there a name counts only if it looks like one. The server's answers correct the second kind
+// of mistake: see sharing.go.
 
 import (
 	"net/http"
@@ -86,8 +87,10 @@ func (n *nameTest) passes(name string) bool {
 	return result
 }
 
-// Caller returns a hash of the credentials in req. Their order does not count.
-func Caller(req *http.Request) (sum uint64) {
+// Caller returns a hash of the credentials in req. Their order does not count. It appends those that
+// are only a guess to fields, which are all but Authorization and the URL's user.
+func Caller(req *http.Request, fields []Field) (uint64, []Field) {
+	var sum uint64
 	for name, values := range req.Header {
 		switch name {
 		case "Accept", "Accept-Encoding", "Content-Type", "User-Agent": // These are too common to look up.
@@ -95,25 +98,39 @@ func Caller(req *http.Request) (sum uint64) {
 			for _, value := range values {
 				sum += hashOfAuthorization(value)
 			}
+		case "Cookie": // One cookie may be the session while another rotates.
+			for _, value := range values {
+				fields = appendPairs(fields, value, ";", nil)
+			}
 		default:
 			if identifyingHeaders.passes(name) {
-				sum += hashOfValues(name, values...)
+				fields = append(fields, fieldOf(':', name, values...))
 			}
 		}
 	}
 	if req.URL.User != nil {
 		password, _ := req.URL.User.Password()
-		sum += hashOfValues("@", req.URL.User.Username(), password)
+		sum += fieldOf('@', req.URL.User.Username(), password).value
 	}
-	return sum + hashOfPairs(req.URL.RawQuery, "&", &identifyingQueries)
+	fields = appendPairs(fields, req.URL.RawQuery, "&", &identifyingQueries)
+	return sum + sumOfValues(fields), fields
 }
 
-func hashOfValues(name string, values ...string) uint64 {
-	hash := Hash(0, name)
+// fieldOf hashes a field. Its kind keeps a header, a cookie and a parameter of the same name apart.
+func fieldOf(kind byte, name string, values ...string) Field {
+	f := Field{name: Hash(uint64(kind), name)}
+	f.value = f.name
 	for _, value := range values {
-		hash = Hash(hash, value)
+		f.value = Hash(f.value, value)
 	}
-	return hash
+	return f
+}
+
+func sumOfValues(fields []Field) (sum uint64) {
+	for _, f := range fields {
+		sum += f.value
+	}
+	return sum
 }
 
 // hashOfAuthorization leaves out the parts of a signed request that differ each time.
@@ -127,21 +144,21 @@ func hashOfAuthorization(value string) uint64 {
 		if !strings.Contains(rest, ",") {
 			break
 		}
-		if hash := hashOfPairs(rest, ",", &identifyingParameters); hash != 0 {
-			return hash
+		if signer := appendPairs(make([]Field, 0, 4), rest, ",", &identifyingParameters); len(signer) > 0 {
+			return sumOfValues(signer)
 		}
 	}
 	return Hash(0, value)
 }
 
-// hashOfPairs sums the hashes of those name=value pairs in a list whose names pass a test.
-func hashOfPairs(list, separator string, names *nameTest) (sum uint64) {
+// appendPairs appends the name=value pairs in a list whose names pass a test, or all if that is nil.
+func appendPairs(fields []Field, list, separator string, names *nameTest) []Field {
 	for list != "" {
 		var pair string
 		pair, list, _ = strings.Cut(list, separator)
-		if name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); names.passes(name) {
-			sum += hashOfValues(name, value)
+		if name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); names == nil || names.passes(name) {
+			fields = append(fields, fieldOf(separator[0], name, value))
 		}
 	}
-	return sum
+	return fields
 }

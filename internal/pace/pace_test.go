@@ -38,16 +38,21 @@ func TestHistoryIsBoundedAndNeverCountsTooFew(t *testing.T) {
 	}
 }
 
+func callerOf(req *http.Request) uint64 {
+	caller, _ := Caller(req, nil)
+	return caller
+}
+
 func FuzzCallerAndShape(f *testing.F) {
 	f.Add(`OAuth oauth_token="a", oauth_nonce="b"`, "Api-Key", "key=1&page=2", "/api/v10/channels/1//x")
 	f.Add("SharedKey ", "", "&&=", "v")
 	f.Fuzz(func(t *testing.T, authorization, name, query, path string) {
 		req := &http.Request{URL: &url.URL{RawQuery: query}, Header: http.Header{name: {"1"}, "Authorization": {authorization}}}
-		caller := Caller(req)
+		caller := callerOf(req)
 		req.Header["Traceparent"] = []string{"2"}
-		require.Equal(t, caller, Caller(req))
+		require.Equal(t, caller, callerOf(req))
 		req.Header["Private-Token"] = append(req.Header["Private-Token"], "3")
-		require.NotEqual(t, caller, Caller(req))
+		require.NotEqual(t, caller, callerOf(req))
 		require.NotEqual(t, shapeOf(&Target{Host: 1, Path: path}), shapeOf(&Target{Host: 2, Path: path}))
 	})
 }
@@ -59,7 +64,7 @@ func TestAnyAnswersLeaveAFiniteWait(t *testing.T) {
 		anySize := func() int64 { return random.Int64() >> random.IntN(64) }
 		table := &Table{Clock: sysclock.Clock{}, MaxWait: time.Minute}
 		now := time.Unix(1_800_000_000, 0)
-		first, err := table.Await(context.Background(), &Target{}, now, nil)
+		first, err := table.Await(context.Background(), Target{}, nil, now, nil)
 		require.NoError(t, err)
 		p, limit := first.pace, anySize()
 		for range 100 {
@@ -71,7 +76,7 @@ func TestAnyAnswersLeaveAFiniteWait(t *testing.T) {
 			if random.IntN(4) == 0 {
 				answer.Date, answer.ResetAt = time.Unix(anySize()>>20, 0), time.Unix(anySize()>>20, 0)
 			}
-			table.Finish(&flight, &answer)
+			table.Finish(&flight, nil, &answer)
 			at := table.instantOf(now)
 			p.join(at)
 			if opens := p.opensAt(at); opens < 0 || opens > at+2*farFuture {

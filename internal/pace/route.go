@@ -97,8 +97,8 @@ type sectionGuess struct {
 	isConfirmed bool
 }
 
-// maxRoutes bounds each map of a router.
-const maxRoutes = 1 << 12
+// maxEntries bounds each map that is filled with put.
+const maxEntries = 1 << 12
 
 // router maps the shapes of requests to resources. All groups of a host share what it learns.
 type router struct {
@@ -145,7 +145,7 @@ func put[V comparable](m map[uint64]V, key uint64, value V) {
 		return
 	}
 	m[key] = value
-	if len(m) <= maxRoutes {
+	if len(m) <= maxEntries {
 		return
 	}
 	for other := range m {

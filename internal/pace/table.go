@@ -4,6 +4,7 @@ package pace
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -28,14 +29,16 @@ type Table struct {
 	// Jitter returns a random duration between 0 and most.
 	Jitter func(most time.Duration) time.Duration
 
-	mu   sync.Mutex // also guards each pace
-	byID map[uint64]*pace
+	mu       sync.Mutex // also guards each pace
+	byID     map[uint64]*pace
+	inFlight int64
 	// These save allocations for each request to a server that tells nothing.
 	spare         *pace
 	spareForecast *forecast
 
-	routes router
-	start  time.Time // of the first request, which is at the instant farFuture
+	routes  router
+	sharing sharing
+	start   time.Time // of the first request, which is at the instant farFuture
 }
 
 // instantOf puts a time on the table's scale. The caller holds the lock.
@@ -120,7 +123,7 @@ func (t *Table) dropIfUnneeded(id uint64, p *pace, now instant) {
 }
 
 // Finish ends a flight that was sent. It may lengthen the answer's wait, from what it knows of the server.
-func (t *Table) Finish(f *Flight, answer *Answer) {
+func (t *Table) Finish(f *Flight, fields []Field, answer *Answer) {
 	if answer.Resource != "" {
 		f.target.prepareShape()
 	}
@@ -132,6 +135,13 @@ func (t *Table) Finish(f *Flight, answer *Answer) {
 	}
 	if answer.Resource != "" {
 		id = t.routes.learn(&f.target, answer)
+	}
+	if !answer.At.IsZero() && slices.ContainsFunc(fields, varies) {
+		// The answer belongs to the group that the request would get now.
+		before := shift(fields, isPooled)
+		t.learnSharing(f.target.Host, id-before, fields, sightingOf(answer, f.at, now, t.inFlight))
+		change := shift(fields, isPooled) - before
+		id, f.target.Group = id+change, f.target.Group+change
 	}
 	overlapping := f.pace.finished - f.finishedBefore
 	f.pace.finished++
@@ -179,6 +189,7 @@ func (t *Table) Abandon(f *Flight) {
 }
 
 func (t *Table) endFlight(f *Flight, now instant) {
+	t.inFlight--
 	f.pace.inFlight--
 	f.pace.wakeFirst()
 	t.dropIfUnneeded(f.id, f.pace, now)

@@ -26,22 +26,26 @@ func TimeLeft(ctx context.Context) time.Duration {
 
 // Await waits until the server's limit, as far as it is known, has room for a request. It calls
 // announce when a wait starts or is prolonged, with its known length and whether a refusal caused it.
-// The error is a PauseError or that of ctx.
-func (t *Table) Await(ctx context.Context, target *Target, at time.Time, announce func(d time.Duration, refusal bool)) (Flight, error) {
+// The fields are those that Caller found, and Finish needs the same slice. The error is a PauseError or that of ctx.
+func (t *Table) Await(ctx context.Context, target Target, fields []Field, at time.Time, announce func(d time.Duration, refusal bool)) (Flight, error) {
 	if t.routes.isInUse.Load() {
 		target.prepareShape()
 	}
 	t.mu.Lock()
-	now, id := t.instantOf(at), t.routes.guess(target)
+	now := t.instantOf(at)
+	t.sharing.classify(target.Host, fields, now)
+	target.Group += shift(fields, isPooled)
+	id := t.routes.guess(&target)
 	p := t.get(id, now)
-	t.shareGroupPause(target, id, p, now)
+	t.shareGroupPause(&target, id, p, now)
 	if p.line.Len() == 0 && (p.opensAt(now) <= now || p.isHeldOnlyByRounding(now)) {
 		defer t.mu.Unlock()
 		p.busySince = now
-		return p.startFlight(*target, id, now), nil
+		t.inFlight++
+		return p.startFlight(target, id, now), nil
 	}
 	p.join(now)
-	w := &waiter{table: t, target: *target, id: id, pace: p, arrived: now, giveUp: now + t.maxWait()}
+	w := &waiter{table: t, target: target, id: id, pace: p, arrived: now, giveUp: now + t.maxWait()}
 	w.place = p.line.PushBack(w)
 	t.mu.Unlock()
 	defer w.leave()
@@ -77,6 +81,7 @@ func (w *waiter) wait(ctx context.Context, announce func(time.Duration, bool)) (
 		if err == nil && at <= now {
 			defer t.mu.Unlock()
 			w.pace.forecast.heldAt = now
+			t.inFlight++
 			return w.pace.startFlight(w.target, w.id, now), nil
 		}
 		// Listening starts before the lock is released, so that a response just after the check is not missed.
