@@ -84,14 +84,14 @@ func (l *level) lastStamp() int64 { return algo.CeilMicro(l.restored() + 500) }
 
 // counting returns how many of a charge's units the refill has not returned yet.
 func (b *Bucket) counting(l *level, charge algo.Receipt, units int64) int64 {
-	switch {
-	case b.ledger.IsReset(charge):
+	if units == 0 || b.ledger.IsReset(charge) {
 		return 0
-	case l.perSecond == 0:
-		return units
 	}
 	refillTime := int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery)))
 	refilledAt := time.Unix(0, b.ledger.Restored(charge, l.now.UnixNano(), refillTime))
+	if l.perSecond == 0 && refilledAt.After(l.now) {
+		return units
+	}
 	left := refilledAt.Sub(l.now).Seconds() * l.perSecond
 	return int64(min(float64(units), max(math.Round(left), 0)))
 }
