@@ -1,6 +1,9 @@
 package sqlstore
 
 import (
+	"context"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -9,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/limittest"
 	"github.com/ratelimit/ratelimit/internal/remote"
 )
 
@@ -199,6 +203,92 @@ func TestATotalInFlightThatTheStoreTurnsAwayIsSentAgain(t *testing.T) {
 			assert.Equal(s, held, l.stored())
 			time.Sleep(time.Minute)
 			assert.Equal(s, held, l.stored())
+		})
+	}
+}
+
+// The other process charges later, but its units are ahead of the write-back. Its refund lets those drain sooner.
+func TestATokenBucketDoesNotRefundAWriteBackThatAnotherProcessLetDrain(t *testing.T) {
+	for _, isOpen := range []bool{false, true} {
+		simulate(t, func(s *simulation) {
+			p := s.process()
+			l := p.limit(ratelimit.NewTokenBucket, 100, 100*time.Minute)
+			other := l.elsewhere()
+			meanwhile := func() {
+				time.Sleep(ms)
+				settleOther := other.reserve(50)
+				p.mend()
+				require.NoError(s, settleOther(0))
+				time.Sleep(10 * time.Minute)
+				require.True(s, other.take(100).Allowed)
+			}
+			p.startOutage(l)
+			if isOpen {
+				limittest.Handle(func(ctx context.Context) {
+					meanwhile()
+					require.NoError(s, ratelimit.Settle(ctx, 0))
+				}, limittest.Estimating(limittest.Rule(l.Limiter, "k", 5)))
+			} else {
+				settle := l.reserve(5)
+				meanwhile()
+				require.NoError(s, settle(0))
+			}
+			assert.EqualValues(s, 100, l.stored(), "the refund must not come off a newer charge")
+		})
+	}
+}
+
+// The reference is a list of charges that drains from its front, at one unit a minute. A refund can be smaller
+// only if the other process refunds too.
+func TestATokenBucketRefundsWhatIsLeftOfEachWriteBack(t *testing.T) {
+	type charge struct {
+		left   int64
+		settle func(int64) error
+	}
+	for seed := range uint64(50) {
+		simulate(t, func(s *simulation) {
+			p, other, random := s.process(), s.process(), rand.New(rand.NewPCG(seed, 0))
+			l, elsewhere := p.limit(ratelimit.NewTokenBucket, 1000, 1000*time.Minute), other.limit(ratelimit.NewTokenBucket, 1000, 1000*time.Minute)
+			reserve := func(l limit) *charge {
+				time.Sleep(ms)
+				units := 1 + random.Int64N(9)
+				return &charge{units, l.reserve(units)}
+			}
+			var bucket, unsettled []*charge
+			bothRefund := seed%2 == 0
+			for range 3 {
+				p.startOutage(l)
+				late := []*charge{reserve(l), reserve(l), reserve(l)}
+				added := append([]*charge{reserve(elsewhere), reserve(elsewhere)}, late...)
+				p.mend()
+				added = append(added, reserve(elsewhere))
+				bucket = append(bucket, added...)
+				if !bothRefund {
+					added = late
+				}
+				unsettled = append(unsettled, added...)
+				for range 3 {
+					minutes := random.Int64N(6)
+					time.Sleep(time.Duration(minutes) * time.Minute)
+					for _, c := range bucket {
+						drained := min(c.left, minutes)
+						c.left, minutes = c.left-drained, minutes-drained
+					}
+					i := random.IntN(len(unsettled))
+					require.NoError(s, unsettled[i].settle(0))
+					unsettled[i].left = 0
+					unsettled = slices.Delete(unsettled, i, i+1)
+					want := int64(0)
+					for _, c := range bucket {
+						want += c.left
+					}
+					if bothRefund {
+						require.GreaterOrEqual(s, l.stored(), want, "seed %d", seed)
+					} else {
+						require.Equal(s, want, l.stored(), "seed %d", seed)
+					}
+				}
+			}
 		})
 	}
 }

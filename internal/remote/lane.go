@@ -326,14 +326,16 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 // account adds the units in flight that f has charged to the leases, notes where its write-backs have gone,
 // and passes missed readings on. It reports whether any of the calls has no caller waiting for it.
 func (l *lane) account(f *flight) (needsFollowUp bool) {
-	s := l.store
+	s, writeBacks := l.store, int64(0)
 	for i, call := range f.Calls {
 		hasCaller := call.then == nil && !call.isAbandoned && !f.OnlyIfRun
 		needsFollowUp = needsFollowUp || !hasCaller
 		for j := range f.Replies[i].Results {
 			switch op, result := &call.Ops[j], &f.Replies[i].Results[j]; {
+			case op.writeBack != nil:
+				s.place(op, result, writeBacks)
+				writeBacks++
 			case !hasCaller:
-				s.place(op, result)
 				s.noteMissed(op, result)
 			case result.Held && result.Charged:
 				s.hold(op, op.Cost)

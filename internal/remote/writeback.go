@@ -11,7 +11,8 @@ import (
 //
 // The receipts of those charges come from the last known state. But a log adds a write-back to its newest
 // entry, and a bucket puts it behind all that other processes have charged. So a refund needs a new stamp,
-// which follows from the store's reply to the write-back.
+// which follows from the store's reply to the write-back. A token bucket's also needs a new order, because
+// the store tells by that which other refunds have moved the charge forward.
 
 // writeBack is what one outage has written back for one key. It is guarded by the store's lock.
 type writeBack struct {
@@ -23,6 +24,10 @@ type writeBack struct {
 	knownEnd int64
 	// stamps has, for each charge, its entry in a log, or the time at which it leaves a bucket.
 	stamps []int64
+	// order is its place among the store's charges, or 0 if its charges keep their own orders.
+	order int64
+	// moves has the refunds that were sent with that order. The store cannot tell that they move the other charges.
+	moves *algo.Ledger
 	// unplaced counts the stamps that the store has yet to tell. Until it has, refunds wait here.
 	unplaced int
 	waiting  []*Call
@@ -75,12 +80,12 @@ func (op *Op) knownEnd() int64 {
 	return algo.CeilMicro(now + int64(d.ResetAfter))
 }
 
-// place records where the store has put op, if that is a write-back, and sends the refunds that have waited
-// for it. The caller holds the lock.
-func (s *Store) place(op *Op, result *Result) {
+// place records where the store has put op, which is a write-back, and sends the refunds that have waited
+// for it. Its rank is the number of write-backs before it in the batch. The caller holds the lock.
+func (s *Store) place(op *Op, result *Result, rank int64) {
 	w := op.writeBack
-	if w == nil {
-		return
+	if op.Limit.Kind == algo.TokenBucket && op.Spec.Clock == nil { // A limit's own time tells nothing of orders.
+		w.order = result.At/int64(s.driver.Tick()) + rank
 	}
 	switch state := result.State; {
 	case result.Err != nil || state.Rate == 0: // The store has not counted it.
@@ -98,6 +103,7 @@ func (s *Store) place(op *Op, result *Result) {
 	}
 	for _, refund := range w.waiting {
 		w.redirect(&refund.Ops[0])
+		s.reorder(w, &refund.Ops[0])
 		s.post(refund, true)
 	}
 	s.waitingRefunds -= len(w.waiting)
@@ -118,6 +124,7 @@ func (s *Store) followWriteBack(refund *Call, isOfOutage bool) (mustWait bool) {
 		op.Cost = 0
 	case all[i].unplaced == 0:
 		all[i].redirect(op)
+		s.reorder(all[i], op)
 	case s.waitingRefunds >= maxPending:
 		s.drop()
 		op.Cost = 0
@@ -171,4 +178,25 @@ func (w *writeBack) redirect(refund *Op) {
 	units = min(units, w.units)
 	w.units -= units
 	refund.Cost = -units
+}
+
+// reorder gives a redirected refund the order of w. An open charge is closed by its own order, so then the
+// refund is sent ahead, and op is left to close it. The caller holds the lock.
+func (s *Store) reorder(w *writeBack, op *Op) {
+	if w.order == 0 || op.Receipt.IsBare() || op.Cost == 0 || w.size.Quota == 0 {
+		return
+	}
+	if w.moves == nil {
+		w.moves = new(algo.Ledger)
+	}
+	now, drainTime := op.counter.storeNow(), wide.MulDivUp(-op.Cost, w.size.Window, w.size.Quota)
+	moved := op.Receipt
+	moved.Stamp, moved.Order = w.moves.Restored(op.Receipt, now, drainTime), w.order
+	w.moves.NoteRefund(op.Receipt, w.last+1, now, w.stamps[0], w.stamps[0]-min(drainTime, moved.Stamp-now))
+	if op.Closes.All == 0 {
+		op.Receipt = moved
+		return
+	}
+	s.post(op.adjustment(moved, op.Cost, algo.OpenUnits{}), true)
+	op.Cost = 0
 }
