@@ -137,3 +137,13 @@ func TestADryRunLowersNoEstimateOfARuleInForce(t *testing.T) {
 	assert.Equal(t, http.StatusOK, w.Code)
 	assert.EqualValues(t, 10, g.left(l, "k"))
 }
+
+func TestARefundThatFailsAtTheEndOfAStreamIsLogged(t *testing.T) {
+	logged := captureSlog(t)
+	l := &failingLimiter{Limiter: newRig(t).fixed(100, time.Minute)}
+	limittest.Handle(func(ctx context.Context) {
+		must(ratelimit.Spend(ctx, 3))
+		l.err = errFlaky
+	}, spendingOn(l, 10))
+	assert.NotEmpty(t, logged.String())
+}

@@ -233,3 +233,19 @@ func TestACallerThatSendsForItselfCanLeaveSoonHoweverLongTheTimeout(t *testing.T
 		assert.Equal(s, 100*ms, time.Since(start))
 	})
 }
+
+func TestARefusalOfAnOutageIsNotRepeatedAfterIt(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process(withHotKeys)
+		l := p.hourly(10)
+		l.take(10)
+		require.NoError(s, l.elsewhere().Reset(s.Context(), "k"))
+		p.startOutage(l)
+		p.fail(nil)
+		for p.Stats().Outage {
+			require.False(s, l.take(1).Allowed)
+			time.Sleep(ms * 7 / 10)
+		}
+		assert.True(s, l.take(1).Allowed)
+	})
+}

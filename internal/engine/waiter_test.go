@@ -242,7 +242,21 @@ func TestCountsHaveOneIdentityOnlyIfTheyShareTheirUsage(t *testing.T) {
 	count := c.limiters[0].Count
 	twin := &Count{Spec: count.Spec}
 	require.NoError(t, twin.Bind(c.stores[0], c))
-	assert.True(t, count.Identity() == twin.Identity())
-	assert.False(t, count.Identity() == c.limiters[1].Count.Identity())
-	assert.False(t, count.Identity() == elsewhere.limiters[0].Count.Identity())
+	names := map[CountID]string{count.Identity(): "first"}
+	assert.Equal(t, "first", names[twin.Identity()])
+	assert.Empty(t, names[c.limiters[1].Count.Identity()])
+	assert.Empty(t, names[elsewhere.limiters[0].Count.Identity()])
+}
+
+func TestAnOwnLimiterCanBeTakenWithoutAQueue(t *testing.T) {
+	want := algo.Decision{Allowed: true, Limit: 3, Remaining: 2}
+	d, err := (&Limiter{Own: &changeable{answering(want)}}).Take(t.Context(), "k", 1)
+	require.NoError(t, err)
+	assert.Equal(t, want, d)
+}
+
+func TestALineKnowsThatItsWaitersHaveAnotherBurst(t *testing.T) {
+	l := waitLine{size: &algo.Limit{Quota: 10, Burst: 10}}
+	assert.True(t, l.hasOtherSize(&algo.Limit{Quota: 10, Burst: 20}))
+	assert.False(t, l.hasOtherSize(nil), "a user's limiter may tell no size")
 }
