@@ -280,7 +280,7 @@ func TestPaceLearnsALabelThatSeveralRequestsCarry(t *testing.T) {
 			wg.Wait()
 			return api.refused.Swap(0)
 		}
-		assert.Less(t, refusals(), int64(60))
+		assert.Less(t, refusals(), int64(80))
 		assert.Zero(t, refusals())
 	})
 }
@@ -288,8 +288,11 @@ func TestPaceLearnsALabelThatSeveralRequestsCarry(t *testing.T) {
 func TestPaceLearnsALabelWithFewValues(t *testing.T) {
 	withTenantAPI(t, 30, time.Minute, func(t *testing.T, api *tenantAPI) {
 		get := func(n int) { api.get("token", fmt.Sprint("X-Project: ", n%3)) }
-		for n := range 20 {
-			get(n)
+		for range 2 { // The second round confirms what the first suggests.
+			time.Sleep(3 * time.Minute)
+			for n := range 20 {
+				get(n)
+			}
 		}
 		var wg sync.WaitGroup
 		for n := range 30 {
@@ -384,6 +387,103 @@ func TestPaceReleasesThoseWhoWaitForAWrongGuess(t *testing.T) {
 		start := time.Now()
 		api.get("new")
 		assert.Less(t, time.Since(start), 10*time.Millisecond)
+	})
+}
+
+// No client can tell these tenants from labels on one quota, until it tries the next one.
+func TestPaceHoldsNoTenantLongForOthersThatLookLikeOne(t *testing.T) {
+	for name, usedBy := range map[string]func(tenant int64) int64{
+		"falling counts":        func(tenant int64) int64 { return min(tenant, 20) },
+		"one unit left in each": func(int64) int64 { return 19 },
+		"all refused":           func(int64) int64 { return 20 },
+	} {
+		for _, hidesCounts := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", hides counts ", hidesCounts), func(t *testing.T) {
+				withTenantAPI(t, 20, time.Hour, func(t *testing.T, api *tenantAPI) {
+					api.transport.MaxWait = 2 * time.Hour
+					api.hidesCounts.Store(hidesCounts)
+					for tenant := range int64(100) {
+						api.spendElsewhere(fmt.Sprint(tenant), usedBy(tenant))
+						require.False(t, api.get(fmt.Sprint(tenant)), "tenant %d waited", tenant)
+					}
+					assert.False(t, api.get("12"), "a known tenant waited")
+					assert.False(t, api.get("new"), "a new tenant waited")
+				})
+			})
+		}
+	}
+}
+
+func TestPaceHoldsNoTenantLongInTheLineOfAWrongGuess(t *testing.T) {
+	withTenantAPI(t, 20, time.Minute, func(t *testing.T, api *tenantAPI) {
+		for tenant := range int64(19) {
+			api.spendElsewhere(fmt.Sprint(tenant), tenant)
+			api.get(fmt.Sprint(tenant))
+		}
+		api.get("18")
+		for range 20 {
+			go func() { _, _, _ = clientFetch(api.transport, clientGet(t.Context(), "X-Vendor-Pass: 18")) }()
+		}
+		synctest.Wait()
+		start := time.Now()
+		api.get("new")
+		assert.Less(t, time.Since(start), 13*time.Second)
+		assert.Zero(t, api.refused.Load(), "a tenant did not wait for its own quota")
+	})
+}
+
+func TestPaceTriesANewTokenBesideAnAccountThatRotatesItsOwn(t *testing.T) {
+	withTenantAPI(t, 20, time.Hour, func(t *testing.T, api *tenantAPI) {
+		api.transport.MaxWait = 2 * time.Hour
+		for i := range 100 {
+			api.get(fmt.Sprint("team.", i/2))
+		}
+		time.Sleep(3 * time.Hour)
+		api.exhaust("team.49", 20)
+		assert.False(t, api.get("new"))
+	})
+}
+
+func TestPaceKeepsATokenApartThatRanOutTogetherWithOthers(t *testing.T) {
+	withTenantAPI(t, 40, time.Hour, func(t *testing.T, api *tenantAPI) {
+		api.transport.MaxWait = 2 * time.Hour
+		team := func(requests int) {
+			for i := range requests {
+				api.get(fmt.Sprint("team.", i%2))
+			}
+		}
+		api.spendElsewhere("other", 10)
+		api.get("other")
+		team(40)
+		for range 29 {
+			api.get("other")
+		}
+		team(1)
+		api.get("other")
+		time.Sleep(3 * time.Hour)
+		team(40)
+		assert.False(t, api.get("other"))
+	})
+}
+
+func TestPaceLearnsALabelOnALongWindow(t *testing.T) {
+	withTenantAPI(t, 20, time.Minute, func(t *testing.T, api *tenantAPI) {
+		api.transport.MaxAttempts = 5
+		var jobs atomic.Int64
+		refusals := func() int64 {
+			var wg sync.WaitGroup
+			for range 8 {
+				wg.Go(func() {
+					for range 20 {
+						api.get("token", fmt.Sprint("X-Job: ", jobs.Add(1)))
+					}
+				})
+			}
+			wg.Wait()
+			return api.refused.Swap(0)
+		}
+		assert.Less(t, refusals(), int64(80))
+		assert.LessOrEqual(t, refusals(), int64(1))
 	})
 }
 

@@ -52,6 +52,10 @@ type pace struct {
 	probes   int
 	lastSent instant
 
+	// These are for a pool, which has the requests of several groups.
+	spentBy   uint64 // the group whose answer last left no room
+	nextScout instant
+
 	forecast *forecast // is nil only while the pace is idle
 	pause    pause
 }
@@ -158,6 +162,9 @@ func (p *pace) startFlight(target Target, id uint64, now instant) Flight {
 // overlapping is how many other answers arrived while f was in flight.
 func (p *pace) learn(f *Flight, answer *Answer, now instant, overlapping int64, maxWait time.Duration) {
 	p.probes = 0
+	if answer.Refused || answer.Known && answer.Remaining == 0 {
+		p.spentBy = f.target.ownGroup
+	}
 	p.forecast.roundUp(answer, now-f.at)
 	switch {
 	case answer.Refused:

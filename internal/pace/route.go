@@ -14,7 +14,8 @@ type Target struct {
 	Host, Group  uint64
 	Method, Path string
 
-	shape shape // is worked out when it is first needed
+	ownGroup uint64 // is Group with nothing pooled
+	shape    shape  // is worked out when it is first needed
 }
 
 var seed = maphash.MakeSeed()

@@ -4,9 +4,13 @@ package pace
 //
 // Each value of a field starts with a limit of its own. Once a trial has shown that different values
 // draw on one quota, they are pooled: their requests get the group that the field's name alone would give.
-// A wrong guess must cost little, so a value that is in use joins the pool only if its own answer fits.
+// A wrong guess must cost little. So a value that is in use joins the pool only if its own answer fits,
+// and a pool holds a request only briefly until a later window has confirmed the guess.
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Field is a header, cookie or parameter of a request that may be a credential. It holds only hashes.
 type Field struct {
@@ -17,6 +21,7 @@ type Field struct {
 	wasAnswered bool // An earlier attempt of this request got an answer.
 	isShared    bool // The name has a verdict in force.
 	isPooled    bool
+	isGuess     bool // It is pooled, but that is not confirmed.
 }
 
 // fieldName is what is known of the fields with one name on one host.
@@ -26,9 +31,31 @@ type fieldName struct {
 	verdict
 }
 
+// guess says that a quota is shared. Tenants that are spent, or sorted by what they have left, look like
+// that for a while. So it is confirmed only by a count that fits after the quotas that suggested it have been reset.
+type guess struct {
+	since   instant // the start of the verdict that it is part of
+	resetAt instant // is 0 once the guess is confirmed
+}
+
+func guessFrom(since instant, s *sighting) guess {
+	return guess{since, s.answeredAt + max(s.reset, briefWait)}
+}
+
+func (g guess) isConfirmed() bool { return g.resetAt == 0 }
+
+// after returns the guess as it stands after a count that fits.
+func (g guess) after(s *sighting) guess {
+	if s.sentAt >= g.resetAt {
+		g.resetAt = 0
+	}
+	return g
+}
+
 // verdict says that values of a field share a quota. The zero value says nothing.
 type verdict struct {
-	since, until instant
+	guess
+	until instant
 	// coversNew is set if values shared the quota from their first request, so that the next new one will too.
 	coversNew bool
 }
@@ -38,13 +65,17 @@ const (
 	untilDisproved = 4 * farFuture
 	// A verdict that rests on refusals alone cannot be disproved. So it expires, and pools only a value's first request.
 	refusalVerdictLife = 10 * time.Minute
+	// briefWait is the most that a request waits on a guess. It covers a window of 10 seconds.
+	briefWait = 10*time.Second + resetError
+	// Even a confirmed verdict may be wrong about a new value, so one in each scoutInterval skips a long pause.
+	scoutInterval = 10 * time.Minute
 )
 
 // sharing is what a table has learned about fields. The table's lock guards it, and put bounds its maps.
 type sharing struct {
 	names map[uint64]fieldName
-	// values has the values of the names that vary. One is pooled if it maps to the start of the verdict in force.
-	values map[uint64]instant
+	// values has the values of the names that vary. One is pooled if its guess is part of the verdict in force.
+	values map[uint64]guess
 	trials map[uint64]*trial
 }
 
@@ -64,7 +95,7 @@ func (s *sharing) classify(host uint64, fields []Field, now instant) {
 // note works out whether the field varies, and whether its value is new.
 func (s *sharing) note(host uint64, f *Field) {
 	if s.names == nil {
-		s.names, s.values, s.trials = make(map[uint64]fieldName), make(map[uint64]instant), make(map[uint64]*trial)
+		s.names, s.values, s.trials = make(map[uint64]fieldName), make(map[uint64]guess), make(map[uint64]*trial)
 	}
 	name, isKnown := s.names[host+f.name]
 	switch {
@@ -76,21 +107,40 @@ func (s *sharing) note(host uint64, f *Field) {
 	case !name.varies:
 		name.varies = true
 		s.names[host+f.name] = name
-		put(s.values, host+name.firstValue, 0)
+		put(s.values, host+name.firstValue, guess{})
 	}
 	_, isSeen := s.values[host+f.value]
 	f.varies, f.isNew = true, !isSeen
 	if f.isNew && name.coversNew && name.until == untilDisproved {
-		put(s.values, host+f.value, name.since)
+		put(s.values, host+f.value, guess{since: name.since})
 	} else if f.isNew {
-		put(s.values, host+f.value, 0)
+		put(s.values, host+f.value, guess{})
 	}
 }
 
 func (s *sharing) applyVerdict(host uint64, f *Field, now instant) {
-	v := s.names[host+f.name].verdict
+	v, value := s.names[host+f.name].verdict, s.values[host+f.value]
 	f.isShared = now < v.until
-	f.isPooled = f.isShared && (f.isNew && v.coversNew || s.values[host+f.value] == v.since)
+	f.isPooled = f.isShared && (f.isNew && v.coversNew || value.since == v.since)
+	f.isGuess = f.isPooled && (!v.isConfirmed() || !value.isConfirmed() && !f.wasAnswered)
+}
+
+// waitsOnGuess reports whether the limit that holds up a request may be someone else's, and notes if it is the scout.
+// ownGroup is the group that the request would have with nothing pooled.
+func (p *pace) waitsOnGuess(ownGroup uint64, fields []Field, now instant) bool {
+	if p.spentBy == ownGroup {
+		return false
+	}
+	isLongPause := p.pause.until > now+briefWait
+	if i := slices.IndexFunc(fields, isGuess); i >= 0 {
+		// A retry keeps its place in line, or it could lose each race for a unit until its attempts run out.
+		return isLongPause || !fields[i].wasAnswered
+	}
+	isScout := isLongPause && now >= p.nextScout && slices.ContainsFunc(fields, isNewToPool)
+	if isScout {
+		p.nextScout = now + scoutInterval
+	}
+	return isScout
 }
 
 // shift returns what to add to a request's group, so that the values of some of its fields do not count.
@@ -104,6 +154,10 @@ func shift(fields []Field, isLeftOut func(Field) bool) (sum uint64) {
 }
 
 func isPooled(f Field) bool { return f.isPooled }
+
+func isGuess(f Field) bool { return f.isGuess }
+
+func isNewToPool(f Field) bool { return f.isPooled && f.isNew && !f.wasAnswered }
 
 func varies(f Field) bool { return f.varies }
 
@@ -178,18 +232,22 @@ func (s *sharing) record(host uint64, f Field, found finding, seen sighting) {
 	switch found {
 	case fits:
 		if name.until <= now {
-			name.verdict = verdict{since: now}
+			name.verdict = verdict{guess: guessFrom(now, &seen)}
 		}
 		name.coversNew = name.coversNew || f.isNew
 		name.until = max(name.until, now+refusalVerdictLife)
+		value := s.values[host+f.value]
+		if value.since != name.since {
+			value = guessFrom(name.since, &seen)
+		}
 		if seen.hasCount && !seen.isRefused {
-			name.until = untilDisproved
+			name.until, name.guess, value = untilDisproved, name.after(&seen), value.after(&seen)
 		}
 		if name.until == untilDisproved {
-			put(s.values, host+f.value, name.since)
+			put(s.values, host+f.value, value)
 		}
 	case misfits:
-		put(s.values, host+f.value, 0)
+		put(s.values, host+f.value, guess{})
 	case disproved:
 		name.verdict = verdict{}
 	}

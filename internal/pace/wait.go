@@ -34,6 +34,7 @@ func (t *Table) Await(ctx context.Context, target Target, fields []Field, at tim
 	t.mu.Lock()
 	now := t.instantOf(at)
 	t.sharing.classify(target.Host, fields, now)
+	target.ownGroup = target.Group
 	target.Group += shift(fields, isPooled)
 	id := t.routes.guess(&target)
 	p := t.get(id, now)
@@ -46,6 +47,9 @@ func (t *Table) Await(ctx context.Context, target Target, fields []Field, at tim
 	}
 	p.join(now)
 	w := &waiter{table: t, target: target, id: id, pace: p, arrived: now, giveUp: now + t.maxWait()}
+	if p.waitsOnGuess(target.ownGroup, fields, now) {
+		w.giveUp, w.isBrief = min(w.giveUp, now+briefWait), true
+	}
 	w.place = p.line.PushBack(w)
 	t.mu.Unlock()
 	defer w.leave()
@@ -62,6 +66,7 @@ type waiter struct {
 	place           *list.Element
 	wake            context.CancelFunc // guarded by the table's lock
 	arrived, giveUp instant
+	isBrief         bool // It may give up before those ahead of it.
 
 	announced   bool
 	knownPause  instant // the end of the last pause that was announced
@@ -82,7 +87,10 @@ func (w *waiter) wait(ctx context.Context, announce func(time.Duration, bool)) (
 			defer t.mu.Unlock()
 			w.pace.forecast.heldAt = now
 			t.inFlight++
-			return w.pace.startFlight(w.target, w.id, now), nil
+			isEarly := w.isBrief && (!first || w.pace.opensAt(now) > now)
+			f := w.pace.startFlight(w.target, w.id, now)
+			f.isForecast = f.isForecast && !isEarly // Its refusal is no fault of the forecast.
+			return f, nil
 		}
 		// Listening starts before the lock is released, so that a response just after the check is not missed.
 		wakeCtx, wake := context.WithCancel(ctx)
@@ -93,7 +101,7 @@ func (w *waiter) wait(ctx context.Context, announce func(time.Duration, bool)) (
 			return Flight{}, err
 		}
 		w.report(pause, now, announce)
-		if first || at < w.giveUp {
+		if first || w.isBrief || at < w.giveUp {
 			_ = t.Clock.SleepUntil(wakeCtx, clockNow.Add(at-now)) // Whatever ends the sleep, the next check decides.
 		} else {
 			<-wakeCtx.Done() // The waiters ahead give up no later than this one, and wake it when they leave.
