@@ -68,6 +68,8 @@ func soak(t *testing.T, store *sharedStore) {
 	heapNoise := int64(settledHeapNoise)
 	if f.rounds < 3*names {
 		heapNoise = earlyHeapNoise
+	} else {
+		heaps = heaps[names:] // Warming up takes a second pass over the keys, in which each gets a record of its reset.
 	}
 	assert.True(t, isFlat(heaps, heapNoise), "the heap grows")
 	assert.True(t, isFlat(goroutines, 10), "goroutines pile up")
