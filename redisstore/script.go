@@ -91,7 +91,7 @@ var luaConstants = map[string]any{
 	"TOKEN_BUCKET": algo.TokenBucket, "LEAKY_BUCKET": algo.LeakyBucket, "FIXED_WINDOW": algo.FixedWindow,
 	"SLIDING_LOG": algo.SlidingLog, "SLIDING_COUNTER": algo.SlidingCounter, "IN_FLIGHT": algo.InFlight,
 	"MAX_QUOTA": float64(algo.MaxQuota), "MAX_DEBT": float64(algo.MaxDebt), "MAX_RECOVERY": algo.MaxRecovery.Microseconds(),
-	"MAX_LEDGER_ENTRIES": algo.MaxLedgerEntries, "MAX_MARK": algo.MaxMark,
+	"MAX_LEDGER_ENTRIES": algo.MaxLedgerEntries, "MAX_MARK": algo.MaxMark, "MAX_BUCKET_MARK": algo.MaxBucketMark,
 	"EXACT": "(2 ^ 53)", // Whole numbers below this are exact.
 
 	// The input.

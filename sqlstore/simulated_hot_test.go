@@ -285,6 +285,20 @@ func TestAGrantStaysOpenForARequestThatIsNotDecidedYet(t *testing.T) {
 	}
 }
 
+func TestARequestThatIsRefusedAfterItsGrantHasEndedGivesItsUnitBack(t *testing.T) {
+	for name, construct := range prepayable {
+		simulateAs(t, name, func(s *simulation) {
+			site := s.process(withHotKeys).limit(construct, large, year)
+			far := s.process(func(c *remote.Config) { c.Timeout = time.Minute })
+			far.link.roundTrip = 8 * time.Second
+			site.hammer(100)
+			serve(doNothing, limittest.Rule(site.Limiter, "k", 1), limittest.Rule(far.limit(daily, 0, 0).Limiter, "k", 1))
+			time.Sleep(time.Second)
+			assert.EqualValues(s, 100, site.stored())
+		})
+	}
+}
+
 func TestAResetOrABanEndsPrepaidUnits(t *testing.T) {
 	simulateAs(t, "a reset", func(s *simulation) {
 		l := s.process(withHotKeys).hourly(large)

@@ -18,11 +18,7 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	charge, overrun := charge.Unpacked(), min(delta, l.MaxUsed-s.Used)
 	switch {
 	case delta < 0 && l.Kind.IsBucket():
-		before := CeilMicro(s.At + l.bucketUntil(s, 0))
-		l.refund(s, book, charge, -max(delta, -MaxDebt))
-		if book.MustNote(charge, before) {
-			book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
-		}
+		l.refundAndNote(s, book, order, charge, -max(delta, -MaxDebt))
 	case delta < 0:
 		l.refund(s, book, charge, -max(delta, -MaxDebt))
 	case overrun > 0 && l.Kind == SlidingLog:
@@ -31,6 +27,31 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 		s.Used, s.Rate = s.Used+overrun, max(s.Rate, 1) // A calendar counts what is used under a quota of 0.
 	}
 	return l.unitsIn(s) > 0
+}
+
+// refundAndNote takes up to units off the bucket s, which is up to date, and notes that for later refunds.
+func (l *Limit) refundAndNote(s *State, book *Ledger, order int64, charge Receipt, units int64) {
+	if s.Rate > l.Quota && l.Quota > 0 {
+		faster := *l
+		faster.Quota, charge.Stamp = s.Rate, l.stampAtRate(charge, s.Rate)
+		l = &faster
+	}
+	before := CeilMicro(s.At + l.bucketUntil(s, 0))
+	l.refund(s, book, charge, units)
+	if book.MustNote(charge, before) {
+		book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
+	}
+}
+
+// stampAtRate returns the stamp that a bucket's charge would have got under a faster plan, which now drains it.
+// A bare receipt does not tell when it was given out, so the earliest time that it can have been is used.
+func (l *Limit) stampAtRate(charge Receipt, rate int64) int64 {
+	stamp := CeilMicro(charge.Stamp)
+	at := min(FloorMicro(charge.At), stamp)
+	if charge.IsBare() {
+		at = stamp - FloorMicro(l.Recovery) - 1000
+	}
+	return at + CeilMicro(wide.MulDivUp(stamp-at, l.Quota, rate))
 }
 
 // Reset notes in book that the usage in s is being forgotten, so that no charge in it is refunded

@@ -16,7 +16,7 @@ type Ledger struct {
 	Refunds []Refund
 	// ResetOrder and ResetAt tell when the key was last reset. ResetOrder is 0 if it never was.
 	ResetOrder, ResetAt int64
-	// Resets counts the resets in the microsecond of ResetAt.
+	// Resets counts the resets in the microsecond of ResetAt. It stops above MaxMark, where no mark equals it.
 	Resets int64
 	// Until is when the charges from before the refunds and the reset have all stopped counting.
 	Until int64
@@ -51,11 +51,11 @@ type Refund struct {
 	// The units would have drained from Start on, and taken the time Sooner for that.
 	Start, Sooner int64
 	Until         int64 // when all the charges before it have drained, even by their receipts
-	Count         int64 // how many were joined in it, up to one more than MaxMark
+	Count         int64 // how many refunds were joined in it, up to one more than MaxBucketMark
 }
 
-// moved returns when a charge drains that would have done so at restored, and of which the orders do not
-// tell whether it is behind the units of r. A charge ahead of them stays where it is.
+// moved returns when a charge drains after r, if it would have drained at restored before. It goes by the
+// times alone: a charge that is behind the units of r moves up, and one that is ahead of them stays.
 func (r *Refund) moved(restored int64) int64 { return max(restored-r.Sooner, min(restored, r.Start)) }
 
 // Remembers reports whether b holds more than open charges.
@@ -101,7 +101,7 @@ func (b *Ledger) Close(order int64, units OpenUnits) {
 	}
 }
 
-// noteReset records a reset at a time, which matters until another.
+// noteReset records a reset that was made at the time at. The ledger must be kept until the time until.
 func (b *Ledger) noteReset(order, at, until int64) {
 	if b.ResetOrder == 0 || CeilMicro(at) > CeilMicro(b.ResetAt) {
 		b.Resets, b.ResetAt = 0, at
@@ -155,8 +155,8 @@ func (b *Ledger) Restored(charge Receipt, now, drainTime int64) int64 {
 	return max(restored, charge.At+min(drainTime, charge.Stamp-charge.At))
 }
 
-// restoredBare is Restored for a bare receipt, whose refund is whole if the result reaches the time whole.
-// Each refund is noted to the microsecond. If only that rounding keeps the result short, it is made up for.
+// restoredBare is Restored for a bare receipt. The refund is given in full if the result is no sooner than whole.
+// Each earlier refund was rounded to a microsecond, so a result that falls short only by that much is raised to whole.
 func (b *Ledger) restoredBare(charge Receipt, whole int64) int64 {
 	restored, rounding := CeilMicro(charge.Stamp), int64(0)
 	for _, r := range b.refundsSince(charge) {
@@ -199,7 +199,7 @@ func (b *Ledger) addRefund(r Refund, now int64) {
 	i := b.cheapestJoin()
 	older, next := &b.Refunds[i], &b.Refunds[i+1]
 	next.After, next.Start = min(next.After, older.After), min(next.Start, older.Start)
-	next.Sooner, next.Count = min(next.Sooner+older.Sooner, int64(MaxRecovery)), min(next.Count+older.Count, MaxMark+1)
+	next.Sooner, next.Count = min(next.Sooner+older.Sooner, int64(MaxRecovery)), min(next.Count+older.Count, MaxBucketMark+1)
 	b.Refunds = slices.Delete(b.Refunds, i, i+1)
 }
 

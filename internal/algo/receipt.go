@@ -13,56 +13,78 @@ type Receipt struct {
 	// rising order, from 1. It is 0 if the receipt is bare, and then so is At.
 	Order int64
 	At    int64 // when the charge was made, by the store's clock
-	// Mark does the job of Order in a bare receipt. It counts the resets and refunds that came before the
-	// charge, and of which the stamp alone does not show that. It is 0 for most charges. A mark that is too
-	// low only makes a refund smaller. Package remote gives the charges of an outage negative marks.
+	// Mark does the job of Order in a bare receipt. A reset or a refund can give a later charge the same stamp
+	// as an earlier one, so the mark counts those that came before the charge. It is 0 for most charges. A mark
+	// that is too low only makes a refund smaller. Package remote gives the charges of an outage negative marks.
 	Mark int64
 }
 
 // IsBare reports whether the caller has kept only the Receipt of the charge's Decision.
 func (r Receipt) IsBare() bool { return r.Order == 0 }
 
-// MaxMark bounds a mark on both sides of 0, so that it fits between two stamps that are a microsecond apart.
-const MaxMark = 499
-
-// A packed receipt is the sum of its mark, its stamp in whole microseconds, and the lowest int64.
-// So it reads as a time before 1897, which no stamp is.
+// A mark is packed into the digits that rounding the stamp sets free.
 const (
+	// MaxMark bounds a mark on both sides of 0, so that it fits between two stamps that are a microsecond apart.
+	MaxMark = 499
+	// MaxBucketMark bounds the mark of a bucket's charge, which grows with each refund on a busy key.
+	// Above MaxMark the stamp is rounded down to a millisecond, which can only make a refund smaller.
+	MaxBucketMark = milli/2 - 1
+
+	milli = 1_000_000
+)
+
+// A packed receipt reads as a time before 1897, which no stamp is. There are two ranges of them:
+//
+//	fineZero + the stamp in whole microseconds + the mark, for a mark up to MaxMark
+//	coarseZero + half the stamp in whole milliseconds + the mark, for a larger one
+const (
+	fineZero       = math.MinInt64
+	coarseZero     = -1 << 62
 	packedBelow    = -1 << 61
-	maxPackedStamp = packedBelow - math.MinInt64 - 2000 // in 2189
+	maxPackedStamp = coarseZero - fineZero - milli // in 2116
 )
 
 // Pack returns the Receipt of a Decision. Without a mark that is the stamp. A stamp from before 1970 or
-// after 2188 has no room for one.
+// after 2115 has no room for one, and a stamp of 0 has none for a negative one.
 func Pack(stamp, mark int64) int64 {
-	if mark == 0 || stamp <= 0 || stamp > maxPackedStamp {
+	switch {
+	case mark == 0 || stamp < 0 || stamp == 0 && mark < 0 || stamp > maxPackedStamp:
 		return stamp
+	case mark > MaxMark:
+		return coarseZero + CeilMicro(stamp)/milli*(milli/2) + min(mark, MaxBucketMark)
 	}
-	return math.MinInt64 + CeilMicro(stamp) + min(max(mark, -MaxMark), MaxMark)
+	return fineZero + CeilMicro(stamp) + max(mark, -MaxMark)
 }
 
 // Unpacked returns r with any mark moved out of its stamp.
 func (r Receipt) Unpacked() Receipt {
-	if r.Stamp < packedBelow {
-		sum := r.Stamp - math.MinInt64
+	switch {
+	case r.Stamp >= packedBelow:
+	case r.Stamp >= coarseZero:
+		sum := r.Stamp - coarseZero
+		r.Stamp, r.Mark = sum/(milli/2)*milli, sum%(milli/2)
+	default:
+		sum := r.Stamp - fineZero
 		r.Stamp = FloorMicro(sum + MaxMark)
 		r.Mark = sum - r.Stamp
 	}
 	return r
 }
 
-// Mark returns the mark of a charge that has just been made.
+// Mark returns the mark of a charge that has just been made. A window's or a log's stamp is the time of
+// the charge, so it needs a mark only at the instant of a reset.
 func (l *Limit) Mark(book *Ledger, stamp int64) int64 {
 	switch {
 	case l.Kind.IsBucket():
 		return book.BucketMark(stamp)
 	case stamp == book.ResetAt:
-		return book.Resets
+		return min(book.Resets, MaxMark)
 	}
 	return 0
 }
 
-// BucketMark is Mark for a bucket. It counts the refunds and resets before which a charge could have had this stamp.
+// BucketMark is Mark for a bucket. It leaves out the refunds and resets whose Until is before the stamp, as
+// no charge that came before them has so late a stamp.
 func (b *Ledger) BucketMark(stamp int64) (mark int64) {
 	for i := len(b.Refunds) - 1; i >= 0 && b.Refunds[i].Until >= stamp; i-- {
 		mark += b.Refunds[i].Count

@@ -66,16 +66,51 @@ var receiptCases = map[string]func(*fixture){
 			}
 		}
 	},
-	"a receipt that has run out of marks refunds less, and not for long": func(f *fixture) {
-		l := f.limiter(token, 10, hour)
-		first := f.charge(l, 5)
+	"a busy bucket keeps refunding in full, but nothing from before a reset": func(f *fixture) {
+		f.clock.Advance(123 * f.tick)
+		l, random := f.limiter(token, 100, hour), rand.New(rand.NewPCG(2, 2))
+		beforeReset := f.charge(l, 40)
 		f.reset(l)
-		for range 600 {
-			f.charge(l, 5)(5)
+		f.charge(l, 30)
+		var running []func(int64)
+		for range 700 {
+			if running = append(running, f.charge(l, 1)); len(running) > 8 {
+				i := random.IntN(len(running))
+				running[i](1)
+				running = slices.Delete(running, i, i+1)
+			}
 		}
-		assert.Equal(f, 5, f.left(l))
-		first(5)
-		assert.Equal(f, 5, f.left(l))
+		assert.Equal(f, 62, f.left(l))
+		beforeReset(40)
+		assert.Equal(f, 62, f.left(l))
+	},
+	"a window that has run out of marks refunds nothing from before a reset": func(f *fixture) {
+		l := f.limiter(ratelimit.NewFixedWindow, 5, minute)
+		var refund func(int64)
+		for range 502 {
+			refund = f.charge(l, 5)
+			f.reset(l)
+		}
+		f.charge(l, 5)
+		refund(5)
+		assert.Zero(f, f.left(l))
+	},
+	"a refund leaves out what a faster plan has refilled": func(f *fixture) {
+		slow := f.limiter(token, 10, hour)
+		fast := f.resize(slow, 1000)
+		for pause, want := range map[time.Duration]int{0: 10, 18 * second: 5, minute: 0} {
+			leftAfter := func(refund func(int64), n int64) int {
+				f.charge(fast, 1)
+				f.clock.Advance(pause)
+				f.charge(fast, int64(f.left(fast)))
+				refund(n)
+				defer f.clock.Advance(day)
+				return f.left(fast)
+			}
+			assert.Equal(f, want, leftAfter(f.reserve(slow, 10), 0), "after %v", pause)
+			// A bare receipt does not tell when it was given out, and so may lose a part of a unit.
+			assert.Contains(f, []int{want - 1, want}, leftAfter(f.charge(slow, 10), 10), "after %v", pause)
+		}
 	},
 }
 
@@ -97,6 +132,17 @@ var receiptCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 			refunds[3](5)
 			assert.Equal(f, 5, f.left(l), "with pauses of %v", pause)
 		}
+	},
+	"Adjust refunds a charge after a reset at the start of 1970": func(f *fixture, construct Constructor) {
+		f.clock = ratelimittest.NewClock(time.Unix(0, 0))
+		l := f.limiter(construct, 5, minute)
+		before := f.charge(l, 5)
+		f.reset(l)
+		after := f.charge(l, 5)
+		before(5)
+		assert.Zero(f, f.left(l))
+		after(5)
+		assert.Equal(f, 5, f.left(l))
 	},
 	"Adjust does not reach past a reset that followed a step back": func(f *fixture, construct Constructor) {
 		l := f.limiter(construct, 5, minute)

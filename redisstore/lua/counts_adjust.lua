@@ -17,13 +17,14 @@ function adjustCounts(op)
   else
     local book = readBook(op)
     refunds = refunds or newRefunds()
+    if isBucket and s.rate > limit.quota and limit.quota > 0 then limit, charge = refunds.atRate(limit, charge, s.rate) end
     local before = isBucket and refunds.restoredAt(limit, s)
     local mustNote = isBucket and (charge.order == 0 or (book and ledger.restored(book, charge, s.at, 0) or charge.stamp) < before)
     refunds.refund(limit, s, book, charge, -delta)
     local after = mustNote and refunds.restoredAt(limit, s)
     if after and after < before then
       readBook(op, true)
-      ledger.noteRefund(op, s.at, before, after)
+      ledger.noteRefund(op, charge, s.at, before, after)
     end
   end
   save(op, s)

@@ -133,7 +133,8 @@ local function newLedger()
       local older = table.remove(refunds, i)
       local joined = refunds[i]
       joined.after, joined.start = math.min(joined.after, older.after), math.min(joined.start, older.start)
-      joined.sooner, joined.count = math.min(joined.sooner + older.sooner, MAX_RECOVERY), math.min(joined.count + older.count, MAX_MARK + 1)
+      joined.sooner = math.min(joined.sooner + older.sooner, MAX_RECOVERY)
+      joined.count = math.min(joined.count + older.count, MAX_BUCKET_MARK + 1)
     end
     book.keepUntil = math.max(book.keepUntil, serverNow + math.max(restored - op.now, op.minTTL or 1))
   end
@@ -152,7 +153,7 @@ local function newLedger()
 
   -- Returns the mark of the charge that op has just made.
   function ledger.mark(book, op, stamp)
-    if op.limit.kind > LEAKY_BUCKET then return stamp == book.resetAt and book.resets or 0 end
+    if op.limit.kind > LEAKY_BUCKET then return stamp == book.resetAt and math.min(book.resets, MAX_MARK) or 0 end
     local mark = 0
     for _, refund in ipairs(book.refunds) do
       if refund.drained >= stamp then mark = mark + refund.count end
@@ -198,10 +199,10 @@ local function newLedger()
     return math.max(restored, math.min(charge.at + drainTime, charge.stamp))
   end
 
-  -- The refund has moved the time at which the bucket is restored from before to after.
-  function ledger.noteRefund(op, at, before, after)
-    local finish, sooner = math.min(ledger.restored(edit(op), op.charge, at, 0), before), before - after
-    addRefund(op, { after = op.charge.order, start = finish - sooner, sooner = sooner }, at, before)
+  -- The refund of charge has moved the time at which the bucket is restored from before to after.
+  function ledger.noteRefund(op, charge, at, before, after)
+    local finish, sooner = math.min(ledger.restored(edit(op), charge, at, 0), before), before - after
+    addRefund(op, { after = charge.order, start = finish - sooner, sooner = sooner }, at, before)
   end
 
   -- Hands the changed ledgers to the writes at the end of the batch.

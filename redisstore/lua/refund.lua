@@ -8,6 +8,14 @@ local function newRefunds()
     return s.at + muladddiv(s.used, limit.window, s.part + s.rate - 1, s.rate)
   end
 
+  -- Returns the limit and the charge as if a faster plan had made it. It is the twin of algo.Limit's stampAtRate.
+  function refunds.atRate(limit, charge, rate)
+    local at = charge.order == 0 and charge.stamp - limit.recovery - 1 or math.min(charge.at, charge.stamp)
+    local stamp = at + muladddiv(charge.stamp - at, limit.quota, rate - 1, rate)
+    return { kind = limit.kind, quota = rate, window = limit.window, recovery = limit.recovery },
+      { stamp = stamp, order = charge.order, at = charge.at, mark = charge.mark }
+  end
+
   -- Gives back units of a charge that left the bucket to be restored at that time.
   local function bucketRefund(limit, s, restored, units)
     local ahead, untilEmpty = restored - s.at, refunds.restoredAt(limit, s) - s.at
