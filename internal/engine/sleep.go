@@ -73,7 +73,8 @@ func (s *sleeper) Ring() {
 func (s *sleeper) sleep(ctx context.Context, wait Wait) (elapsed bool) {
 	switch {
 	case wait.IsDelay && wait.Clock == nil:
-		return sysclock.Clock{}.SleepUntil(ctx, time.Now().Add(time.Duration(wait.Until-sysclock.Now()))) == nil
+		left := time.Duration(wait.Until - sysclock.Now()) // It is read first, so a pause between the readings cannot shorten the delay.
+		return sysclock.Clock{}.SleepUntil(ctx, time.Now().Add(left)) == nil
 	case wait.IsDelay:
 		return wait.Clock.SleepUntil(ctx, time.Unix(0, wait.Until)) == nil
 	case wait.Clock == nil:
