@@ -66,6 +66,9 @@ func (e entry) isAdmitted() bool { return e.Outcome != nil && e.HandlerStart != 
 
 func (e entry) isByStore() bool { return e.Outcome != nil && !e.WithoutStore }
 
+// earliest returns a time before which e cannot have had its turn. Only a leaky bucket gives a delay.
+func (e entry) earliest() int64 { return e.Start + int64(e.Delay) }
+
 // granted returns the units of e that had to fit. An overrun is charged whether or not it fits.
 func (e entry) granted() int64 {
 	if e.Outcome == nil {
@@ -370,7 +373,7 @@ func (l *ledger) checkOrphans() {
 }
 
 // checkPace checks law 1 on a limit with a short window, in every stretch of time. A request counts for
-// a stretch if that holds both its start and its handler's, since it was admitted between the two.
+// a stretch if that holds both its earliest turn and its handler's start, since its turn came between the two.
 func (l *ledger) checkPace(a account, entries []entry) {
 	for judge, admitted := range admissionsByJudge(entries) {
 		if stretch, n := overrun(admitted, strings.TrimPrefix(a.limit, "paced-")); n > 0 {
@@ -385,11 +388,11 @@ func overrun(admitted []entry, algorithm string) (span, int64) {
 	for _, first := range admitted {
 		n := int64(0)
 		for _, e := range admitted {
-			if e.Start < first.Start {
+			if e.earliest() < first.earliest() {
 				continue
 			}
 			n++
-			if stretch := (span{first.Start, e.HandlerStart}); n > mostIn(stretch, algorithm) {
+			if stretch := (span{first.earliest(), e.HandlerStart}); n > mostIn(stretch, algorithm) {
 				return stretch, n
 			}
 		}

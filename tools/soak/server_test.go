@@ -67,7 +67,7 @@ type Order struct {
 type Outcome struct {
 	Start, HandlerStart, HandlerEnd, End int64
 	Status                               int
-	RetryAfter                           time.Duration
+	RetryAfter, Delay                    time.Duration
 	Cost                                 int64
 	Crossings                            int
 	HasWaited                            bool
@@ -168,7 +168,9 @@ func observe(r *http.Request, e ratelimit.Event) {
 	if e.Outcome == ratelimit.StoreFailed {
 		j.WithoutStore, j.StoreErr = true, e.Err.Error()
 	}
-	j.HasWaited = j.HasWaited || e.Outcome == ratelimit.Delayed
+	if e.Outcome == ratelimit.Delayed {
+		j.HasWaited, j.Delay = true, e.Decision.Delay
+	}
 	if e.Name == j.Limit && e.Crossed(j.Notice) {
 		j.Crossings++
 	}
