@@ -176,6 +176,9 @@ func (s *Store) ask(ctx context.Context, ops []*store.Op, questions []question, 
 		results = reply.Results
 	case errors.Is(err, s.Unavailable) && s.Mode != FailClosed:
 		results = s.decideInOutage(call, err)
+		if results == nil {
+			return s.ask(ctx, ops, questions, n, commit)
+		}
 	default:
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 
 // This file decides while the store cannot.
 
-// decideInOutage answers a call by the outage mode.
+// decideInOutage answers a call by the outage mode. It returns nil if the store must be asked again.
 func (s *Store) decideInOutage(call *Call, cause error) []Result {
 	ops := make([]*store.Op, len(call.Ops))
 	for i := range call.Ops {
@@ -19,7 +19,10 @@ func (s *Store) decideInOutage(call *Call, cause error) []Result {
 	if s.Mode == FailOpen {
 		decideUnused(call, ops)
 	} else {
-		s.decideFromKnown(call, ops)
+		isDecided := s.decideFromKnown(call, ops)
+		if !isDecided {
+			return nil
+		}
 	}
 	results := make([]Result, len(ops))
 	for i, op := range ops {
@@ -54,28 +57,33 @@ func decideUnused(call *Call, ops []*store.Op) {
 }
 
 // decideFromKnown decides ops from the last known state, and notes the charges for the write-back.
-func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
+// It declines if the outage has ended meanwhile, because the store may be giving the same units away.
+func (s *Store) decideFromKnown(call *Call, ops []*store.Op) (isDecided bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	l := s.laneOf(call.Shard)
+	if l.outage == nil {
+		return false
+	}
 	wasFree := make([]bool, len(ops))
 	for i, op := range ops {
 		call.Ops[i].counter.known.RaiseOrder(op.Key, op.Limit, s.order())
 		// What the store last said may be more than the key's final usage, and so must not earn a ban.
 		if asked := &call.Ops[i]; asked.Spec.Ban != nil && (op.Limit.Kind == algo.SlidingLog || asked.counter.mayGiveBack.Load()) {
-			op.IsLenient = op.IsLenient || !s.laneOf(call.Shard).journal.hasAll(asked)
+			op.IsLenient = op.IsLenient || !l.journal.hasAll(asked)
 		}
 		wasFree[i] = call.Ops[i].counter.known.BanLeft(op.Key, op.Limit) == 0
 	}
 	memory.Take(ops, call.Verb == Take)
 	for i, op := range ops {
 		if wasFree[i] && !op.Allowed && call.Ops[i].counter.known.BanLeft(op.Key, op.Limit) > 0 {
-			s.noteBan(&call.Ops[i])
+			l.journal.addBan(s, &call.Ops[i])
 		}
 		if op.Held {
 			op.Receipt = op.At // The store tells units in flight apart by their time.
 		}
 		if op.Charged && op.Cost > 0 {
-			s.noteCharge(&call.Ops[i], unpack(op.FullReceipt()).Receipt, op.Cost)
+			l.noteCharge(&call.Ops[i], unpack(op.FullReceipt()).Receipt, op.Cost)
 		}
 		if op.Charged && op.Measures && op.Open == store.Final {
 			reading := op.Reading
@@ -86,32 +94,16 @@ func (s *Store) decideFromKnown(call *Call, ops []*store.Op) {
 			s.noteTold(&call.Ops[i], reading, op.At)
 		}
 	}
+	return true
 }
 
 // noteCharge schedules the write-back of a charge that was made without the store. The caller holds the lock.
-func (s *Store) noteCharge(op *Op, receipt algo.Receipt, units int64) {
-	l, isHeld := s.laneOfKey(&op.Digest), op.Limit.Kind == algo.InFlight
-	if isHeld {
+func (l *lane) noteCharge(op *Op, receipt algo.Receipt, units int64) {
+	s := l.store
+	if op.Limit.Kind == algo.InFlight {
 		s.hold(op, units)
+		return
 	}
 	s.noteOpen(l, op, receipt)
-	switch {
-	case l.outage == nil: // The outage has ended meanwhile.
-		u := newUsage(op)
-		u.addCharge(receipt, units)
-		for _, call := range measureWatched(s.withReopenings(l, s.writeBack(op, u, algo.CeilMicro(receipt.Stamp)))) {
-			s.post(call, true)
-		}
-	case !isHeld:
-		l.journal.addCharge(s, op, receipt, units)
-	}
-}
-
-// noteBan is noteCharge for a ban.
-func (s *Store) noteBan(op *Op) {
-	if l := s.laneOfKey(&op.Digest); l.outage != nil {
-		l.journal.addBan(s, op)
-	} else {
-		s.post(op.counter.lateBan(op.Digest, op.Limit), true)
-	}
+	l.journal.addCharge(s, op, receipt, units)
 }

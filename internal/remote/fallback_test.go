@@ -2,41 +2,35 @@ package remote
 
 import (
 	"context"
-	"log/slog"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-
-	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // Most of this package's behaviour is tested through the public API, in sqlstore/simulated_*_test.go.
 
-// An outage can end between a call's failure and its decision. No journal is written back after that.
-func TestWhatIsDecidedJustAsAnOutageEndsIsSentAtOnce(t *testing.T) {
+// An outage can end between a call's failure and its decision. The store is then deciding again, and would
+// give away the same units as the last known state.
+func TestACallThatFailsJustAsAnOutageEndsAsksTheStoreAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var sent []Verb
-		s, _ := start(t, func(_ context.Context, b *Batch) error {
-			for _, call := range b.Calls {
-				assert.True(t, call.Ops[0].IsLate)
-				sent = append(sent, call.Verb)
+		var s *Store
+		s, take := start(t, func(_ context.Context, b *Batch) error {
+			sent = append(sent, b.Calls[0].Verb)
+			if len(sent) == 1 { // This leaves the lane as a failure and a recovery do.
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				l := s.laneOf(0)
+				l.flying[0].giveUp(errDown)
+				l.flying, l.busy = nil, 0
 			}
 			return nil
 		})
-		limit := algo.Limit{Kind: algo.FixedWindow, Quota: 1, Burst: 1, Window: int64(time.Hour)}
-		spec := &store.Spec{Limit: limit.Derive(), ID: "b", Ban: algo.NewBan(time.Hour), Logger: slog.New(slog.DiscardHandler)}
-		counter, err := s.Bind(spec)
-		require.NoError(t, err)
-		for range 2 {
-			op := counter.(*Counter).op(Digest{}, &spec.Limit)
-			op.Cost, op.Need = 1, 1
-			s.decideInOutage(op.call(Take), errDown)
-		}
+		answer := take("k")
 		synctest.Wait()
-		assert.Equal(t, []Verb{Adjust, Look}, sent, "the charge and the ban")
+		assert.True(t, answer.Allowed)
+		assert.NoError(t, answer.Outage)
+		assert.Equal(t, []Verb{Take, Take}, sent)
 	})
 }

@@ -26,7 +26,7 @@ type chargeKey struct {
 
 // noteOpen keeps the charge of op until it is closed, if it is open. The caller holds the lock.
 func (s *Store) noteOpen(l *lane, op *Op, receipt algo.Receipt) {
-	if op.Open == store.Final || op.Limit.Kind == algo.InFlight {
+	if op.Open == store.Final {
 		return
 	}
 	if s.open == nil {

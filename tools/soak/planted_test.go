@@ -34,7 +34,7 @@ var plants = []plant{
 	},
 	{
 		"admission without the store when it is busy", "lane.go", "\tisAlone := ",
-		"\tif len(l.waiting) > 0 {\ns.mu.Unlock()\nreturn nil, s.Unavailable\n}\nisAlone := ", noFault, needlessLocal,
+		"\tif len(l.waiting) > 0 {\ngo l.fail(l.waiting[0], s.Unavailable)\n}\nisAlone := ", noFault, needlessLocal,
 	},
 	{
 		"an outage that forgets the last known state", "known.go", "s.Mode == FallBack && tellsState",
