@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
-// This file refuses a request if a leaky bucket would delay it for longer than it can wait.
+// This file handles a leaky bucket's delay. It refuses a request that cannot wait for that long.
 
 // boundDelay makes the store refuse op if its delay would be too long. Taking the slot and giving it
 // back would not do, because a leaky bucket cannot take back a slot that has others behind it.
@@ -40,6 +40,30 @@ func (r *Request) longestDelay(ctx context.Context, op *Op) time.Duration {
 		longest = min(longest, op.Queue.MaxWait)
 	}
 	return max(longest, 0)
+}
+
+// hasThresholds reports whether op is on a calendar quota that an observer watches. Such a charge stays open
+// during a delay. Its client may yet hang up, and no one would hear of a threshold that the charge had crossed.
+func (op *Op) hasThresholds() bool { return op.Measures && op.Count != nil && op.Limit.Calendar != nil }
+
+// mayBeDelayedBeside reports whether any op but this one is on a leaky bucket, or on a user's limiter that may be one.
+func (r *Request) mayBeDelayedBeside(op *Op) bool {
+	for i := range r.Ops {
+		if other := &r.Ops[i]; other != op && (other.via != nil || other.Count != nil && other.Limit.Kind == algo.LeakyBucket) {
+			return true
+		}
+	}
+	return false
+}
+
+// isDelayed reports whether the request was admitted with a delay that the engine has to wait out.
+func (r *Request) isDelayed() bool {
+	for i := range r.Ops {
+		if r.delays(&r.Ops[i]) {
+			return true
+		}
+	}
+	return false
 }
 
 // delays reports whether op was admitted with a delay that the engine has to wait out.

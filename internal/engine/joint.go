@@ -58,10 +58,18 @@ func (r *Request) takeApart(ctx context.Context, commit bool) error {
 		}
 	}
 	isAgreed = true
-	for i := range r.Ops {
-		r.Ops[i].agree(ctx)
-	}
+	r.agree(ctx)
 	return nil
+}
+
+// agree closes the charges that were open only until the request was admitted, unless they await its delay.
+func (r *Request) agree(ctx context.Context) {
+	isDelayed := r.awaitsDelay && r.isDelayed()
+	for i := range r.Ops {
+		if op := &r.Ops[i]; !isDelayed || !op.hasThresholds() {
+			op.agree(ctx)
+		}
+	}
 }
 
 // groups returns the groups in the order in which they are charged, and how many are users' limiters.
@@ -145,7 +153,7 @@ func (g group) awaitAgreement() {
 	}
 }
 
-// agree closes the charge of op, if it was open only until all groups had agreed.
+// agree closes the charge of op, if it was open only until all groups had agreed, or until a delay was over.
 func (op *Op) agree(ctx context.Context) {
 	if !op.Charged || op.Open == store.Final || op.MayReturn != store.Final && !op.Held {
 		return

@@ -42,6 +42,8 @@ type Request struct {
 	deadline   time.Time // of the context that a user's limiter passed to a queue inside it
 	callerName string
 	isNamed    bool // The caller has been asked for its name.
+	// awaitsDelay is set if the last attempt has made a charge open because of a possible delay.
+	awaitsDelay bool
 }
 
 // Start returns n zero ops for the caller to set.
@@ -71,16 +73,14 @@ func (r *Request) Decide(ctx context.Context) (mayWait bool, err error) {
 	if err := r.attempt(ctx); err != nil {
 		return false, err
 	}
-	for i := range r.Ops {
-		mayWait = mayWait || r.delays(&r.Ops[i])
-	}
-	return mayWait || r.Ops.MayWaitInLine(r.RefundWait), nil
+	return r.isDelayed() || r.Ops.MayWaitInLine(r.RefundWait), nil
 }
 
 // attempt decides all ops once: in one call if they are of one group, and else group by group.
 func (r *Request) attempt(ctx context.Context) error {
 	batch, commit, together := r.batch[:0], true, true
 	var group any
+	r.awaitsDelay = false
 	for i := range r.Ops {
 		op := &r.Ops[i]
 		if op.via != nil || op.Count == nil {
@@ -102,6 +102,8 @@ func (r *Request) attempt(ctx context.Context) error {
 	}
 	if !together || err != nil && errors.Is(err, store.ErrRegrouped) {
 		err = r.takeApart(ctx, commit)
+	} else if r.awaitsDelay {
+		r.agree(ctx)
 	}
 	for i := range r.Ops {
 		if op := &r.Ops[i]; op.via == nil && (op.backlog != nil || op.boundsDelay) {
@@ -119,6 +121,9 @@ func (r *Request) ready(ctx context.Context, op *Op) {
 	}
 	if op.Limit.Kind == algo.LeakyBucket {
 		r.boundDelay(ctx, op)
+	}
+	if op.hasThresholds() && r.mayBeDelayedBeside(op) {
+		op.Open, r.awaitsDelay = max(op.Open, store.Provisional), true
 	}
 }
 

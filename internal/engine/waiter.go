@@ -76,7 +76,7 @@ func (w *Waiter) Start(r *Request, alarm Alarm) {
 func (w *Waiter) Step(ctx context.Context, elapsed bool) (wait Wait, done bool, err error) {
 	r := w.request
 	if w.delay.IsDelay {
-		return w.goOnDelaying(elapsed)
+		return w.goOnDelaying(ctx, elapsed)
 	}
 	if w.awaited != nil {
 		r.Waited = time.Duration(store.Now(w.clock) - w.start)
@@ -285,7 +285,7 @@ func (w *Waiter) startDelay(ctx context.Context) (Wait, bool, error) {
 }
 
 // goOnDelaying is Step for a request that is waiting out its delay.
-func (w *Waiter) goOnDelaying(elapsed bool) (Wait, bool, error) {
+func (w *Waiter) goOnDelaying(ctx context.Context, elapsed bool) (Wait, bool, error) {
 	if !elapsed {
 		return w.delay, false, nil
 	}
@@ -293,6 +293,7 @@ func (w *Waiter) goOnDelaying(elapsed bool) (Wait, bool, error) {
 	r.Waited += delay
 	for i := range r.Ops { // The response's headers count from now.
 		if op := &r.Ops[i]; op.Charged {
+			op.agree(ctx)
 			op.At, op.Lead = op.At+int64(delay), op.Lead-int64(delay)
 			op.ResetAfter = max(op.ResetAfter-delay, 0)
 		}
