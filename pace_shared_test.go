@@ -107,14 +107,16 @@ var tenantAlgorithms = map[string]limiterFunc{
 func withTenantAPI(t *testing.T, quota int64, window time.Duration, test func(*testing.T, *tenantAPI)) {
 	for name, build := range tenantAlgorithms {
 		t.Run(fmt.Sprintf("%s, %d per %v", name, quota, window), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				api := &tenantAPI{t: t, limiter: clientLimiter(t)(build(quota, window))}
-				api.transport = &ratelimit.Transport{Base: api.network(), MaxAttempts: 1}
-				api.transport.OnWait = func(context.Context, ratelimit.Wait) { api.waits.Add(1) }
-				test(t, api)
-			})
+			synctest.Test(t, func(t *testing.T) { test(t, newTenantAPI(t, clientLimiter(t)(build(quota, window)))) })
 		})
 	}
+}
+
+func newTenantAPI(t *testing.T, limiter ratelimit.Limiter) *tenantAPI {
+	api := &tenantAPI{t: t, limiter: limiter}
+	api.transport = &ratelimit.Transport{Base: api.network(), MaxAttempts: 1}
+	api.transport.OnWait = func(context.Context, ratelimit.Wait) { api.waits.Add(1) }
+	return api
 }
 
 func (api *tenantAPI) network() clientBase {
@@ -412,6 +414,19 @@ func TestPaceHoldsNoTenantLongForOthersThatLookLikeOne(t *testing.T) {
 			})
 		}
 	}
+}
+
+// A tenant that has waited for a wrong guess finds its quota back, which alone proves nothing.
+func TestPaceDropsAGuessThatItsOwnPausesHide(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newTenantAPI(t, clientLimiter(t)(ratelimit.NewFixedWindow(100, 10*time.Second)))
+		start := time.Now()
+		for tenant := range 60 {
+			api.spendElsewhere(fmt.Sprint(tenant), 100)
+			api.get(fmt.Sprint(tenant))
+		}
+		assert.Less(t, time.Since(start), 13*time.Second)
+	})
 }
 
 func TestPaceHoldsNoTenantLongInTheLineOfAWrongGuess(t *testing.T) {

@@ -71,6 +71,13 @@ func (s *sighting) disproves(earlier *sighting) bool {
 	return s.isFull() && s.limit == earlier.limit && isInOrder && s.arrivedBy() < countsUntil
 }
 
+// isSpentTooSoon reports whether s found its quota spent, although an earlier answer and so many
+// requests since then would have left room in a shared one.
+func (s *sighting) isSpentTooSoon(earlier *sighting, served int64) bool {
+	isComparable := s.hasCount && s.limit == earlier.limit && s.bearsOn(earlier) && s.follows(earlier)
+	return isComparable && earlier.isFull() && earlier.remaining-s.remaining > 2*(served+s.inFlight)
+}
+
 // finding is what a sighting means for the guess that its caller shares the quota.
 type finding int
 
@@ -175,6 +182,9 @@ func (t *trial) compare(s sighting, isShared bool) finding {
 	if s.isSpent() {
 		last := t.lastSpent
 		t.lastSpent = s
+		if t.lastServed.sentAt > last.sentAt && s.isSpentTooSoon(&t.lastServed, t.skipped) {
+			return disproved
+		}
 		if s.bearsOn(&last) && (s.isFirst || isShared) {
 			return fits
 		}

@@ -43,13 +43,14 @@ func TestTrialTakesLongerOnceCallersHaveProvedSeparate(t *testing.T) {
 	g := &trialRig{reset: time.Minute}
 	assert.Equal(t, 1+shortRun, g.answersUntil(true, 0))
 	assert.Equal(t, 1, g.answersUntil(false, 99))
-	assert.Equal(t, longRun, g.answersUntil(true, 0))
+	assert.Equal(t, 1+longRun, g.answersUntil(true, 0))
 }
 
 // In a window of a second nothing is proof, because the quota may be back at any time.
 func TestTrialBearsMoreDoubtOnlyWhileItsVerdictKeepsReturning(t *testing.T) {
 	g := &trialRig{reset: time.Second}
 	lasts := func() int {
+		g.now += g.reset // A quota that is full, and spent a moment later, would be proof.
 		g.answersUntil(true, 0)
 		return g.answersUntil(false, 99)
 	}
