@@ -74,7 +74,10 @@ func (r *row) walk(c *codec) {
 	list(c, &r.book.Open, func(o *algo.OpenCharges) {
 		c.numbers(&o.FirstOrder, &o.Newest.Order, &o.Newest.Stamp, &o.Newest.At, &o.All, &o.Refundable)
 	})
-	list(c, &r.book.Refunds, func(f *algo.Refund) { c.numbers(&f.After, &f.Before, &f.Start, &f.Sooner, &f.Until, &f.Count) })
+	list(c, &r.book.Refunds, func(f *algo.Refund) { c.numbers(&f.After, &f.Before, &f.Start, &f.Sooner, &f.Until, &f.Count, &f.At) })
+	if len(r.book.Refunds) > 0 {
+		list(c, &r.book.Steps, func(s *algo.Step) { c.numbers(&s.Before, &s.Sooner) })
+	}
 	list(c, &r.leases, func(l *lease) { c.numbers(&l.holder, &l.units, &l.birth, &l.ends) })
 }
 
@@ -128,7 +131,7 @@ func (r *row) parse(text []byte, l *algo.Limit) bool {
 		r.state.Log.Append(stamp*micro, units)
 	}
 	isSound := !c.failed && len(c.text) == 0 && l.CanRead(&r.state) && anyBan.CanRead(&r.ban)
-	isSound = isSound && len(r.book.Refunds) <= algo.MaxLedgerEntries
+	isSound = isSound && max(len(r.book.Refunds), len(r.book.Steps)) <= algo.MaxLedgerEntries
 	for _, open := range r.book.Open {
 		isSound = isSound && open.All <= algo.MaxDebt && open.All > 0 && open.Refundable <= algo.MaxDebt && open.Refundable >= -algo.MaxDebt
 	}

@@ -2,7 +2,10 @@ package algo
 
 // This file records a key's open charges, refunds and resets, so that a refund gives back only its own units.
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // MaxLedgerEntries bounds each list of a Ledger. Past it, neighbouring entries are joined.
 const MaxLedgerEntries = 32
@@ -14,6 +17,8 @@ type Ledger struct {
 	Open []OpenCharges
 	// Refunds are those of a bucket that later refunds must allow for, and its resets, oldest first.
 	Refunds []Refund
+	// Steps sums up all the refunds, once some of them have been joined.
+	Steps []Step
 	// ResetOrder and ResetAt tell when the key was last reset. ResetOrder is 0 if it never was.
 	ResetOrder, ResetAt int64
 	// Resets counts the resets in the microsecond of ResetAt. It stops above MaxMark, where no mark equals it.
@@ -52,6 +57,7 @@ type Refund struct {
 	Start, Sooner int64
 	Until         int64 // when all the charges before it have drained, even by their receipts
 	Count         int64 // how many refunds were joined in it, up to one more than MaxBucketMark
+	At            int64 // when the last of them was made
 }
 
 // moved returns when a charge drains after r, if it would have drained at restored before. It goes by the
@@ -114,7 +120,7 @@ func (b *Ledger) noteReset(order, at, until int64) {
 // not show which charges came before the reset, so that is also listed as a refund of everything.
 func (b *Ledger) NoteBucketReset(order, now, restored int64) {
 	b.noteReset(order, now, restored)
-	b.addRefund(Refund{Before: order, Start: now - int64(MaxRecovery), Sooner: int64(MaxRecovery), Until: restored}, now)
+	b.addRefund(Refund{Before: order, Start: now - int64(MaxRecovery), Sooner: int64(MaxRecovery), Until: restored}, 0, now)
 }
 
 // IsReset reports whether a reset has wiped out the charge. For a bare receipt it goes by the stamp alone.
@@ -137,7 +143,7 @@ func (b *Ledger) isSinceReset(charge Receipt) bool {
 // need drainTime for that, so it is no sooner than that long after the charge.
 func (b *Ledger) Restored(charge Receipt, now, drainTime int64) int64 {
 	if charge.IsBare() {
-		return b.restoredBare(charge, now+drainTime)
+		return b.restoredBare(charge, now, drainTime)
 	}
 	restored := charge.Stamp
 	for i := range b.Refunds {
@@ -152,20 +158,34 @@ func (b *Ledger) Restored(charge Receipt, now, drainTime int64) int64 {
 	if restored == charge.Stamp {
 		return restored
 	}
-	return max(restored, charge.At+min(drainTime, charge.Stamp-charge.At))
+	return max(restored, charge.Stamp-b.mostSooner(charge.Order, charge.Order), charge.At+min(drainTime, charge.Stamp-charge.At))
 }
 
-// restoredBare is Restored for a bare receipt. The refund is given in full if the result is no sooner than whole.
-// Each earlier refund was rounded to a microsecond, so a result that falls short only by that much is raised to whole.
-func (b *Ledger) restoredBare(charge Receipt, whole int64) int64 {
+// restoredBare is Restored for a bare receipt.
+func (b *Ledger) restoredBare(charge Receipt, now, drainTime int64) int64 {
+	first := b.firstRefundSince(charge)
 	restored, rounding := CeilMicro(charge.Stamp), int64(0)
-	for _, r := range b.refundsSince(charge) {
+	for _, r := range b.Refunds[first:] {
 		restored, rounding = r.moved(restored), rounding+1000
 	}
-	if whole = min(whole, charge.Stamp); restored < whole && restored+rounding >= whole {
+	restored = max(restored, CeilMicro(charge.Stamp)-b.mostSooner(b.orderBefore(first), math.MaxInt64))
+	// The receipt lacks the time of the charge, but that is no earlier than the refund before it.
+	if first > 0 && b.Refunds[first-1].Before >= b.ResetOrder {
+		restored = max(restored, min(b.Refunds[first-1].At+drainTime, charge.Stamp))
+	}
+	// Each refund was rounded to a microsecond. If only that keeps this one from being whole, it is made up for.
+	if whole := min(now+drainTime, charge.Stamp); restored < whole && restored+rounding >= whole {
 		return whole
 	}
 	return restored
+}
+
+// orderBefore returns the order of the refund before the one with index i, or 0.
+func (b *Ledger) orderBefore(i int) int64 {
+	if i == 0 {
+		return 0
+	}
+	return b.Refunds[i-1].Before
 }
 
 // MustNote reports whether later refunds must allow for one of this charge, in a bucket that is restored at
@@ -181,17 +201,31 @@ func (b *Ledger) NoteRefund(charge Receipt, order, now, before, after int64) {
 		return
 	}
 	end, sooner := min(CeilMicro(b.Restored(charge, now, 0)), before), before-after
-	b.addRefund(Refund{After: charge.Order, Before: order, Start: end - sooner, Sooner: sooner, Until: before}, now)
+	earliest := charge.Order
+	if charge.IsBare() {
+		earliest = b.orderBefore(b.firstRefundSince(charge))
+	}
+	b.addRefund(Refund{After: charge.Order, Before: order, Start: end - sooner, Sooner: sooner, Until: before}, earliest, now)
 }
 
-// addRefund lists r, and drops the refunds that no longer matter.
-func (b *Ledger) addRefund(r Refund, now int64) {
-	r.Count = 1
+// addRefund lists r, and drops the refunds that no longer matter. The refunded charge's order is at least earliest.
+func (b *Ledger) addRefund(r Refund, earliest, now int64) {
+	r.Count, r.At = 1, now
 	if n := len(b.Refunds); n > 0 {
 		r.Until = max(r.Until, b.Refunds[n-1].Until)
 	}
 	b.Refunds = append(slices.DeleteFunc(b.Refunds, func(old Refund) bool { return old.Until <= now }), r)
 	b.Until = max(b.Until, r.Until)
+	switch {
+	case len(b.Refunds) == 1: // Every charge that the steps were of has drained.
+		b.Steps = nil
+	case len(b.Steps) > 0:
+		b.addStep(earliest, r.Before, r.Sooner)
+	case len(b.Refunds) > MaxLedgerEntries:
+		for _, each := range b.Refunds {
+			b.addStep(each.After, each.Before, each.Sooner)
+		}
+	}
 	if len(b.Refunds) <= MaxLedgerEntries {
 		return
 	}

@@ -87,3 +87,44 @@ func TestJoinedRefundsOnlyRefundLess(t *testing.T) {
 		}
 	}
 }
+
+func TestRefundsOfManyOverlappingChargesNeverReturnMoreThanExactOnes(t *testing.T) {
+	type charge struct {
+		Receipt
+		left int64 // in the exact queue, where a unit takes a second to drain
+	}
+	for seed := range uint64(30) {
+		random := rand.New(rand.NewPCG(seed, 3))
+		l := Limit{Kind: TokenBucket, Quota: 1, Window: 1e9, Burst: 1e6}.Derive()
+		var s State
+		var book Ledger
+		var queue, open []*charge
+		now := int64(1.8e18)
+		for order := int64(1); order <= 3000; order++ {
+			drained := random.Int64N(1 + int64(seed%5))
+			now += drained * 1e9
+			for _, c := range queue {
+				part := min(drained, c.left)
+				c.left, drained = c.left-part, drained-part
+			}
+			queue = slices.DeleteFunc(queue, func(c *charge) bool { return c.left == 0 })
+			if len(open) <= random.IntN(200) {
+				var d Decision
+				l.Decide(&d, &s, now, 10, 10, l.Burst)
+				c := &charge{Receipt{Stamp: Pack(d.Receipt, l.Mark(&book, d.Receipt))}, 10}
+				if random.Uint64N(2) < seed/10 {
+					c.Order, c.At = order, now
+				}
+				queue, open = append(queue, c), append(open, c)
+				continue
+			}
+			i := random.IntN(len(open))
+			c, before := open[i], l.Used(&s, now)
+			open = slices.Delete(open, i, i+1)
+			l.Adjust(&s, &book, now, order, c.Receipt, -10)
+			require.LessOrEqual(t, before-s.Used, c.left, "seed %d, order %d", seed, order)
+			c.left -= before - s.Used
+		}
+		require.NotEmpty(t, book.Steps, "seed %d", seed)
+	}
+}

@@ -92,14 +92,14 @@ func (b *Ledger) BucketMark(stamp int64) (mark int64) {
 	return mark
 }
 
-// refundsSince returns the refunds and resets of a bucket that may have come after the charge with a bare receipt.
-func (b *Ledger) refundsSince(charge Receipt) []Refund {
-	refunds, mark := b.Refunds, charge.Mark
-	for len(refunds) > 0 && refunds[0].Until < charge.Stamp {
-		refunds = refunds[1:]
+// firstRefundSince returns the index of a bucket's first refund or reset that may have come after the charge
+// with a bare receipt.
+func (b *Ledger) firstRefundSince(charge Receipt) (i int) {
+	for i < len(b.Refunds) && b.Refunds[i].Until < charge.Stamp {
+		i++
 	}
-	for len(refunds) > 0 && refunds[0].Count <= mark {
-		refunds, mark = refunds[1:], mark-refunds[0].Count
+	for mark := charge.Mark; i < len(b.Refunds) && b.Refunds[i].Count <= mark; i++ {
+		mark -= b.Refunds[i].Count
 	}
-	return refunds
+	return i
 }

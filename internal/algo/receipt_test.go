@@ -43,6 +43,7 @@ func TestABucketThatHasRunOutOfMarksRefundsLess(t *testing.T) {
 	assert.Zero(t, refund(take()))
 	book.Refunds[0].Count = MaxBucketMark
 	assert.Zero(t, refund(take()))
+	book.Refunds[0].Count++
 	assert.EqualValues(t, 5, refund(take()))
 	assert.EqualValues(t, 5, refund(take()), "a later stamp needs no mark")
 }

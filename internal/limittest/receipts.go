@@ -84,6 +84,32 @@ var receiptCases = map[string]func(*fixture){
 		beforeReset(40)
 		assert.Equal(f, 62, f.left(l))
 	},
+	"a bucket refunds nearly all while far more charges overlap than its ledger tells apart": func(f *fixture) {
+		for name, c := range map[string]struct {
+			charge func(ratelimit.Limiter) (refund func())
+			// Exact refunds would leave 1,000. The stores must agree on what is lost.
+			left int
+		}{
+			"Reserve": {func(l ratelimit.Limiter) func() { settle := f.reserve(l, 1); return func() { settle(0) } }, 980},
+			"Adjust":  {func(l ratelimit.Limiter) func() { refund := f.charge(l, 1); return func() { refund(1) } }, 949},
+		} {
+			f.clock.Advance(day)
+			l, random := f.limiter(token, 1000, 1000*second), rand.New(rand.NewPCG(3, 3))
+			var running []func()
+			for range 1200 {
+				f.clock.Advance(20 * time.Millisecond)
+				if running = append(running, c.charge(l)); len(running) > 100 {
+					i := random.IntN(len(running))
+					running[i]()
+					running = slices.Delete(running, i, i+1)
+				}
+			}
+			for _, refund := range running {
+				refund()
+			}
+			assert.Equal(f, c.left, f.left(l), name)
+		}
+	},
 	"a window that has run out of marks refunds nothing from before a reset": func(f *fixture) {
 		l := f.limiter(ratelimit.NewFixedWindow, 5, minute)
 		var refund func(int64)

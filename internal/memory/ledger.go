@@ -65,7 +65,7 @@ func (g *segment) closeLedger(book *ledger, isMapped bool) {
 	bytes := int32(0)
 	if book.Remembers() {
 		g.remembered.add(book.hash)
-		bytes = ledgerBytes + int32(cap(book.Refunds))*refundBytes
+		bytes = ledgerBytes + int32(cap(book.Refunds))*refundBytes + int32(cap(book.Steps))*stepBytes
 	}
 	if bytes != book.bytes {
 		g.accountLedgers(int64(bytes - book.bytes))

@@ -15,8 +15,9 @@ const (
 	slotBytes    = 24
 	sizeBytes    = 8
 	recordBytes  = 128
-	ledgerBytes  = 160 // with its share of a map that has had more entries
-	refundBytes  = 48
+	ledgerBytes  = 192 // with its share of a map that has had more entries
+	stepBytes    = 16
+	refundBytes  = 64 // with the allocator's rounding
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.

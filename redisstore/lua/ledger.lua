@@ -7,11 +7,12 @@ local books, ledger
 
 local function newLedger()
   local HEADER, HEADER_BYTES, KIND = '<BBdddBBd', 36, 7
-  local CHARGE, CHARGE_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<dddddd', 48
+  local CHARGE, CHARGE_BYTES, REFUND, REFUND_BYTES = '<ddddddd', 56, '<ddddddd', 56
+  local STEP, STEP_BYTES = '<dd', 16
   local ledger = {}
 
   local function empty()
-    return { open = {}, refunds = {}, resetOrder = 0, resetAt = 0, resets = 0, keepUntil = 0 }
+    return { open = {}, refunds = {}, steps = {}, resetOrder = 0, resetAt = 0, resets = 0, keepUntil = 0 }
   end
 
   -- A value that is no ledger counts as none, because no usage is kept in it.
@@ -20,7 +21,8 @@ local function newLedger()
     local book = empty()
     local version, kind, opens, refunds, pos
     version, kind, book.resetOrder, book.resetAt, book.keepUntil, opens, refunds, book.resets, pos = unpack(HEADER, value)
-    if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * CHARGE_BYTES + refunds * REFUND_BYTES then
+    local steps = (#value - HEADER_BYTES - opens * CHARGE_BYTES - refunds * REFUND_BYTES) / STEP_BYTES
+    if version ~= VERSION or kind ~= KIND or steps < 0 or steps > MAX_LEDGER_ENTRIES or steps % 1 ~= 0 then
       return false
     end
     for _ = 1, opens do
@@ -34,9 +36,14 @@ local function newLedger()
       end
     end
     for i = 1, refunds do
-      local after, before, start, sooner, drained, count
-      after, before, start, sooner, drained, count, pos = unpack(REFUND, value, pos)
-      book.refunds[i] = { after = after, before = before, start = start, sooner = sooner, drained = drained, count = count }
+      local after, before, start, sooner, drained, count, at
+      after, before, start, sooner, drained, count, at, pos = unpack(REFUND, value, pos)
+      book.refunds[i] = { after = after, before = before, start = start, sooner = sooner, drained = drained, count = count, at = at }
+    end
+    for i = 1, steps do
+      local before, sooner
+      before, sooner, pos = unpack(STEP, value, pos)
+      book.steps[i] = { before = before, sooner = sooner }
     end
     return book
   end
@@ -50,9 +57,10 @@ local function newLedger()
   end
 
   local function narrowest(n, width)
-    local best = 1
+    local best, least = 1, width(1)
     for i = 2, n do
-      if width(i) < width(best) then best = i end
+      local w = width(i)
+      if w < least then best, least = i, w end
     end
     return best
   end
@@ -118,16 +126,53 @@ local function newLedger()
     return narrowest(#refunds - 1, function(i) return 1 - newer[i + 2] / newer[i] end)
   end
 
+  local function addStep(steps, after, before, sooner)
+    if #steps > 0 then before = math.max(before, steps[#steps].before) end
+    local first, split = math.min(after + 1, before), 1
+    steps[#steps + 1] = { before = before, sooner = 0 }
+    while steps[split].before < first do
+      split = split + 1
+    end
+    table.insert(steps, split, { before = first, sooner = steps[split].sooner })
+    for i = split + 1, #steps do
+      steps[i].sooner = math.min(steps[i].sooner + sooner, MAX_RECOVERY)
+    end
+    while #steps > MAX_LEDGER_ENTRIES do
+      local i = narrowest(#steps - 1, function(i) return math.abs(steps[i].sooner - steps[i + 1].sooner) end)
+      local older = table.remove(steps, i)
+      steps[i].sooner = math.max(steps[i].sooner, older.sooner)
+    end
+  end
+
+  local function mostSooner(book, first, last)
+    local sooner = #book.steps == 0 and MAX_RECOVERY or 0
+    for _, step in ipairs(book.steps) do
+      if first < step.before then sooner = math.max(sooner, step.sooner) end
+      if last < step.before then break end
+    end
+    return sooner
+  end
+
   -- Lists a refund that op has made at a time, to a bucket that would have been restored at another.
-  local function addRefund(op, refund, at, restored)
+  -- The refunded charge's order is at least earliest.
+  local function addRefund(op, refund, earliest, at, restored)
     local book = edit(op)
     local refunds = book.refunds
-    refund.before, refund.count = ledger.orderOf(op), 1
+    refund.before, refund.count, refund.at = ledger.orderOf(op), 1, at
     refund.drained = math.max(restored, #refunds > 0 and refunds[#refunds].drained or restored)
     while #refunds > 0 and refunds[1].drained <= at do
       table.remove(refunds, 1)
     end
     refunds[#refunds + 1] = refund
+    if #refunds == 1 then
+      book.steps = {}
+    elseif #book.steps > 0 then
+      addStep(book.steps, earliest, refund.before, refund.sooner)
+    elseif #refunds > MAX_LEDGER_ENTRIES then
+      for _, each in ipairs(refunds) do
+        addStep(book.steps, each.after, each.before, each.sooner)
+      end
+    end
     if #refunds > MAX_LEDGER_ENTRIES then
       local i = cheapestJoin(book)
       local older = table.remove(refunds, i)
@@ -148,7 +193,7 @@ local function newLedger()
     if book.resetOrder == 0 or at > book.resetAt then book.resets, book.resetAt = 0, at end
     book.resetOrder, book.resets = ledger.orderOf(op), math.min(book.resets + 1, MAX_MARK + 1)
     book.keepUntil = math.max(book.keepUntil, serverNow + life)
-    if restored then addRefund(op, { after = 0, start = at - MAX_RECOVERY, sooner = MAX_RECOVERY }, at, restored) end
+    if restored then addRefund(op, { after = 0, start = at - MAX_RECOVERY, sooner = MAX_RECOVERY }, 0, at, restored) end
   end
 
   -- Returns the mark of the charge that op has just made.
@@ -175,20 +220,33 @@ local function newLedger()
     return math.max(restored - refund.sooner, math.min(restored, refund.start))
   end
 
-  local function restoredBare(book, charge, whole)
-    local restored, mark, rounding = charge.stamp, charge.mark, 0
-    for _, refund in ipairs(book.refunds) do
-      if refund.drained >= charge.stamp then
-        mark = mark - refund.count
-        if mark < 0 then restored, rounding = moved(refund, restored), rounding + 1 end
-      end
+  -- Returns the index of the first refund that may have come after the charge, and the order of the one before.
+  local function firstRefundSince(book, charge)
+    local first, mark, earliest = 1, charge.mark, 0
+    for i, refund in ipairs(book.refunds) do
+      if refund.drained >= charge.stamp then mark = mark - refund.count end
+      if mark < 0 then break end
+      first, earliest = i + 1, refund.before
     end
-    whole = math.min(whole, charge.stamp)
+    return first, earliest
+  end
+
+  local function restoredBare(book, charge, at, drainTime)
+    local first, earliest = firstRefundSince(book, charge)
+    local restored, rounding, previous = charge.stamp, #book.refunds + 1 - first, book.refunds[first - 1]
+    for i = first, #book.refunds do
+      restored = moved(book.refunds[i], restored)
+    end
+    restored = math.max(restored, charge.stamp - mostSooner(book, earliest, EXACT))
+    if previous and previous.before >= book.resetOrder then
+      restored = math.max(restored, math.min(previous.at + drainTime, charge.stamp))
+    end
+    local whole = math.min(at + drainTime, charge.stamp)
     return restored < whole and restored + rounding >= whole and whole or restored
   end
 
   function ledger.restored(book, charge, at, drainTime)
-    if charge.order == 0 then return restoredBare(book, charge, at + drainTime) end
+    if charge.order == 0 then return restoredBare(book, charge, at, drainTime) end
     local restored = charge.stamp
     for _, refund in ipairs(book.refunds) do
       if refund.after < charge.order and charge.order < refund.before then
@@ -196,13 +254,16 @@ local function newLedger()
       end
     end
     if restored == charge.stamp then return restored end
+    restored = math.max(restored, charge.stamp - mostSooner(book, charge.order, charge.order))
     return math.max(restored, math.min(charge.at + drainTime, charge.stamp))
   end
 
   -- The refund of charge has moved the time at which the bucket is restored from before to after.
   function ledger.noteRefund(op, charge, at, before, after)
-    local finish, sooner = math.min(ledger.restored(edit(op), charge, at, 0), before), before - after
-    addRefund(op, { after = charge.order, start = finish - sooner, sooner = sooner }, at, before)
+    local book = edit(op)
+    local finish, sooner = math.min(ledger.restored(book, charge, at, 0), before), before - after
+    local earliest = charge.order ~= 0 and charge.order or select(2, firstRefundSince(book, charge))
+    addRefund(op, { after = charge.order, start = finish - sooner, sooner = sooner }, earliest, at, before)
   end
 
   -- Hands the changed ledgers to the writes at the end of the batch.
@@ -216,7 +277,10 @@ local function newLedger()
           keepUntil = math.max(keepUntil, open.finalAt)
         end
         for _, refund in ipairs(book.refunds) do
-          parts[#parts + 1] = pack(REFUND, refund.after, refund.before, refund.start, refund.sooner, refund.drained, refund.count)
+          parts[#parts + 1] = pack(REFUND, refund.after, refund.before, refund.start, refund.sooner, refund.drained, refund.count, refund.at)
+        end
+        for _, step in ipairs(book.steps) do
+          parts[#parts + 1] = pack(STEP, step.before, step.sooner)
         end
         states[key], ttls[key] = keepUntil > serverNow and table.concat(parts), keepUntil - serverNow
       end
