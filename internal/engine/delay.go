@@ -34,10 +34,10 @@ func (op *Op) slotsAhead() int64 {
 // longestDelay returns the longest delay of op that the request can accept.
 func (r *Request) longestDelay(ctx context.Context, op *Op) time.Duration {
 	longest := r.timeLeft(ctx)
-	// A request that has waited in a line is exempt from MaxWait here. Its delay was checked against
-	// MaxWait before it slept, and a late timer must not cost it its turn.
-	if op.Queue != nil && (r.waiter == nil || r.waiter.awaited == nil) {
-		longest = min(longest, op.Queue.MaxWait)
+	// MaxWait covers the time in any line and the delay together. A late timer costs no waiter its slot,
+	// because the bucket drains meanwhile, and the delay is shorter by as much.
+	if op.Queue != nil {
+		longest = min(longest, op.Queue.MaxWait-r.Waited)
 	}
 	return max(longest, 0)
 }

@@ -49,7 +49,7 @@ func (r *run) checkWaiters() {
 		var longest, delay time.Duration
 		for _, u := range q.rules {
 			longest = max(longest, u.queue.maxWait, r.refundWait.maxWait)
-			if u.algorithm == leakyBucket {
+			if u.algorithm == leakyBucket && !u.isQueued() { // A queue's longest wait includes the delay.
 				delay = max(delay, time.Duration(u.size)*u.interval())
 			}
 		}

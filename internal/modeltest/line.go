@@ -19,8 +19,6 @@ type place struct {
 	wasFirst bool
 }
 
-func (t *ticket) hasWaited() bool { return t.deadline != 0 }
-
 func (t *ticket) headroom() int { return t.rules[t.index].headroom }
 
 func (t *ticket) isOfParty(other *ticket) bool {

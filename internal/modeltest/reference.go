@@ -84,14 +84,15 @@ func (m *reference) obstacles(t *ticket) (found []obstacle) {
 	return found
 }
 
-// excessDelay returns by how much a leaky bucket would delay a newcomer longer than the queue of rule i allows.
+// excessDelay returns by how much a leaky bucket would delay t past the longest wait of the queue of rule i.
 func (m *reference) excessDelay(t *ticket, i int) time.Duration {
 	u, meter := t.rules[i], m.meter(t.slot(i))
-	if u.algorithm != leakyBucket || !u.isQueued() || u.cost == 0 || t.hasWaited() {
+	if u.algorithm != leakyBucket || !u.isQueued() || u.cost == 0 {
 		return 0
 	}
-	over := max(meter.emptyAt-m.now, 0) + time.Duration(t.need(i)-u.cost)*u.interval() - u.queue.maxWait
-	if time.Duration(t.need(i)-u.cost)*u.interval() > u.queue.maxWait {
+	left := max(t.arrived+u.queue.maxWait-m.now, 0)
+	over := max(meter.emptyAt-m.now, 0) + time.Duration(t.need(i)-u.cost)*u.interval() - left
+	if time.Duration(t.need(i)-u.cost)*u.interval() > left {
 		m.doubt = "a request's own earlier slots make its delay too long" // No wait would help.
 	}
 	if over > 0 && meter.without(m.now, estimated).emptyAt != meter.emptyAt {
