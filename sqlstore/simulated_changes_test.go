@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -377,6 +378,52 @@ func TestAWriteBackDrainsAtTheRateOfTheKeysLatestPlan(t *testing.T) {
 		p.mend()
 		time.Sleep(10 * time.Second)
 		assert.EqualValues(s, 51, slow.stored())
+	})
+}
+
+func TestAChangeUnderASmallerPlanDoesNotShrinkAWriteBack(t *testing.T) {
+	for name, construct := range limittest.Algorithms {
+		for _, quota := range []int64{0, 1} {
+			for _, isTaken := range []bool{true, false} {
+				simulateAs(t, fmt.Sprint(name, " ", quota, " ", isTaken), func(s *simulation) {
+					p := s.process()
+					l := p.limit(construct, 100, time.Hour)
+					small := p.limit(construct, quota, time.Hour)
+					use := func(key string) {
+						if isTaken {
+							l.takeKey(key, 50)
+						} else {
+							require.NoError(s, small.Adjust(s.Context(), key, 0, 1))
+							require.NoError(s, l.Adjust(s.Context(), key, 0, 50))
+						}
+						require.NoError(s, small.Adjust(s.Context(), key, 0, 1))
+					}
+					use("without an outage")
+					p.startOutage(l)
+					use("k")
+					p.mend()
+					assert.GreaterOrEqual(s, l.stored(), int64(50))
+					assert.Equal(s, 100-l.takeKey("without an outage", 0).Remaining, l.stored())
+					time.Sleep(10 * time.Minute)
+					assert.Equal(s, 100-l.takeKey("without an outage", 0).Remaining, l.stored(), "later")
+				})
+			}
+		}
+	}
+}
+
+func TestABanUnderASmallerPlanDoesNotShrinkAWriteBack(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.limit(ratelimit.NewSlidingLog, 100, time.Hour, ratelimit.WithBan(time.Minute))
+		small := p.limit(ratelimit.NewSlidingLog, 1, time.Hour, ratelimit.WithBan(time.Minute))
+		p.startOutage(l)
+		l.take(50)
+		require.False(s, small.take(1).Allowed)
+		require.False(s, l.take(1).Allowed, "the key is banned")
+		p.mend()
+		time.Sleep(2 * time.Minute)
+		assert.EqualValues(s, 50, l.stored())
 	})
 }
 

@@ -127,7 +127,7 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		u.noteRefund(receipt, endBefore, op.knownEnd())
 		return nil
 	case isDown && change.Delta > 0 && s.Mode == FallBack:
-		l.journal.addCharge(s, op, algo.Receipt{At: op.counter.storeNow(), Order: s.order()}, change.Delta)
+		l.journal.addOverrun(s, op, change.Delta)
 		local.Delta, change.Delta = change.Delta, 0
 	}
 	if local.Delta != 0 || local.Open.All != 0 {

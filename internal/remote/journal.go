@@ -31,11 +31,11 @@ func (op *Op) countKey() countKey { return countKey{op.Spec.ID, op.Digest} }
 // usage is what a key has been charged during the outage.
 type usage struct {
 	counter    *Counter
-	size       *algo.Limit
-	since      int64 // the order of the first charge
-	last       int64 // the order of the last
-	sinceStamp int64 // the lowest stamp, for bare receipts
-	lastStamp  int64 // the highest
+	size       *algo.Limit // the plan that it is written back under
+	since      int64       // the order of the first charge
+	last       int64       // the order of the last
+	sinceStamp int64       // the lowest stamp, for bare receipts
+	lastStamp  int64       // the highest
 	charges    []algo.LateCharge
 	bannedBy   *Counter // nil unless the key has earned a ban
 	// refunds is nil unless a bucket's charges have been refunded, so that later ones drain sooner.
@@ -95,15 +95,32 @@ func (j *journal) usageOf(s *Store, op *Op) *usage {
 		u = newUsage(op)
 		j.usage[op.countKey()] = u
 	}
-	u.size = op.Limit
 	return u
 }
 
-// addCharge notes that units have been charged to the key of op.
+// addCharge notes that units have been admitted for the key of op, which puts the key under op's plan.
 func (j *journal) addCharge(s *Store, op *Op, receipt algo.Receipt, units int64) {
 	if u := j.usageOf(s, op); u != nil {
+		u.size = op.Limit
 		u.addCharge(receipt, units)
 	}
+}
+
+// addOverrun notes that a charge to the key of op has been raised by units. As in the store, that can
+// make the key's usage drain faster, but never puts it under a smaller plan.
+func (j *journal) addOverrun(s *Store, op *Op, units int64) {
+	units = min(units, op.Limit.MaxUsed-op.counter.known.Counts(op.knownKey(), op.Limit).Current)
+	if units <= 0 { // The store would add nothing either.
+		return
+	}
+	u := j.usageOf(s, op)
+	if u == nil {
+		return
+	}
+	if op.Limit.Quota > u.size.Quota {
+		u.size = op.Limit
+	}
+	u.addCharge(algo.Receipt{At: op.counter.storeNow(), Order: s.order()}, units)
 }
 
 // addBan notes that the key of op has earned a ban.
