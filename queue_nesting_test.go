@@ -22,6 +22,9 @@ var nestings = map[string]func(l ratelimit.Limiter, queue layer) ratelimit.Limit
 	"bare":             func(l ratelimit.Limiter, queue layer) ratelimit.Limiter { return queue(l) },
 	"own limiter":      func(l ratelimit.Limiter, queue layer) ratelimit.Limiter { return queue(ownLimiter{l}) },
 	"between wrappers": func(l ratelimit.Limiter, queue layer) ratelimit.Limiter { return wrapped(queue(wrapped(l))) },
+	"own limiter in a wrapped queue": func(l ratelimit.Limiter, queue layer) ratelimit.Limiter {
+		return wrapped(queue(ownLimiter{l}))
+	},
 	"own limiter in two queues": func(l ratelimit.Limiter, queue layer) ratelimit.Limiter {
 		return queue(wrapped(queue(ownLimiter{l})))
 	},
@@ -67,6 +70,54 @@ func TestAFullQueueForUnitsInFlightSaysOneSecondEvenIfSomeAreFree(t *testing.T) 
 			tl.expect(crowdedOut, false, 0)
 			assert.Equal(tl, time.Second, crowdedOut.RetryAfter)
 		})
+	}
+}
+
+func TestAFullQueueSaysNoLessThanTheWaitOfItsFirst(t *testing.T) {
+	for name, nest := range nestings {
+		inTimeline(t, name, func(tl *timeline) {
+			l := tl.must(ratelimit.NewTokenBucket(10, 100*time.Second))
+			q := nest(l, func(l ratelimit.Limiter) ratelimit.Limiter { return tl.must(ratelimit.NewQueue(l, time.Hour, 1)) })
+			tl.take(l, 10)
+			tl.request(tl.Context(), limittest.Rule(q, "k", 10))
+			var seen ratelimit.Decision
+			watched := takeFunc{q, func(ctx context.Context, key string, cost int64) (_ ratelimit.Decision, err error) {
+				seen, err = q.Take(ctx, key, cost)
+				return seen, err
+			}}
+			crowdedOut := tl.decide(tl.Context(), limittest.Rule(watched, "k", 1))
+			tooLarge := tl.decide(tl.Context(), limittest.Rule(q, "k", 11))
+			tl.expect(crowdedOut, false, 0)
+			assert.GreaterOrEqual(tl, crowdedOut.RetryAfter, 100*time.Second)
+			assert.Equal(tl, crowdedOut.RetryAfter, seen.RetryAfter, "a wrapper sees the same")
+			assert.Equal(tl, ratelimit.Never, tooLarge.RetryAfter)
+		})
+	}
+}
+
+// lookingFirst is a wrapper that refuses by itself, with retryAfter, if a look shows too little room.
+func lookingFirst(l ratelimit.Limiter, retryAfter time.Duration) ratelimit.Limiter {
+	return takeFunc{l, func(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+		d, err := l.Take(ctx, key, 0)
+		if err != nil || d.Remaining < cost {
+			d.Allowed, d.RetryAfter = false, retryAfter
+			return d, err
+		}
+		return l.Take(ctx, key, cost)
+	}}
+}
+
+func TestAQueueWaitsForAWrapperThatLooksAndThenRefuses(t *testing.T) {
+	for name, nest := range nestings {
+		for _, retryAfter := range []time.Duration{time.Second, 0} {
+			inTimeline(t, name+" "+retryAfter.String(), func(tl *timeline) {
+				q := nest(lookingFirst(tl.drainedBucket(), retryAfter), func(l ratelimit.Limiter) ratelimit.Limiter { return tl.queue(l, time.Minute) })
+				first, second, third := tl.take(q, 1), tl.request(tl.Context(), limittest.Rule(q, "k", 1)), tl.take(q, 1)
+				for i, got := range []*turn{first, second, third} {
+					tl.expect(got, true, time.Duration(i+1)*time.Second)
+				}
+			})
+		}
 	}
 }
 

@@ -125,6 +125,9 @@ func (r *Request) tryOwn(ctx context.Context, op *Op, commit bool) error {
 	}
 	op.Charged = d.Allowed
 	op.answerOwn(d, 0)
+	if !d.Allowed && op.Cost == 0 && !op.OnlyLooks { // It has refused after a mere look, and op must wait for its whole cost.
+		op.Cost = op.via.cost
+	}
 	if op.Charged && (!commit || !op.Allowed) { // Another caller came or went after the look.
 		op.Receipt = d.Receipt
 		op.giveBack(ctx)
@@ -152,12 +155,17 @@ func (r *Request) lookOwn(ctx context.Context, op *Op) (isAnswered bool, err err
 	}
 	op.answerOwn(d, min(op.Cost, d.Remaining))
 	if op.backlog != nil {
-		if op.Cost > op.Decision.Limit {
-			op.Refuse(algo.Never)
-		}
-		op.refuseBehindOthers()
+		op.refuseOwnBehindOthers(op.Cost)
 	}
 	return true, nil
+}
+
+// refuseOwnBehindOthers is refuseBehindOthers for a user's limiter that has answered a look, and knows nothing of cost.
+func (op *Op) refuseOwnBehindOthers(cost int64) {
+	if cost > op.Decision.Limit {
+		op.Refuse(algo.Never)
+	}
+	op.refuseBehindOthers()
 }
 
 // askOwn calls Take on the user's limiter of op.
@@ -247,14 +255,31 @@ func (c *call) take(ctx context.Context, l *Limiter, key string, cost int64) (al
 		op.Key = key
 		c.request.allowForWaiters(op)
 	}
-	isBehind := op.backlog != nil && op.Count == nil && cost > 0
+	ahead := op.backlog
+	isBehind := ahead != nil && op.Count == nil && cost > 0
 	c.mu.Unlock()
 	if !isBehind {
 		return l.Own.Take(ctx, key, cost)
 	}
 	d, err := l.Own.Take(ctx, key, 0)
-	d.Refuse(time.Nanosecond)
-	return d, err
+	if err != nil {
+		return algo.Decision{}, err
+	}
+	return c.refuseBehind(ahead, d, cost), nil
+}
+
+// refuseBehind turns look, the answer of a user's limiter to cost 0, into the refusal of cost behind the waiters ahead.
+func (c *call) refuseBehind(ahead *backlog, look algo.Decision, cost int64) algo.Decision {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	op := c.op
+	if op == nil { // The outer limiter has returned meanwhile.
+		look.Refuse(algo.UnknownWait)
+		return look
+	}
+	op.Decision, op.backlog = look, ahead
+	op.refuseOwnBehindOthers(cost)
+	return op.Decision
 }
 
 // takeCount decides the op of c on the count of l. The caller holds c.mu.

@@ -206,11 +206,14 @@ func (w *Waiter) realTimeLeft(ctx context.Context, queue *Queue) time.Duration {
 
 // waitAtFront waits until the awaited op may fit.
 func (w *Waiter) waitAtFront(ctx context.Context) Wait {
-	op := w.awaited
+	op, retryAfter := w.awaited, w.awaited.RetryAfter
+	if retryAfter <= 0 { // A user's limiter has refused without a wait. Asking again at once would be a busy loop.
+		retryAfter = algo.UnknownWait
+	}
 	if !op.waitIsUnknown() {
 		w.place.line.firstAt.Store(op.At + int64(op.RetryAfter))
 	}
-	length := min(op.RetryAfter, w.patience(ctx, w.queue))
+	length := min(retryAfter, w.patience(ctx, w.queue))
 	wait := w.newWait(ctx, op.clock(), op.At, length)
 	if (op.Held || op.RefusedBy != store.Final) && op.Count != nil && op.Count.remote {
 		wait.AtMost = min(wait.AtMost, remotePoll)
