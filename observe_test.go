@@ -106,3 +106,35 @@ func TestObserverThatPanicsHoldsNothingInFlight(t *testing.T) {
 	assert.PanicsWithValue(t, "observer", func() { hit(h(silentHandler)) })
 	assert.EqualValues(t, 1, g.left(l, testClient))
 }
+
+func TestAnObserverThatPanicsAtASettlementHearsOfNoFalseChange(t *testing.T) {
+	for name, c := range map[string]struct {
+		handle func(context.Context)
+		isFree bool
+		want   int64
+	}{
+		"a refund":               {func(context.Context) {}, true, 0},
+		"a settlement":           {func(ctx context.Context) { _ = ratelimit.Settle(ctx, 3) }, false, 3},
+		"a refund of a top-up":   {func(ctx context.Context) { must(ratelimit.Spend(ctx, 5)) }, true, 0},
+		"the end after a top-up": {func(ctx context.Context) { must(ratelimit.Spend(ctx, 5)) }, false, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newRig(t).fixed(100, time.Minute)
+			rule := spendingOn(l, 1)
+			rule.Refund = func(int) bool { return c.isFree }
+			heard, hasPanicked := int64(0), false
+			limit := enforcingOne(rule, ratelimit.WithObserver(func(_ *http.Request, e ratelimit.Event) {
+				heard += e.Cost
+				if e.Outcome == ratelimit.Settled && !hasPanicked {
+					hasPanicked = true
+					panic("observer")
+				}
+			}))
+			h := limit(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { c.handle(r.Context()) }))
+			assert.PanicsWithValue(t, "observer", func() { hit(h) })
+			assert.Equal(t, c.want, heard)
+			assert.Equal(t, c.want, usedOf(l))
+			assert.Zero(t, usageNow(l).Pending)
+		})
+	}
+}

@@ -35,11 +35,7 @@ func Spend(ctx context.Context, tabs []*Tab, cost int64) (algo.Decision, error) 
 		t.mu.Lock()
 		isEnded = isEnded || t.isEnded && !t.isDryRun
 	}
-	defer func() {
-		for _, t := range tabs {
-			t.mu.Unlock()
-		}
-	}()
+	defer unlockAll(tabs)
 	if isEnded {
 		return algo.Decision{}, ErrSettled
 	}
@@ -66,6 +62,14 @@ func Spend(ctx context.Context, tabs []*Tab, cost int64) (algo.Decision, error) 
 		}
 	}
 	return tightest, nil
+}
+
+// unlockAll unlocks every tab, even if the report of one panics.
+func unlockAll(tabs []*Tab) {
+	if len(tabs) > 0 {
+		defer unlockAll(tabs[1:])
+		tabs[0].unlock()
+	}
 }
 
 func (t *Tab) unspent() int64 { return t.held + t.paid - t.spent }
@@ -149,7 +153,7 @@ func (t *Tab) openUnits() int64 {
 func (t *Tab) add(ctx context.Context, op *Op) {
 	if len(t.topUps) == maxTopUps {
 		oldest := t.topUps[0]
-		oldest.leave(ctx, t.report)
+		oldest.leave(ctx, t.note)
 		t.topUps, t.held, t.paid = t.topUps[1:], t.held-oldest.cost, t.paid+oldest.cost
 	}
 	p := new(part)

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // This file keeps what a running request owes one limit, and settles that.
@@ -29,6 +30,44 @@ type Tab struct {
 	useBy int64
 
 	report Report // It is called with the tab locked.
+	// untold is what report has yet to hear, oldest first. Report is the user's code and may panic, so it is
+	// called only once all charges have been changed, and the tab says so.
+	untold []news
+	lone   [1]news // spares most requests an allocation
+}
+
+// news holds the arguments of one call of a [Report].
+type news struct {
+	delta   int64
+	reading store.Reading
+}
+
+// note is the Report of the tab's parts. It keeps their news for [Tab.unlock].
+func (t *Tab) note(delta int64, reading store.Reading) {
+	if t.report == nil {
+		return
+	}
+	if len(t.untold) == 0 {
+		t.untold = t.lone[:0]
+	}
+	t.untold = append(t.untold, news{delta, reading})
+}
+
+// tell reports the untold news. If the report panics, the rest is still told.
+func (t *Tab) tell() {
+	if len(t.untold) == 0 {
+		return
+	}
+	oldest := t.untold[0]
+	t.untold = t.untold[1:]
+	defer t.tell()
+	t.report(oldest.delta, oldest.reading)
+}
+
+// unlock reports the untold news, and unlocks the tab even if that panics.
+func (t *Tab) unlock() {
+	defer t.mu.Unlock()
+	t.tell()
 }
 
 // Hold makes the zero Tab t that of op, which has been admitted.
@@ -52,7 +91,7 @@ func (t *Tab) Name() string {
 // Settle is [Charge.Settle] for all the charges together.
 func (t *Tab) Settle(ctx context.Context, cost int64) error {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	t.spent = cost // If this fails for a request that has spent, End tries it again.
 	return t.settle(ctx, cost)
 }
@@ -70,7 +109,7 @@ func (t *Tab) settle(ctx context.Context, cost int64) (pending error) {
 		t.topUps, t.held, t.paid = t.topUps[:n-1], t.held-newest.cost, t.paid+share
 		pending = cmp.Or(pending, err)
 	}
-	isMade, err := t.first.settleAndReport(ctx, max(cost-t.paid, 0), t.report)
+	isMade, err := t.first.settleAndReport(ctx, max(cost-t.paid, 0), t.note)
 	t.isEnded = t.isEnded || isMade
 	return cmp.Or(err, pending)
 }
@@ -80,14 +119,14 @@ func (t *Tab) settleTopUp(ctx context.Context, p *part, cost int64) (isMade bool
 	if cost == p.cost && p.reading == nil {
 		p.close(ctx, true) // It need not wait for that.
 	}
-	return p.settleAndReport(ctx, cost, t.report)
+	return p.settleAndReport(ctx, cost, t.note)
 }
 
 // End makes the charges final when the request is over. If it has not been settled, its cost is what it
 // has spent. If it has never called Spend, its cost is its estimate, and it can still be settled afterwards.
 func (t *Tab) End(ctx context.Context) (err error) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	if t.hasSpent && !t.isEnded {
 		err = t.settle(ctx, t.spent)
 	}
@@ -96,8 +135,8 @@ func (t *Tab) End(ctx context.Context) (err error) {
 	}
 	t.isEnded = true
 	for _, p := range t.topUps {
-		p.leave(ctx, t.report)
+		p.leave(ctx, t.note)
 	}
-	t.first.leave(ctx, t.report)
+	t.first.leave(ctx, t.note)
 	return err
 }
