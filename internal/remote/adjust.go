@@ -157,6 +157,5 @@ func (c *Counter) adjustKnown(ctx context.Context, op *Op, change store.Change) 
 		change.Delta = 0 // The lease keeps that up to date.
 	}
 	change.Key = op.knownKey()
-	c.known.RaiseOrder(change.Key, op.Limit, c.store.order())
 	_ = c.known.Adjust(ctx, change) // A table never fails.
 }

@@ -227,7 +227,6 @@ func (c *Counter) pardon(ctx context.Context, verb Verb, size *algo.Limit, key s
 	defer hot.forget() // A refusal or a grant may arrive during the round trip.
 	_, err := c.store.run(ctx, op.call(verb))
 	if err == nil && c.spec.Kind != algo.InFlight {
-		c.known.RaiseOrder(op.knownKey(), size, c.store.order())
 		_ = inKnown(ctx, size, op.knownKey()) // A table never fails.
 	}
 	if err == nil && verb == Reset {

@@ -41,7 +41,6 @@ type prepaid struct {
 	// last is the store's latest decision without headroom, as if no grant were charged but the used units.
 	last    algo.Decision
 	lastAt  int64
-	lead    int64
 	askFrom int64 // It asks for no grant before this time.
 	// spentFast is the size of the last grant, if that was used up in under half of its life.
 	spentFast int64
@@ -100,7 +99,7 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 			g.pending++
 		}
 	}
-	op.Answer = store.Answer{Charged: commit, IsPrepaid: true, Order: g.receipt.Order, At: now, Lead: k.lead}
+	op.Answer = store.Answer{Charged: commit, IsPrepaid: true, Order: g.receipt.Order, At: now}
 	op.Allowed, op.Decision.Limit, op.Remaining = true, capacity, max(remaining, 0)
 	op.ResetAfter, op.Receipt = max(k.last.ResetAfter-time.Duration(now-k.lastAt), 1), receipt
 	if newest := k.grants[len(k.grants)-1]; !k.isAsking && (2*newest.used > newest.units || 2*now > newest.from+newest.until) {
@@ -147,7 +146,7 @@ func (k *hotKey) offer(op *store.Op) {
 
 // noteAnswer keeps a decision of the store. Its Remaining leaves out headroom units, which are added back.
 func (p *prepaid) noteAnswer(a *store.Answer, headroom int64) {
-	p.last, p.lastAt, p.lead = a.Decision, a.At, a.Lead
+	p.last, p.lastAt = a.Decision, a.At
 	p.last.Remaining = min(a.Remaining+headroom+p.left(a.At), p.size.Burst)
 }
 

@@ -216,7 +216,7 @@ func (s *Store) outageError(cause error) error {
 	return fmt.Errorf("%w: %s", s.Unavailable, cause.Error())
 }
 
-// setOutage marks l as down, or as up if cause is nil. The caller holds s.mu. It must call log, but
+// setOutage marks l as down, or ends its outage if cause is nil. The caller holds s.mu. It must call log, but
 // without the lock and where no call waits for it, because the logger may be slow.
 func (s *Store) setOutage(l *lane, cause error) (log func()) {
 	was, wasDown := l.outage, s.down > 0
@@ -234,9 +234,9 @@ func (s *Store) setOutage(l *lane, cause error) (log func()) {
 	case isMistake && !wasMistake:
 		return s.logInTurn(slog.LevelError, "cannot be used because of a mistake in the set-up",
 			"error", mistake.Cause, "fix", mistake.Fix, "meanwhile", meanwhile)
-	case s.down > 0 && !wasDown:
+	case !wasDown:
 		return s.logInTurn(slog.LevelWarn, "is unavailable", "meanwhile", meanwhile, "error", cause)
-	case s.down == 0 && wasDown:
+	case s.down == 0:
 		return s.logInTurn(slog.LevelInfo, "is back")
 	}
 	return func() {}
