@@ -164,13 +164,15 @@ func (b *Ledger) Restored(charge Receipt, now, drainTime int64) int64 {
 // restoredBare is Restored for a bare receipt.
 func (b *Ledger) restoredBare(charge Receipt, now, drainTime int64) int64 {
 	first := b.firstRefundSince(charge)
-	restored, rounding := CeilMicro(charge.Stamp), int64(0)
+	restored, rounding, isReset := CeilMicro(charge.Stamp), int64(0), false
 	for _, r := range b.Refunds[first:] {
 		restored, rounding = r.moved(restored), rounding+1000
+		isReset = isReset || r.Sooner == int64(MaxRecovery)
 	}
 	restored = max(restored, CeilMicro(charge.Stamp)-b.mostSooner(b.orderBefore(first), math.MaxInt64))
-	// The receipt lacks the time of the charge, but that is no earlier than the refund before it.
-	if first > 0 && b.Refunds[first-1].Before >= b.ResetOrder {
+	// The receipt lacks the time of the charge, but that is no earlier than the refund before it,
+	// unless the clock has gone back.
+	if first > 0 && !isReset && b.Refunds[first-1].At <= now {
 		restored = max(restored, min(b.Refunds[first-1].At+drainTime, charge.Stamp))
 	}
 	// Each refund was rounded to a microsecond. If only that keeps this one from being whole, it is made up for.

@@ -128,3 +128,39 @@ func TestRefundsOfManyOverlappingChargesNeverReturnMoreThanExactOnes(t *testing.
 		require.NotEmpty(t, book.Steps, "seed %d", seed)
 	}
 }
+
+// A shared store's orders are its server's time, which can be set back.
+func TestABareRefundAllowsForARefundOrResetWhoseOrderHasFallen(t *testing.T) {
+	for _, isReset := range []bool{false, true} {
+		l := Limit{Kind: TokenBucket, Quota: 1, Window: 1e9, Burst: 100}.Derive()
+		var s State
+		var book Ledger
+		now, order := int64(1.8e18), int64(1e9)
+		charge := func(units int64) (refund func()) {
+			var d Decision
+			l.Decide(&d, &s, now, units, units, l.Burst)
+			require.True(t, d.Allowed)
+			receipt := Receipt{Stamp: Pack(d.Receipt, l.Mark(&book, d.Receipt))}
+			return func() {
+				order += 10
+				l.Adjust(&s, &book, now, order, receipt, -units)
+			}
+		}
+		charge(1)
+		for range MaxLedgerEntries + 1 {
+			charge(1)()
+		}
+		order = 1
+		first, later := charge(40), charge(40)
+		if isReset {
+			l.Reset(&s, &book, now, order)
+			s = State{}
+		} else {
+			first()
+			now += 41e9
+		}
+		charge(100)
+		later()
+		assert.EqualValues(t, 100, l.Used(&s, now), "reset: %v", isReset)
+	}
+}

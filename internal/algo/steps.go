@@ -16,11 +16,13 @@ type Step struct{ Before, Sooner int64 }
 
 // addStep adds a refund that applies to the charges whose orders lie between after and before.
 func (b *Ledger) addStep(after, before, sooner int64) {
-	if n := len(b.Steps); n > 0 { // A store's orders can fall when its clock is set back.
-		before = max(before, b.Steps[n-1].Before)
+	// A store's orders fall when its clock is set back. The refund then applies to all charges, including
+	// those that are placed just after the last step.
+	if n := len(b.Steps); n > 0 && before < b.Steps[n-1].Before {
+		after, before = 0, b.Steps[n-1].Before+2
 	}
-	first := min(after+1, before)
-	steps := append(b.Steps, Step{Before: before})
+	first, steps := min(after+1, before), b.Steps
+	steps = append(steps, Step{Before: before})
 	split := slices.IndexFunc(steps, func(s Step) bool { return s.Before >= first })
 	steps = slices.Insert(steps, split, Step{first, steps[split].Sooner})
 	for i := split + 1; i < len(steps); i++ {

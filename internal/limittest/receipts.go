@@ -37,6 +37,20 @@ var receiptCases = map[string]func(*fixture){
 		later(5)
 		assert.Zero(f, f.left(l))
 	},
+	"Adjust gives nothing for refilled units after the clock has gone far back": func(f *fixture) {
+		l := f.limiter(token, 10, 10*second)
+		f.at(day)
+		beforeStep := f.charge(l, 5)
+		f.charge(l, 1)
+		beforeStep(5)
+		f.at(0)
+		first, later := f.charge(l, 4), f.charge(l, 5)
+		first(4)
+		f.at(6 * second)
+		f.charge(l, 10)
+		later(5)
+		assert.Zero(f, f.left(l))
+	},
 	"Adjust in parts gives no more than a bucket still counts": func(f *fixture) {
 		for _, construct := range []Constructor{token, leaky} {
 			f.at(0)

@@ -127,7 +127,7 @@ local function newLedger()
   end
 
   local function addStep(steps, after, before, sooner)
-    if #steps > 0 then before = math.max(before, steps[#steps].before) end
+    if #steps > 0 and before < steps[#steps].before then after, before = 0, steps[#steps].before + 2 end
     local first, split = math.min(after + 1, before), 1
     steps[#steps + 1] = { before = before, sooner = 0 }
     while steps[split].before < first do
@@ -234,11 +234,13 @@ local function newLedger()
   local function restoredBare(book, charge, at, drainTime)
     local first, earliest = firstRefundSince(book, charge)
     local restored, rounding, previous = charge.stamp, #book.refunds + 1 - first, book.refunds[first - 1]
+    local isReset = false
     for i = first, #book.refunds do
       restored = moved(book.refunds[i], restored)
+      isReset = isReset or book.refunds[i].sooner == MAX_RECOVERY
     end
     restored = math.max(restored, charge.stamp - mostSooner(book, earliest, EXACT))
-    if previous and previous.before >= book.resetOrder then
+    if previous and not isReset and previous.at <= at then
       restored = math.max(restored, math.min(previous.at + drainTime, charge.stamp))
     end
     local whole = math.min(at + drainTime, charge.stamp)
