@@ -199,8 +199,11 @@ func (l *ledger) isInDoubt(e entry) bool {
 
 // checkCharges checks that the store holds exactly what was acknowledged, unless a kill leaves that in doubt.
 func (l *ledger) checkCharges(a account, entries []entry, before int64) {
-	least, most, prepaid := before, before, int64(0)
+	least, most, prepaid, unclosed := before, before, int64(0), int64(0)
 	for _, e := range entries {
+		if l.isInDoubt(e) { // Even a charge whose cost is certain stays open if its process died before closing it.
+			unclosed += e.mostHeld()
+		}
 		switch {
 		case !l.isInDoubt(e):
 			least, most = least+e.Cost, most+e.Cost
@@ -222,8 +225,8 @@ func (l *ledger) checkCharges(a account, entries []entry, before int64) {
 		l.find(lostCharge, "%v holds %d units, and %d were acknowledged", a, held, least)
 	case held > most+prepaid:
 		l.find(extraCharge, "%v holds %d units, and at most %d were charged", a, held, most+prepaid)
-	case u.Pending > most+prepaid-least:
-		l.find(extraCharge, "%v has %d units in charges that were never closed", a, u.Pending)
+	case u.Pending > unclosed+prepaid:
+		l.find(extraCharge, "%v has %d units in charges that were never closed, and kills explain %d", a, u.Pending, unclosed+prepaid)
 	}
 }
 
