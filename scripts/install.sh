@@ -19,7 +19,8 @@ link_if_it_starts() {
 	caddy) flag=version ;;
 	*) flag=--version ;;
 	esac
-	"$1" $flag && ln -sf "$1" "$tools/bin/$name"
+	# Only its output shows that wrk has started, because it fails after printing its version.
+	{ "$1" $flag || { [ "$name" = wrk ] && "$1" $flag | grep '^wrk '; }; } && ln -sf "$1" "$tools/bin/$name"
 }
 
 # Debian keeps an installed PostgreSQL off the PATH.
