@@ -36,10 +36,10 @@ func (l *Limit) refundAndNote(s *State, book *Ledger, order int64, charge Receip
 		faster.Quota, charge.Stamp = s.Rate, l.stampAtRate(charge, s.Rate)
 		l = &faster
 	}
-	before := CeilMicro(s.At + l.bucketUntil(s, 0))
+	before := l.bucketEnd(s)
 	l.refund(s, book, charge, units)
 	if book.MustNote(charge, before) {
-		book.NoteRefund(charge, order, s.At, before, CeilMicro(s.At+l.bucketUntil(s, 0)))
+		book.NoteRefund(charge, order, s.At, before, l.bucketEnd(s))
 	}
 }
 
@@ -62,18 +62,17 @@ func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
 		book.Open = nil
 		return
 	}
-	at, until := max(now, s.At), l.RestoredAt(*s, now) // A clock that has gone back has given out stamps up to s.At.
-	switch l.Kind {                                    // The ledger must outlast the charges that get a mark from it.
-	case TokenBucket, LeakyBucket:
-		book.NoteBucketReset(order, at, CeilMicro(s.At+l.bucketUntil(s, 0)))
+	at := max(now, s.At) // A clock that has gone back has given out stamps up to s.At.
+	if l.Kind.IsBucket() {
+		book.NoteBucketReset(order, at, l.bucketEnd(s))
 		return
-	case FixedWindow:
-		_, end := l.WindowOf(at)
-		until = max(until, end)
-	default:
-		until = max(until, at+l.Recovery)
 	}
-	book.noteReset(order, at, until)
+	// The ledger must outlast the usage, and also the charges that get a mark from it.
+	marksEnd := at + l.Recovery
+	if l.Kind == FixedWindow {
+		_, marksEnd = l.WindowOf(at)
+	}
+	book.noteReset(order, at, max(l.RestoredAt(*s, now), marksEnd))
 }
 
 // AddOpen notes in book a charge that has just been made, and may come back. A window first drops those of

@@ -22,6 +22,9 @@ func (l *Limit) bucketUntil(s *State, level int64) int64 {
 	return wait
 }
 
+// bucketEnd returns when all the usage in s has drained, rounded up to a microsecond so that stores agree.
+func (l *Limit) bucketEnd(s *State) int64 { return CeilMicro(s.At + l.bucketUntil(s, 0)) }
+
 // bucketRefund gives back units of a charge that left the bucket to be restored at the time
 // restored. What the refill has returned since is not returned again.
 func (l *Limit) bucketRefund(s *State, restored, units int64) {
