@@ -14,8 +14,7 @@ type Usage struct {
 	// Limit is the quota, or the burst of a bucket.
 	Limit int64
 	// Used is the number of units that count against the key now, without Pending.
-	// Over is the part of Used that is above the limit. A sliding log can show less than
-	// a debt of several quotas, so bill from a calendar window.
+	// Over is the part of Used that is above the limit.
 	Used, Over int64
 	// Pending is the number of units that running requests hold. They count against the limit, but may be refunded.
 	Pending int64

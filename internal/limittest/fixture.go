@@ -139,7 +139,7 @@ func (f *fixture) serve(rules ...ratelimit.Rule) (status int, retryAfter string)
 
 // Run runs every shared test on b.
 func (b Backend) Run(t *testing.T) {
-	for _, set := range []map[string]func(*fixture){cases, togetherCases, quotaCases, receiptCases} {
+	for _, set := range []map[string]func(*fixture){cases, togetherCases, quotaCases, debtCases, receiptCases} {
 		for name, test := range set {
 			t.Run(name, func(t *testing.T) { test(b.fixture(t)) })
 		}

@@ -32,7 +32,12 @@ func (f *fixture) resize(l ratelimit.Limiter, quota int64, opts ...ratelimit.Opt
 
 func (f *fixture) usage(l ratelimit.Limiter) ratelimit.Usage {
 	f.Helper()
-	u, err := ratelimit.ReadUsage(f.Context(), l, "k")
+	return f.usageOf(l, "k")
+}
+
+func (f *fixture) usageOf(l ratelimit.Limiter, key string) ratelimit.Usage {
+	f.Helper()
+	u, err := ratelimit.ReadUsage(f.Context(), l, key)
 	require.NoError(f, err)
 	return u
 }

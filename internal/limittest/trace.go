@@ -19,7 +19,7 @@ type bareCharge struct {
 }
 
 // Trace drives b with seeded random calls of every kind: plans that share usage, bans, settling, Adjust,
-// resets, several rules and steps of the clock. It returns each decision to the microsecond.
+// resets, several rules and steps of the clock. It returns each decision to the microsecond, and some readings of usage.
 func (b Backend) Trace(t *testing.T, construct Constructor, seed uint64, steps int) (decisions []string) {
 	f, random, ctx := b.fixture(t), rand.New(rand.NewPCG(seed, 0)), context.Background()
 	quota := []int64{1, 3, 10, 150, 999_983, 333_333_333_333}[seed%6]
@@ -51,6 +51,9 @@ func (b Backend) Trace(t *testing.T, construct Constructor, seed uint64, steps i
 			i := max(len(open)-1-random.IntN(4), 0)
 			require.NoError(t, open[i].Settle(ctx, []int64{0, 0, cost, cost, 4 * cost}[random.IntN(5)]))
 			open = append(open[:i], open[i+1:]...)
+			for _, plan := range plans[:2] {
+				decisions = append(decisions, fmt.Sprintf("%d usage: %d", len(decisions), f.usageOf(plan, key).Used))
+			}
 		case action < 53:
 			// The tried rule has a leaky bucket's delay, but does not wait it out.
 			gate := f.limiter(token, 2, window, ratelimit.WithName(f.name+"gate"))

@@ -18,7 +18,7 @@ func Measure(l *algo.Limit, s algo.State, book *algo.Ledger, now int64) Reading 
 	if book != nil {
 		open = l.Returnable(&s, book, now).All
 	}
-	final := l.Used(&s, now) - open
+	final := l.Owed(&s, now) - open
 	return Reading{IsTaken: true, Before: final, After: final, Open: open}
 }
 

@@ -44,6 +44,26 @@ local function logRecord(used, level)
   return pack(LOG_HEADER, VERSION, SLIDING_LOG, view.at, used, view.offset, view.rate, awaited, log.newestStamp)
 end
 
+-- The twin of algo.Limit's Owed. It adds to the units in use the quotas of a debt that have no entries.
+local function owedOnLog(limit, used)
+  if used <= limit.quota then return used end
+  local owed, isBeforeRest, stamp, total = used, false, log.newestStamp, log.newestTotal
+  for i = log.count - 1, view.head, -1 do
+    if stamp <= view.stamp then break end
+    local previous, before = view.stamp - limit.window, view.dropped
+    if i > view.head then previous, before = entry(i - 1) end
+    local held = (total - before) % WRAP - (log.trailer and log.trailer.excessAt(i) or 0)
+    if held < 0 or previous >= stamp then error('DAMAGED') end
+    local isLastQuota = stamp - previous ~= limit.window or isBeforeRest and held <= log.rate
+    if isLastQuota then
+      local windows = muladddiv(stamp - math.max(previous, view.stamp), 1, limit.window - 1, limit.window)
+      owed = owed + windows * math.min(held, log.rate)
+    end
+    isBeforeRest, stamp, total = not isLastQuota, previous, before
+  end
+  return math.max(used, math.min(owed, MAX_DEBT))
+end
+
 local function decideOnLog(op, need, cost)
   local fault = log.key ~= op.key and openLog(op.key)
   if fault then return fault .. NO_STAMPS, {} end
@@ -53,6 +73,7 @@ local function decideOnLog(op, need, cost)
 
   if capacity == 0 or need > capacity - used then
     level, cost, refusal = capacity - need, 0, { used = used, storedAt = storedAt or op.now }
+    if capacity == 0 and need == 0 then refusal.used = owedOnLog(op.limit, used) end -- Such a look is a reading.
     local book = readBook(op)
     if book then
       local back = { all = 0, refundable = 0 }
