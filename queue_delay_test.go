@@ -44,7 +44,7 @@ func TestAWaitInLineCountsTowardsTheBoundOnADelay(t *testing.T) {
 func TestALeakyBucketServesAllThatItsQueueHasAccepted(t *testing.T) {
 	const maxWait = 3 * time.Second
 	for _, rate := range []int64{1, 3, 7, 10} {
-		for _, burst := range []int64{2, 3, 5} {
+		for _, burst := range []int64{1, 2, 3, 5} {
 			inTimeline(t, fmt.Sprint(rate, " a second, burst ", burst), func(tl *timeline) {
 				q := tl.queue(tl.must(ratelimit.NewLeakyBucket(rate, time.Second, ratelimit.WithBurst(burst))), maxWait)
 				turns := make([]*turn, 4*rate+2)

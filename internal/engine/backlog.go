@@ -150,12 +150,31 @@ func (op *Op) refuseBehindOthers() {
 		return
 	}
 	if refills > 0 {
-		wait = wide.Add(wait, op.Limit.Span(refills, b.capacity))
+		wait = wide.Add(wait, op.timeToRefill(refills))
 	}
 	if b.firstAt != 0 && op.Queue != nil {
 		wait = max(wait, b.firstAt-op.At)
 	}
 	op.Refuse(time.Duration(max(wait, 1)))
+}
+
+// timeToRefill returns a lower bound on the time in which the waiters ahead of op get units.
+func (op *Op) timeToRefill(units int64) int64 {
+	// A bucket for one unit keeps no fraction of a nanosecond for the next waiter, so each turn is rounded up.
+	if l := op.Limit; l.Kind.IsBucket() && l.Burst == 1 {
+		return wide.MulDiv(units, l.Recovery, 1)
+	}
+	return op.Limit.Span(units, op.backlog.capacity)
+}
+
+// maxRounding is the most by which rounding shortens a predicted wait. The time for the backlog and
+// a leaky bucket's delay are each rounded down, because a store does not tell fractions of a nanosecond.
+const maxRounding = 2 * time.Nanosecond
+
+// waitIsRounded reports whether the predicted wait for op can be too short by up to maxRounding.
+func (op *Op) waitIsRounded() bool {
+	l := op.Limit
+	return op.HasAlgorithm() && l.Kind.IsBucket() && l.Burst > 1 && l.Quota > 0 && l.Window%l.Quota != 0
 }
 
 // waitIsUnknown reports whether the RetryAfter of a refused op is only a guess.

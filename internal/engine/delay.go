@@ -37,7 +37,7 @@ func (r *Request) longestDelay(ctx context.Context, op *Op) time.Duration {
 	// MaxWait covers the time in any line and the delay together. A late timer costs no waiter its slot,
 	// because the bucket drains meanwhile, and the delay is shorter by as much.
 	if op.Queue != nil {
-		longest = min(longest, op.Queue.MaxWait-r.Waited)
+		longest = min(longest, r.timeLeftIn(op.Queue))
 	}
 	return max(longest, 0)
 }

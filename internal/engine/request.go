@@ -39,7 +39,8 @@ type Request struct {
 
 	batch      []*store.Op
 	waiter     *Waiter
-	deadline   time.Time // of the context that a user's limiter passed to a queue inside it
+	deadline   time.Time     // of the context that a user's limiter passed to a queue inside it
+	grace      time.Duration // added to MaxWait once it is in line, so that rounding cannot cost it its turn
 	callerName string
 	isNamed    bool // The caller has been asked for its name.
 	// awaitsDelay is set if the last attempt has made a charge open because of a possible delay.
@@ -60,7 +61,7 @@ func (r *Request) End() {
 	clear(r.Ops)
 	r.Caller, r.Waited, r.deadline = nil, 0, time.Time{}
 	if r.waiter != nil || r.isNamed {
-		r.waiter, r.callerName, r.isNamed = nil, "", false
+		r.waiter, r.grace, r.callerName, r.isNamed = nil, 0, "", false
 	}
 }
 
@@ -141,6 +142,9 @@ func (r *Request) timeLeft(ctx context.Context) time.Duration {
 	}
 	return left
 }
+
+// timeLeftIn returns how much of the longest wait of queue the request has left.
+func (r *Request) timeLeftIn(queue *Queue) time.Duration { return queue.MaxWait - r.Waited + r.grace }
 
 // finishAnswer corrects the store's answer to op, if a backlog or a bound on the delay changed the question.
 func (op *Op) finishAnswer() {

@@ -185,13 +185,20 @@ func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
 			w.realStart = time.Now()
 		}
 	}
+	if chosen.waitIsRounded() {
+		r.grace = maxRounding
+	}
 	w.awaited, w.queue, w.expected = chosen, r.queueOf(chosen), longest
 	return chosen
 }
 
 // patience returns how much longer the request may wait in queue.
 func (w *Waiter) patience(ctx context.Context, queue *Queue) time.Duration {
-	return min(queue.MaxWait-w.request.Waited, w.realTimeLeft(ctx, queue))
+	realTime := w.realTimeLeft(ctx, queue)
+	if w.awaited == nil { // A deadline allows no grace, so a newcomer needs that much to spare.
+		realTime -= maxRounding
+	}
+	return min(w.request.timeLeftIn(queue), realTime)
 }
 
 // realTimeLeft returns how much longer the request may wait in real time, whatever an injected clock says.
@@ -229,7 +236,7 @@ func (w *Waiter) waitAtFront(ctx context.Context) Wait {
 // waitBehindOthers waits to become first, or gives up if that has taken too long.
 func (w *Waiter) waitBehindOthers(ctx context.Context) (Wait, bool, error) {
 	// It waits a moment past its longest wait, so that a turn which comes just then is not missed.
-	left := w.queue.MaxWait - w.request.Waited + 1
+	left := w.request.timeLeftIn(w.queue) + 1
 	if left <= 0 || w.realTimeLeft(ctx, w.queue) <= 0 {
 		return w.giveUp()
 	}
