@@ -74,13 +74,10 @@ func glob(t *testing.T, pattern ...string) []string {
 	return paths
 }
 
-// unpackRelease returns a new directory with the source of the first release. A shallow clone does not have
-// it. That skips the test even in CI, and scripts/test.sh reports it.
+// unpackRelease returns a new directory with the source of the first release.
 func unpackRelease(t *testing.T) string {
 	git := testutil.Need(t, "git")
-	if exec.Command(git, "cat-file", "-e", firstRelease+"^{commit}").Run() != nil {
-		testutil.Skip(t, "needs commit "+firstRelease+", which a full git clone has")
-	}
+	needCommit(t, checkout, firstRelease)
 	dir := t.TempDir()
 	run(t, checkout, git, "archive", "-o", filepath.Join(dir, "release.tar"), firstRelease)
 	run(t, dir, "tar", "-xf", "release.tar")
