@@ -123,19 +123,22 @@ func (l *lane) abandon(f *flight, call *Call) bool {
 		return op.Measures && op.Limit.Calendar != nil && op.Open == store.Final && op.Cost > 0
 	}
 	isSent := f.Replies != nil
-	call.isAbandoned = !f.hasEnded && (!isSent || !slices.ContainsFunc(call.Ops, mayCross))
-	if call.isAbandoned && !isSent {
+	if f.hasEnded || isSent && slices.ContainsFunc(call.Ops, mayCross) {
+		return false
+	}
+	call.isAbandoned = true
+	if !isSent {
 		f.Calls, f.ops = slices.DeleteFunc(f.Calls, func(other *Call) bool { return other == call }), f.ops-len(call.Ops)
 		if len(f.Calls) == 0 {
 			l.waiting = slices.DeleteFunc(l.waiting, func(other *flight) bool { return other == f })
 		}
 	}
-	return call.isAbandoned
+	return true
 }
 
 // sendHere sends the lane's only flight from the caller's goroutine. The caller holds the lock. If the
 // flight is answered, sendHere returns with the lock released. Otherwise it returns with the lock held,
-// and a sender takes over.
+// and a sender takes over, unless the flight has been given up on.
 func (l *lane) sendHere(f *flight) (isAnswered bool) {
 	s, from, epoch := l.store, l.newSender(), l.epoch
 	l.next(from, epoch)
@@ -152,10 +155,8 @@ func (l *lane) sendHere(f *flight) (isAnswered bool) {
 		return true
 	}
 	s.mu.Lock()
-	if err != nil {
-		f.NoteContact() // It had a connection, so opening another is no progress.
-		go l.work(from, epoch, f, min(time.Since(start), briefly))
-	}
+	f.NoteContact() // It had a connection, so opening another is no progress.
+	go l.work(from, epoch, f, min(time.Since(start), briefly))
 	return false
 }
 
@@ -296,6 +297,7 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 	l.flying = slices.DeleteFunc(l.flying, func(other *flight) bool { return other == f })
 	if f.isWriteBack {
 		l.catchingUp--
+		l.requeueTurnedAway(f)
 	}
 	needsFollowUp, done := l.account(f), f.done
 	if needsFollowUp {
@@ -348,7 +350,7 @@ func (l *lane) account(f *flight) (needsFollowUp bool) {
 }
 
 // followUp handles the replies that no caller waits for. It runs their callbacks, resends the changes
-// that did not run, and undoes the takes that did.
+// that did not run, and undoes the takes that did. If f has asked about a lost flight, that is then settled.
 func (l *lane) followUp(f *flight) {
 	s := l.store
 	for i, call := range f.Calls {
@@ -364,15 +366,13 @@ func (l *lane) followUp(f *flight) {
 		switch {
 		case f.OnlyIfRun && call.Ops[0].Cost < 0 && time.Since(f.lostAt) > ReplyKept/2:
 			// The store may have forgotten that it has run, and a second refund would grant quota.
-		case reply.Status == NotRun && call.mustArrive() && (isOrphan || call.then != nil):
+		case reply.Status == NotRun && call.mustArrive() && (isOrphan || call.then != nil) && !f.isWriteBack:
 			s.post(s.again(call, reply), true)
 		case reply.Status == Done && call.Verb == Take && isOrphan:
 			s.undo(call, reply)
 		}
 	}
-	if f.OnlyIfRun {
-		l.lost = slices.DeleteFunc(l.lost, func(lost *flight) bool { return lost.Sender == f.Sender })
-	}
+	l.lost = slices.DeleteFunc(l.lost, func(lost *flight) bool { return lost.original == f.original })
 }
 
 // hasPending reports whether the store has yet to get something that no caller waits for.

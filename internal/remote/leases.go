@@ -93,15 +93,11 @@ func (s *Store) syncLease(l *lease) *Call {
 	return call
 }
 
-// confirm handles the reply to a call from syncLease. If the store has turned it away, it is sent again.
+// confirm handles the reply to a call from syncLease. One that the store has turned away is queued again by its lane.
 func (s *Store) confirm(l *lease, reply *Reply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if reply == nil || s.laneOfKey(&l.op.Digest).outage != nil {
-		return
-	}
-	if reply.Status != Done {
-		s.post(s.syncLease(l), true)
+	if reply == nil || reply.Status != Done || s.laneOfKey(&l.op.Digest).outage != nil {
 		return
 	}
 	l.isSyncing = false

@@ -104,10 +104,36 @@ func (l *lane) recover() {
 		if call.then == nil {
 			call.then = func(*Reply) {}
 		}
-		f := l.append(call)
-		if !f.isWriteBack {
-			f.isWriteBack = true
-			l.catchingUp++
+		l.markWriteBack(l.append(call))
+	}
+}
+
+// requeueTurnedAway queues the write-backs of f that have not run ahead of every other call, in their old order.
+// A total in flight is right only in that place: it includes the takes and releases before it, and none of the later
+// ones. They join the next flight, so that one that the store keeps turning away holds no caller up.
+func (l *lane) requeueTurnedAway(f *flight) {
+	var calls []*Call
+	for i, call := range f.Calls {
+		if reply := &f.Replies[i]; reply.Status == NotRun && call.then != nil && (call.mustArrive() || call.Ops[0].IsLate) {
+			next := l.store.again(call, reply)
+			next.then = call.then
+			calls = append(calls, next)
 		}
+	}
+	if len(calls) == 0 {
+		return
+	}
+	if len(l.waiting) == 0 {
+		l.waiting = append(l.waiting, new(flight))
+	}
+	first := l.waiting[0]
+	first.Calls, first.ops = append(calls, first.Calls...), first.ops+len(calls)
+	l.markWriteBack(first)
+}
+
+func (l *lane) markWriteBack(f *flight) {
+	if !f.isWriteBack {
+		f.isWriteBack = true
+		l.catchingUp++
 	}
 }
