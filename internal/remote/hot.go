@@ -107,11 +107,8 @@ func (h *hotKeys) see(c *Counter, key string, now int64) *hotKey {
 	}
 	k := &hotKey{hash: hash, digest: c.store.Digest(key, &c.spec.Limit), periodStart: now, callsBefore: hotCalls}
 	k.lastSeen.Store(now)
-	isStored := slot.CompareAndSwap(other, k)
-	if !isStored {
-		return nil
-	}
-	return k
+	slot.CompareAndSwap(other, k)
+	return h.find(c, key) // Another call may have filled the slot first.
 }
 
 func (h *hotKeys) closeAll() {
