@@ -13,7 +13,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/limittest"
 )
 
-// This file tests requests whose turn comes within nanoseconds of the end of their patience.
+// This file tests that a queue does not make a request wait in vain, however near its turn is to the end of its patience.
 
 // crowd is a number of requests of cost 1 that arrive at a limit one after another.
 type crowd struct {
@@ -92,6 +92,47 @@ func TestARequestIsServedOrElseRefusedAtOnce(t *testing.T) {
 					crowd{build, size, 0, size%2 == 0}.checkBoundary(t, rounding)
 					crowd{build, size, 7*time.Millisecond + 1, size%2 == 1}.checkBoundary(t, rounding)
 				}
+			})
+		}
+	}
+}
+
+func TestRequestsThatArriveTogetherAllowForEachOther(t *testing.T) {
+	const lag, requests = time.Millisecond, 30
+	for name, c := range map[string]struct {
+		build  limiterFunc
+		served int
+	}{
+		"leaky bucket": {ratelimit.NewLeakyBucket, 9}, "token bucket": {ratelimit.NewTokenBucket, 12},
+		"fixed window": {ratelimit.NewFixedWindow, 12}, "sliding log": {ratelimit.NewSlidingLog, 12},
+	} {
+		for _, waiting := range []int{0, 4} {
+			inTimeline(t, fmt.Sprint(name, " behind ", waiting), func(tl *timeline) {
+				l := tl.must(c.build(4, time.Second))
+				tl.take(l, 4)
+				// Each answer is on its way for a moment, as from a shared store. So no newcomer sees another in line.
+				slow := tl.queue(takeFunc{l, func(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
+					defer time.Sleep(lag)
+					return l.Take(ctx, key, cost)
+				}}, 3100*time.Millisecond)
+				var turns []*turn
+				for range waiting {
+					turns = append(turns, tl.take(tl.queue(l, time.Hour), 1))
+				}
+				for range requests {
+					turns = append(turns, tl.take(slow, 1))
+				}
+				tl.wg.Wait()
+				served := 0
+				for _, got := range turns {
+					if got.Allowed {
+						served++
+						continue
+					}
+					assert.Equal(tl, lag, got.at)
+					assert.Greater(tl, got.RetryAfter, 2*time.Second)
+				}
+				assert.Equal(tl, c.served, served)
 			})
 		}
 	}

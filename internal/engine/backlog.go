@@ -19,6 +19,7 @@ type backlog struct {
 	// in two: fullRefills is a multiple of capacity, and the store is asked about the rest. The time to
 	// refill fullRefills is added to its answer.
 	fullRefills, capacity int64
+	units                 int64 // how many may be ahead without making the predicted wait longer
 	firstAt               int64 // when the first waiter expects to go, or 0
 	// isUnknown is set if the wait depends on what other requests will do.
 	isUnknown bool
@@ -91,7 +92,7 @@ func (r *Request) allowForWaiters(op *Op) {
 		if holder := l.holder.Load(); holder != nil && holder.holdsBefore(rank) {
 			held = l.heldUnits
 		}
-		isIrregular, firstAt = l.openers > 0 || l.hasOtherSize(op.Limit), l.firstAt.Load()
+		isIrregular, firstAt = l.isIrregularFor(op), l.firstAt.Load()
 	})
 
 	// A larger need would count as an offence against a limit with a ban.
@@ -117,16 +118,44 @@ func (r *Request) allowForWaiters(op *Op) {
 // The arguments are the units that wait ahead at a higher priority, and at op's own.
 func (op *Op) askBehind(higher, equal int64) {
 	b := op.backlog
-	if op.Limit.Kind == algo.SlidingCounter {
-		return // A sliding counter can admit units one by one sooner than all at once, so that is no lower bound.
-	}
-	if !op.Limit.Kind.IsBucket() { // Waiters with less headroom can use more of each window.
-		higher = wide.MulDiv(higher, b.capacity, op.Limit.Burst)
-	}
-	total := wide.Add(wide.Add(higher, equal), op.Need)
+	b.units = op.unitsAhead(higher, equal, b.capacity)
+	total := wide.Add(b.units, op.Need)
 	op.Need = (total-1)%b.capacity + 1
 	b.fullRefills = total - op.Need
 }
+
+// unitsAhead returns how many of the units that wait ahead of op are sure to come out of its capacity.
+func (op *Op) unitsAhead(higher, equal, capacity int64) int64 {
+	if op.Limit.Kind == algo.SlidingCounter {
+		return 0 // A sliding counter can admit units one by one sooner than all at once.
+	}
+	if !op.Limit.Kind.IsBucket() { // Waiters with less headroom can use more of each window.
+		higher = wide.MulDiv(higher, capacity, op.Limit.Burst)
+	}
+	return wide.Add(higher, equal)
+}
+
+// unforeseenWait returns how much longer op has to wait, at least, for those who have joined the locked line
+// while it was being decided. In a burst on a shared store, that is nearly everyone.
+func (op *Op) unforeseenWait(l *waitLine, rank line.Rank) time.Duration {
+	var known backlog
+	if op.backlog != nil {
+		known = *op.backlog
+	}
+	if !op.HasAlgorithm() || op.waitIsUnknown() || known.isIrregular || l.isIrregularFor(op) {
+		return 0
+	}
+	if op.via != nil && (op.via.inner.Allowed || op.via.inner.RetryAfter != op.RetryAfter) {
+		return 0 // The refusal is that of the user's limiter, so the count may have room for all.
+	}
+	_, higher, equal := l.turns.Ahead(rank)
+	capacity := algo.Capacity(op.Limit.Burst, op.Headroom)
+	units := op.unitsAhead(higher, equal, capacity) - known.units
+	return time.Duration(op.timeToRefill(max(units, 0), capacity))
+}
+
+// isIrregularFor reports whether the wait of op cannot be worked out from the units in the locked line.
+func (l *waitLine) isIrregularFor(op *Op) bool { return l.openers > 0 || l.hasOtherSize(op.Limit) }
 
 // refuseBehindOthers turns the store's answer to op into a refusal. Its wait is the least time that
 // the backlog will take.
@@ -137,6 +166,7 @@ func (op *Op) refuseBehindOthers() {
 	}
 	if op.Allowed {
 		refills -= b.capacity // Part of one refill is free already, so only the others are certain.
+		b.units = wide.Add(b.units, b.capacity)
 	}
 	if op.Allowed && op.Queue == nil {
 		op.RefusedBy = store.Refundable // The waiters ahead wait for refunds, and so does op.
@@ -150,7 +180,7 @@ func (op *Op) refuseBehindOthers() {
 		return
 	}
 	if refills > 0 {
-		wait = wide.Add(wait, op.timeToRefill(refills))
+		wait = wide.Add(wait, op.timeToRefill(refills, b.capacity))
 	}
 	if b.firstAt != 0 && op.Queue != nil {
 		wait = max(wait, b.firstAt-op.At)
@@ -159,12 +189,12 @@ func (op *Op) refuseBehindOthers() {
 }
 
 // timeToRefill returns a lower bound on the time in which the waiters ahead of op get units.
-func (op *Op) timeToRefill(units int64) int64 {
+func (op *Op) timeToRefill(units, capacity int64) int64 {
 	// A bucket for one unit keeps no fraction of a nanosecond for the next waiter, so each turn is rounded up.
 	if l := op.Limit; l.Kind.IsBucket() && l.Burst == 1 {
 		return wide.MulDiv(units, l.Recovery, 1)
 	}
-	return op.Limit.Span(units, op.backlog.capacity)
+	return op.Limit.Span(units, capacity)
 }
 
 // maxRounding is the most by which rounding shortens a predicted wait. The time for the backlog and

@@ -4,9 +4,11 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/line"
 	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
 // This file moves a waiter between the lines of the limits that it needs.
@@ -48,7 +50,7 @@ type crossing struct {
 var gates lines
 
 // enter puts a newcomer in the line of op, with a seat in the line of each op that refuses it.
-// It reports false if there is no room.
+// It reports false if there is no room, or if the line has meanwhile become too long for it.
 func (w *Waiter) enter(op *Op) (entered bool) {
 	r, to := w.request, op.line()
 	for i := range r.Ops {
@@ -69,6 +71,11 @@ func (w *Waiter) enter(op *Op) (entered bool) {
 		// A number that is drawn under the lock is the line's highest, so its place needs no search.
 		w.arrival = arrivals.Add(1)
 		rank.Arrival = w.arrival
+		if more := op.unforeseenWait(l, rank); more > w.spare {
+			op.Refuse(time.Duration(wide.Add(int64(op.RetryAfter), int64(more))))
+			entered = false
+			return
+		}
 		entered = w.seat.take(l, w, rank, w.queue.MaxWaiters)
 		if entered {
 			w.join(l, op, rank)

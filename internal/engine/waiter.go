@@ -57,6 +57,7 @@ type Waiter struct {
 	queue     *Queue        // the queue of awaited
 	decidedAt time.Duration // the request's Waited at the last attempt
 	expected  time.Duration // for the next Wait
+	spare     time.Duration // by how much the wait for awaited may exceed its prediction
 	delay     Wait          // set once it has been admitted with a delay
 
 	position
@@ -168,12 +169,13 @@ func (w *Waiter) chooseAwaited(ctx context.Context) (chosen *Op) {
 			// It will enter a full bucket.
 			delay = op.Limit.Span(max(op.Decision.Limit-op.Cost, 0), op.Decision.Limit)
 		}
-		if max(time.Duration(wide.Add(int64(wait), delay)), 1) > w.patience(ctx, queue) {
+		needed, patience := max(time.Duration(wide.Add(int64(wait), delay)), 1), w.patience(ctx, queue)
+		if needed > patience {
 			return nil
 		}
 		isOwnLine := w.place.isIn(op.line())
 		if chosen == nil || isOwnLine || wait > longest && !w.place.isIn(chosen.line()) {
-			chosen, longest = op, wait
+			chosen, longest, w.spare = op, wait, patience-needed
 		}
 	}
 	if chosen == nil {

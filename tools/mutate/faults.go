@@ -26,7 +26,7 @@ var faults = []fault{
 	{"no-wake-on-refund", "internal/engine/charge.go", "false\n\t\tc.count.wake(c.key)", "false"},
 	{"no-wake-on-close", "internal/engine/charge.go", "\n\tc.count.wake(c.key)", ""},
 	{"no-wake-on-reset", "internal/engine/limiter.go", "error {\n\tdefer l.wake(key)", "error {"},
-	{"waits-too-long", "internal/engine/waiter.go", "w.request.Waited + 1", "w.request.Waited + time.Second"},
+	{"waits-too-long", "internal/engine/waiter.go", "timeLeftIn(w.queue) + 1", "timeLeftIn(w.queue) + time.Second"},
 
 	// Law 8: open charges.
 	{"open-charge-not-closed", "internal/engine/charge.go", "_ = c.count.Counter.Adjust(ctx, change)", "_ = change"},
