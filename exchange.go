@@ -95,7 +95,7 @@ func (m *middleware) enforceLone(w http.ResponseWriter, r *http.Request, next ht
 	}
 	op.Set(&l.engine, key, 1)
 	var isDecided bool
-	op.At, op.Order, isDecided = l.direct.TakeOne(&op.Decision, key, 1, l.burst)
+	op.At, op.Order, op.Era, isDecided = l.direct.TakeOne(&op.Decision, key, 1, l.burst)
 	op.Charged = op.Allowed
 	if !isDecided {
 		err = x.admit(ops[:])

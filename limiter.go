@@ -128,7 +128,7 @@ func periodOf(c *algo.Calendar) Period {
 
 func (l *limiter) Take(ctx context.Context, key string, cost int64) (d Decision, err error) {
 	if l.isDirect && cost >= 0 && !engine.MayBeInCall(ctx) {
-		if _, _, decided := l.direct.TakeOne((*algo.Decision)(&d), key, cost, l.burst); decided {
+		if _, _, _, decided := l.direct.TakeOne((*algo.Decision)(&d), key, cost, l.burst); decided {
 			return d, nil
 		}
 	}
@@ -140,9 +140,9 @@ func (l *limiter) reserveDirectly(r *Reservation, key string, estimate int64) bo
 	if !l.isDirect {
 		return false
 	}
-	at, order, decided := l.direct.TakeOne((*algo.Decision)(&r.Decision), key, estimate, l.burst)
+	at, order, era, decided := l.direct.TakeOne((*algo.Decision)(&r.Decision), key, estimate, l.burst)
 	if decided && r.Allowed {
-		r.charge.HoldFinal(&l.engine, key, estimate, algo.Receipt{Stamp: r.Receipt, Order: order, At: at}, r.Held)
+		r.charge.HoldFinal(&l.engine, key, estimate, algo.Receipt{Stamp: r.Receipt, Order: order, At: at, Era: era}, r.Held)
 	}
 	return decided
 }

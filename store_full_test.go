@@ -333,13 +333,29 @@ func TestFloodOfLedgersStaysInBoundsAndIsReclaimed(t *testing.T) {
 			assert.LessOrEqual(t, most, int64(maxBytes))
 			assert.Greater(t, most, int64(maxBytes/2))
 
-			s.clock.Advance(time.Hour)
+			s.clock.Advance(76 * time.Minute) // A history lasts a quarter longer than its charges.
 			s.sweep(l)
 			t.Logf("%d B when empty, and %d B afterwards", empty, s.Stats().Bytes)
 			assert.Less(t, s.Stats().Bytes, empty+2048)
 			s.assertWithin(32<<10, before)
 		})
 	}
+}
+
+func TestRaisingEveryKeysQuotaCostsAFullStoreNoKey(t *testing.T) {
+	const maxBytes, keys = 1 << 20, 10_000
+	s := newBoundedStore(t, maxBytes)
+	slow := s.limiter(ratelimit.NewTokenBucket, 10, time.Hour)
+	fast, err := ratelimit.Resize(slow, 20)
+	require.NoError(t, err)
+	for _, l := range []ratelimit.Limiter{slow, fast} {
+		for i := range keys {
+			s.take(l, strconv.Itoa(i), 5)
+		}
+	}
+	assert.LessOrEqual(t, s.Stats().Bytes, int64(maxBytes))
+	assert.Zero(t, s.Stats().Evictions)
+	assert.EqualValues(t, keys, s.Stats().Keys)
 }
 
 func TestFloodOfLedgersSparesALimitThatTakesLessRoom(t *testing.T) {

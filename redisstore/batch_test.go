@@ -60,7 +60,7 @@ func TestABatchAnswersAsItsCallsWouldOneByOne(t *testing.T) {
 			if b.Calls = append(b.Calls, &remote.Call{Verb: verb, Ops: []remote.Op{op}}); len(b.Calls) == batchSize {
 				b.Sequence++
 				for _, reply := range send(t, d, b) {
-					reply.Results[0].Order = 0
+					reply.Results[0].Order, reply.Results[0].Era = 0, 0
 					all = append(all, reply.Results[0])
 				}
 				b.Calls = nil
@@ -174,7 +174,7 @@ func TestTheShortcutAgreesWithTheGeneralScript(t *testing.T) {
 			var o outcome
 			for i, reply := range send(t, d, b) {
 				key := strings.TrimSuffix(d.ledgerKey(&b.Calls[i].Ops[0]), ledgerSuffix)
-				reply.Results[0].Order = 0
+				reply.Results[0].Order, reply.Results[0].Era = 0, 0
 				o.results, o.stored = append(o.results, reply.Results[0]), append(o.stored, client.Get(t.Context(), key).Val())
 				o.hours = append(o.hours, client.PTTL(t.Context(), key).Val().Round(time.Hour))
 			}

@@ -74,7 +74,7 @@ func TestALedgerDropsTheOpenChargesOfTheLastPeriod(t *testing.T) {
 	}
 	ledgers := server.Admin.Keys(ctx, "*:ledger").Val()
 	require.Len(t, ledgers, 1)
-	const openCountAt = 26
+	const openCountAt = 2
 	assert.EqualValues(t, 1, server.Admin.Get(ctx, ledgers[0]).Val()[openCountAt])
 }
 

@@ -110,7 +110,7 @@ func (r *reader) readCall(call *remote.Call, results []remote.Result) remote.Rep
 // readOp decides op from its records, as the script did.
 func (r *reader) readOp(call *remote.Call, op *remote.Op, result *remote.Result) {
 	count, now := r.readRecord(op.Limit.Kind, &result.State), result.At
-	result.Err, result.LogStamp = count.fault, count.newest
+	result.Err, result.LogStamp, result.Era = count.fault, count.newest, count.era
 	if op.Measures {
 		result.Reading = r.readReading()
 	}
@@ -119,7 +119,7 @@ func (r *reader) readOp(call *remote.Call, op *remote.Op, result *remote.Result)
 		return
 	}
 	replay := op.Asked()
-	replay.At, replay.Err, replay.Order = now, count.fault, r.serverNow/micro+int64(r.key/2)
+	replay.At, replay.Err, replay.Order, replay.Era = now, count.fault, r.serverNow/micro+int64(r.key/2), count.era
 	if count.fault == nil {
 		replay.Decide(&result.State, now, count.wasCharged)
 		if !replay.Allowed {
@@ -155,7 +155,7 @@ func (r *reader) readOp(call *remote.Call, op *remote.Op, result *remote.Result)
 // record is what the script says beside a state.
 type record struct {
 	wasCharged bool
-	mark       int64
+	mark, era  int64
 	back       algo.OpenUnits
 	newest     int64 // a log's last stamp
 	fault      error
@@ -179,7 +179,7 @@ func (r *reader) readRecord(kind algo.Kind, s *algo.State) record {
 	}
 	found := record{wasCharged: trailer[0] == 1}
 	if found.wasCharged {
-		found.mark = numberAt(trailer, 1)
+		found.mark, found.era = numberAt(trailer, 1), numberAt(trailer, 9)
 	} else {
 		found.back = algo.OpenUnits{All: numberAt(trailer, 1), Refundable: numberAt(trailer, 9)}
 	}

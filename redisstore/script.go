@@ -41,7 +41,7 @@ func luaParts(n needs) (names []string) {
 		}
 	}
 	counts, log, joint, change := n&needsCounts != 0, n&needsLog != 0, n&needsJoint != 0, n&needsChange != 0
-	add(true, "common", "begin", "steps", "ledger")
+	add(true, "common", "begin", "steps", "history", "ledger")
 	add(counts, "refund", "counts")
 	add(counts && change, "counts_adjust")
 	add(log, "log_entries", "log_trailer", "log_storage", "log_decide")
@@ -91,7 +91,7 @@ var luaConstants = map[string]any{
 	"TOKEN_BUCKET": algo.TokenBucket, "LEAKY_BUCKET": algo.LeakyBucket, "FIXED_WINDOW": algo.FixedWindow,
 	"SLIDING_LOG": algo.SlidingLog, "SLIDING_COUNTER": algo.SlidingCounter, "IN_FLIGHT": algo.InFlight,
 	"MAX_QUOTA": float64(algo.MaxQuota), "MAX_DEBT": float64(algo.MaxDebt), "MAX_RECOVERY": algo.MaxRecovery.Microseconds(),
-	"MAX_LEDGER_ENTRIES": algo.MaxLedgerEntries, "MAX_MARK": algo.MaxMark, "MAX_BUCKET_MARK": algo.MaxBucketMark,
+	"MAX_LEDGER_ENTRIES": algo.MaxLedgerEntries, "MAX_MARK": algo.MaxMark,
 	"EXACT": "(2 ^ 53)", // Whole numbers below this are exact.
 
 	// The input.
@@ -111,7 +111,7 @@ var luaConstants = map[string]any{
 	"VERSION": 1, "STATE": "'<BBdddd'", "STATE_BYTES": stateBytes, "LEASE_TIME": remote.Lease.Microseconds(),
 	"LOG_HEADER": "'<BBdddddd'", "LOG_HEADER_BYTES": 50, "ENTRY": "'<dd'", "ENTRY_BYTES": 16,
 	"OWN_CLOCK_TTL": remote.OwnClockKept.Microseconds(), "OPEN_FOR": remote.OpenFor.Microseconds(),
-	"OPEN_COUNT_BYTE": 27, "REFUND_COUNT_BYTE": 28, // These bytes of a ledger count its open charges and its refunds.
+	"OPEN_COUNT_BYTE": 3, "BASE_COUNT_BYTE": 4, // These bytes of a ledger count its open charges and its bases.
 	"SHORT_LOG_END":   fmt.Sprintf("'%d'", 50+shortLog*16), // This is one byte past a short log, so a longer one shows.
 	"MAX_LOG_ENTRIES": 1 << 20,
 	"PAGE_BYTES":      256,        // So much of a log is read at once.

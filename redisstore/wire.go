@@ -136,8 +136,8 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []by
 		}
 		input = appendNumbers(input, first)
 	}
-	if call.Verb == remote.Adjust {
-		input = appendNumbers(input, op.Receipt.Order, algo.FloorMicro(op.Receipt.At)/micro, op.Receipt.Mark, op.Closes.All, op.Closes.Refundable)
+	if r := &op.Receipt; call.Verb == remote.Adjust {
+		input = appendNumbers(input, r.Order, algo.FloorMicro(r.At)/micro, r.Era, r.Mark, op.Closes.All, op.Closes.Refundable)
 	}
 	return input
 }

@@ -79,7 +79,7 @@ func decide(steps []step, commit bool) {
 		}
 		remote.RoundToTick(&op.Decision, time.Microsecond)
 		if op.Charged && op.Cost > 0 {
-			op.Receipt = algo.Pack(op.Receipt, op.Limit.Mark(&s.row.book, op.Receipt))
+			op.Receipt = algo.Pack(op.Receipt, op.Limit.Mark(&s.row.book.History, op.Receipt))
 		}
 		s.result.Answer = op.Answer
 		s.tellState()
@@ -93,7 +93,7 @@ func (s *step) look(op *store.Op) {
 	chargedAt := state.At
 	changed, offends := op.Judge(&state, &r.book, s.at, false, banLimit != nil)
 	if changed {
-		r.state = state
+		s.replaceState(state)
 	}
 	if ban := r.ban; banLimit != nil {
 		starts := offends && store.IsNewOverrun(&ban, chargedAt)
@@ -117,22 +117,33 @@ func (s *step) charge(op *store.Op) {
 	r := s.row
 	state := r.state
 	changed := op.Decide(&state, s.at, true)
+	if changed {
+		s.replaceState(state)
+	}
 	s.order++
-	op.Order = s.order
+	op.Order, op.Era = s.order, r.book.Era
 	if op.Held {
 		op.Receipt = op.Order * micro
 	}
 	if !changed {
 		return
 	}
-	r.state = state
 	if op.Held {
 		s.editLease(r, func(own *lease) { own.units += op.Cost })
 	}
 	if op.Open != store.Final && op.Cost > 0 {
-		op.Limit.AddOpen(&r.book, algo.Receipt{Stamp: algo.CeilMicro(op.Receipt), Order: op.Order, At: s.at}, op.Open.Units(op.Cost))
+		op.Limit.AddOpen(&r.book, algo.Receipt{Stamp: algo.CeilMicro(op.Receipt), Order: op.Order, At: s.at, Era: op.Era}, op.Open.Units(op.Cost))
 	}
 	s.noteChange()
+}
+
+// replaceState gives the row a state that a decision has changed.
+func (s *step) replaceState(state algo.State) {
+	if r, size := s.row, s.op.Limit; size.SpeedsUp(&r.state) {
+		s.order++
+		size.NoteRise(&r.book.History, &r.state, s.at, s.order)
+	}
+	s.row.state = state
 }
 
 // change does an Adjust or a Renew.
@@ -152,7 +163,7 @@ func (s *step) change(verb remote.Verb) {
 	case op.Limit.Kind == algo.InFlight:
 		s.changeLease(r, verb, op)
 	case op.Cost > 0 && op.IsLate:
-		op.Limit.AddLateCharge(&r.state, s.at, algo.LateCharge{At: algo.FloorMicro(op.Receipt.At), Units: op.Cost})
+		op.Limit.AddLateCharge(&r.state, &r.book, s.at, s.order, algo.LateCharge{At: algo.FloorMicro(op.Receipt.At), Units: op.Cost})
 	case op.Cost != 0:
 		op.Limit.Adjust(&r.state, &r.book, s.at, s.order, op.Receipt, op.Cost)
 	}
@@ -161,6 +172,7 @@ func (s *step) change(verb remote.Verb) {
 	}
 	s.noteChange()
 	s.tellState()
+	s.result.Era = r.book.Era
 	if op.Measures {
 		s.result.Reading = s.measure()
 		s.result.Reading.Before = before.After

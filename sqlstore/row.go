@@ -67,16 +67,15 @@ func (r *row) walk(c *codec) {
 	for _, s := range [...]*algo.State{&r.state, &r.ban} {
 		c.numbers(&s.At, &s.Used, &s.Part, &s.Rate)
 	}
-	c.numbers(&r.book.ResetOrder, &r.book.ResetAt, &r.book.Until)
-	if r.book.ResetOrder != 0 {
-		c.numbers(&r.book.Resets)
-	}
+	h := &r.book.History
+	c.numbers(&h.Era, &h.ResetEra, &h.Until)
 	list(c, &r.book.Open, func(o *algo.OpenCharges) {
-		c.numbers(&o.FirstOrder, &o.Newest.Order, &o.Newest.Stamp, &o.Newest.At, &o.All, &o.Refundable)
+		c.numbers(&o.FirstOrder, &o.Newest.Order, &o.Newest.Stamp, &o.Newest.At, &o.Newest.Era, &o.All, &o.Refundable)
 	})
-	list(c, &r.book.Refunds, func(f *algo.Refund) { c.numbers(&f.After, &f.Before, &f.Start, &f.Sooner, &f.Until, &f.Count, &f.At) })
-	if len(r.book.Refunds) > 0 {
-		list(c, &r.book.Steps, func(s *algo.Step) { c.numbers(&s.Before, &s.Sooner) })
+	list(c, &h.Bases, func(b *algo.Base) { c.numbers(&b.Stamp, &b.Era) })
+	if h.Remembers() {
+		c.numbers(&h.Rise.Era, &h.Rise.At, &h.Rise.SlowRate, &h.TopRate)
+		list(c, &h.Runs, func(r *algo.Run) { c.numbers(&r.Era, &r.Stamp, &r.Sooner, &r.Start) })
 	}
 	list(c, &r.leases, func(l *lease) { c.numbers(&l.holder, &l.units, &l.birth, &l.ends) })
 }
@@ -131,7 +130,7 @@ func (r *row) parse(text []byte, l *algo.Limit) bool {
 		r.state.Log.Append(stamp*micro, units)
 	}
 	isSound := !c.failed && len(c.text) == 0 && l.CanRead(&r.state) && anyBan.CanRead(&r.ban)
-	isSound = isSound && max(len(r.book.Refunds), len(r.book.Steps)) <= algo.MaxLedgerEntries
+	isSound = isSound && r.book.CanRead()
 	for _, open := range r.book.Open {
 		isSound = isSound && open.All <= algo.MaxDebt && open.All > 0 && open.Refundable <= algo.MaxDebt && open.Refundable >= -algo.MaxDebt
 	}

@@ -1,10 +1,6 @@
 package algo
 
-import (
-	"slices"
-
-	"github.com/ratelimit/ratelimit/internal/wide"
-)
+import "slices"
 
 // This file changes a charge after it was made.
 
@@ -12,15 +8,20 @@ import (
 // goes on, as debt if need be. A refund comes off only as far as that charge still counts. The order
 // is a new one from the store. It reports whether anything is left in use.
 func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
+	if l.SpeedsUp(s) {
+		l.NoteRise(&book.History, s, now, order)
+	}
 	if l.Used(s, now) == 0 {
 		s.Rate = l.Quota // as for a forgotten key
 	}
 	charge, overrun := charge.Unpacked(), min(delta, l.MaxUsed-s.Used)
 	switch {
-	case delta < 0 && l.Kind.IsBucket():
-		l.refundAndNote(s, book, order, charge, -max(delta, -MaxDebt))
+	case delta < 0 && l.Kind.IsBucket() && s.Rate > 0:
+		before := Level{s.At, l.bucketEnd(s), s.Rate}
+		restored := l.bucketRefund(s, &book.History, charge, -max(delta, -MaxDebt))
+		book.NoteRefund(charge, restored, order, before, l.bucketEnd(s))
 	case delta < 0:
-		l.refund(s, book, charge, -max(delta, -MaxDebt))
+		l.refund(s, &book.History, charge, -max(delta, -MaxDebt))
 	case overrun > 0 && l.Kind == SlidingLog:
 		l.logOverrun(s, overrun, s.At)
 	case overrun > 0:
@@ -29,37 +30,23 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	return l.unitsIn(s) > 0
 }
 
-// refundAndNote takes up to units off the bucket s, which is up to date, and notes that for later refunds.
-func (l *Limit) refundAndNote(s *State, book *Ledger, order int64, charge Receipt, units int64) {
-	if s.Rate > l.Quota && l.Quota > 0 {
-		faster := *l
-		faster.Quota, charge.Stamp = s.Rate, l.stampAtRate(charge, s.Rate)
-		l = &faster
-	}
-	before := l.bucketEnd(s)
-	l.refund(s, book, charge, units)
-	if book.MustNote(charge, before) {
-		book.NoteRefund(charge, order, s.At, before, l.bucketEnd(s))
-	}
-}
+// SpeedsUp reports whether s is a bucket's, and was stored under a slower plan than l.
+func (l *Limit) SpeedsUp(s *State) bool { return s.Rate < l.Quota && s.Rate > 0 && l.Kind.IsBucket() }
 
-// stampAtRate returns the stamp that a bucket's charge would have got under a faster plan, which now drains it.
-// A bare receipt does not tell when it was given out, so the earliest time that it can have been is used.
-func (l *Limit) stampAtRate(charge Receipt, rate int64) int64 {
-	stamp := CeilMicro(charge.Stamp)
-	at := min(FloorMicro(charge.At), stamp)
-	if charge.IsBare() {
-		at = stamp - FloorMicro(l.Recovery) - 1000
+// NoteRise notes in h that the stored state s, which l speeds up, is being replaced by one with the rate of l.
+// The order is a new one from the store.
+func (l *Limit) NoteRise(h *History, s *State, now, order int64) {
+	if before := (Level{max(now, s.At), l.bucketEnd(s), s.Rate}); before.End > before.Now {
+		h.noteRise(order, FloorMicro(s.At), before, l.Quota)
 	}
-	return at + CeilMicro(wide.MulDivUp(stamp-at, l.Quota, rate))
 }
 
 // Reset notes in book that the usage in s is being forgotten, so that no charge in it is refunded
 // from later usage. The order is a new one from the store.
 func (l *Limit) Reset(s *State, book *Ledger, now, order int64) {
+	book.Open = nil
 	// A key without a state has nothing to refund, and units in flight are told apart by State.Part.
 	if s.Rate == 0 || l.Kind == InFlight {
-		book.Open = nil
 		return
 	}
 	at := max(now, s.At) // A clock that has gone back has given out stamps up to s.At.
@@ -86,22 +73,17 @@ func (l *Limit) AddOpen(book *Ledger, charge Receipt, units OpenUnits) {
 }
 
 // refund takes up to units off s, which is up to date.
-func (l *Limit) refund(s *State, book *Ledger, charge Receipt, units int64) {
-	if charge.Mark > 0 && !l.Kind.IsBucket() { // It was made at the instant of a reset.
-		if !book.isSinceReset(charge) {
-			return
-		}
-		charge.Stamp = book.ResetAt // Packing has rounded it.
-	} else if book.IsReset(charge) {
+func (l *Limit) refund(s *State, h *History, charge Receipt, units int64) {
+	switch {
+	case l.Kind.IsBucket():
+		l.bucketRefund(s, h, charge, units)
 		return
+	case h.isReset(charge):
+		return
+	case charge.Mark > 0:
+		charge.Stamp = h.Bases[0].Stamp // It was made at the instant of the reset, and packing has rounded that.
 	}
 	switch l.Kind {
-	case TokenBucket, LeakyBucket:
-		restored := charge.Stamp
-		if len(book.Refunds) > 0 && l.Quota > 0 {
-			restored = book.Restored(charge, s.At, wide.MulDivUp(units, l.Window, l.Quota))
-		}
-		l.bucketRefund(s, restored, units)
 	case FixedWindow:
 		if start, end := l.WindowOf(s.At); start <= charge.Stamp && charge.Stamp < end {
 			s.Used -= min(units, s.Used)
@@ -129,8 +111,8 @@ func (l *Limit) Returnable(s *State, book *Ledger, now int64) (back OpenUnits) {
 	for i := len(book.Open) - 1; i >= 0; i-- {
 		open := &book.Open[i]
 		if l.Kind != SlidingLog {
-			l.refund(&all, book, open.Newest, open.All)
-			l.refund(&refundable, book, open.Newest, open.Refundable)
+			l.refund(&all, &book.History, open.Newest, open.All)
+			l.refund(&refundable, &book.History, open.Newest, open.Refundable)
 		} else if l.logCounts(s, open.Newest.Stamp) { // A copy of s would share its log.
 			back.add(open.OpenUnits)
 		}

@@ -68,16 +68,16 @@ func (l *Limit) leftInLog(c LateCharge, now int64) LateCharge {
 	return LateCharge{c.At + windows*l.Window, afterWindows(&State{Used: c.Units, Rate: l.Quota}, windows)}
 }
 
-// AddLateCharge brings s to now, and adds units that were admitted earlier without it.
-func (l *Limit) AddLateCharge(s *State, now int64, late LateCharge) {
-	l.Adjust(s, nil, now, 0, Receipt{}, 0)
+// AddLateCharge is Adjust for units that were admitted earlier without s.
+func (l *Limit) AddLateCharge(s *State, book *Ledger, now, order int64, late LateCharge) {
+	l.Adjust(s, book, now, order, Receipt{}, 0)
 	start, _ := l.WindowOf(s.At)
 	switch units := min(late.Units, l.MaxUsed-s.Used); {
 	case units <= 0:
 	case l.Kind == SlidingLog:
 		l.logOverrun(s, units, late.At)
 	case l.Kind.IsBucket() || late.At >= start:
-		l.Adjust(s, nil, now, 0, Receipt{}, units)
+		l.Adjust(s, book, now, order, Receipt{}, units)
 	case l.Kind == SlidingCounter && late.At >= start-l.Window:
 		s.Part = min(s.Part+late.Units, l.MaxUsed)
 	}

@@ -9,14 +9,13 @@ type Receipt struct {
 	// Stamp is the Receipt of the charge's Decision: when a bucket has drained the charge, and otherwise when
 	// it was made. It may have the Mark packed into it, so a store calls Unpacked first.
 	Stamp int64
-	// Order places the charge among the key's resets and refunds. A store hands out these numbers in
-	// rising order, from 1. It is 0 if the receipt is bare, and then so is At.
+	// Order tells the charge from the key's other open ones. A store hands out these numbers in rising order,
+	// from 1. It is 0 if the receipt is bare, and then so are At and Era.
 	Order int64
 	At    int64 // when the charge was made, by the store's clock
-	// Mark does the job of Order in a bare receipt. A reset or a refund can give a later charge the same stamp
-	// as an earlier one, so the mark counts those that came before the charge. It is 0 for most charges. A mark
-	// that is too low only makes a refund smaller. Package remote gives the charges of an outage negative marks.
-	Mark int64
+	// Era and Mark place the charge in its key's History. They are 0 for most charges. Package remote gives
+	// the charges of an outage negative marks.
+	Era, Mark int64
 }
 
 // IsBare reports whether the caller has kept only the Receipt of the charge's Decision.
@@ -69,37 +68,4 @@ func (r Receipt) Unpacked() Receipt {
 		r.Mark = sum - r.Stamp
 	}
 	return r
-}
-
-// Mark returns the mark of a charge that has just been made. A window's or a log's stamp is the time of
-// the charge, so it needs a mark only at the instant of a reset.
-func (l *Limit) Mark(book *Ledger, stamp int64) int64 {
-	switch {
-	case l.Kind.IsBucket():
-		return book.BucketMark(stamp)
-	case stamp == book.ResetAt:
-		return min(book.Resets, MaxMark)
-	}
-	return 0
-}
-
-// BucketMark is Mark for a bucket. It leaves out the refunds and resets whose Until is before the stamp, as
-// no charge that came before them has so late a stamp.
-func (b *Ledger) BucketMark(stamp int64) (mark int64) {
-	for i := len(b.Refunds) - 1; i >= 0 && b.Refunds[i].Until >= stamp; i-- {
-		mark += b.Refunds[i].Count
-	}
-	return mark
-}
-
-// firstRefundSince returns the index of a bucket's first refund or reset that may have come after the charge
-// with a bare receipt.
-func (b *Ledger) firstRefundSince(charge Receipt) (i int) {
-	for i < len(b.Refunds) && b.Refunds[i].Until < charge.Stamp {
-		i++
-	}
-	for mark := charge.Mark; i < len(b.Refunds) && b.Refunds[i].Count <= mark; i++ {
-		mark -= b.Refunds[i].Count
-	}
-	return i
 }

@@ -33,19 +33,30 @@ func TestABucketThatHasRunOutOfMarksRefundsLess(t *testing.T) {
 	take := func() Receipt {
 		var d Decision
 		l.Decide(&d, &s, now, 5, 5, l.Burst)
-		return Receipt{Stamp: Pack(d.Receipt, l.Mark(&book, d.Receipt))}
+		return Receipt{Stamp: Pack(d.Receipt, l.Mark(&book.History, d.Receipt))}
 	}
 	refund := func(charge Receipt) int64 {
 		order++
 		l.Adjust(&s, &book, now, order, charge, -5)
 		return s.Used
 	}
+	reset := func() {
+		order++
+		l.Reset(&s, &book, now, order)
+		s = State{}
+	}
+	take()
+	reset()
+	book.Bases[0].Era = book.Era - MaxBucketMark
 	assert.Zero(t, refund(take()))
-	book.Refunds[0].Count = MaxBucketMark
-	assert.Zero(t, refund(take()))
-	book.Refunds[0].Count++
+	take()
+	reset()
 	assert.EqualValues(t, 5, refund(take()))
 	assert.EqualValues(t, 5, refund(take()), "a later stamp needs no mark")
+	reset()
+	full := take()
+	full.Order, full.At, full.Era = order, now, book.Era
+	assert.Zero(t, refund(full), "a full receipt needs none")
 }
 
 func TestAStampWithoutAMarkOrWithoutRoomStaysAsItIs(t *testing.T) {

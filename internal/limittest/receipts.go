@@ -99,20 +99,16 @@ var receiptCases = map[string]func(*fixture){
 		assert.Equal(f, 62, f.left(l))
 	},
 	"a bucket refunds nearly all while far more charges overlap than its ledger tells apart": func(f *fixture) {
-		for name, c := range map[string]struct {
-			charge func(ratelimit.Limiter) (refund func())
-			// Exact refunds would leave 1,000. The stores must agree on what is lost.
-			left int
-		}{
-			"Reserve": {func(l ratelimit.Limiter) func() { settle := f.reserve(l, 1); return func() { settle(0) } }, 980},
-			"Adjust":  {func(l ratelimit.Limiter) func() { refund := f.charge(l, 1); return func() { refund(1) } }, 949},
+		for name, charge := range map[string]func(ratelimit.Limiter) (refund func()){
+			"Reserve": func(l ratelimit.Limiter) func() { settle := f.reserve(l, 1); return func() { settle(0) } },
+			"Adjust":  func(l ratelimit.Limiter) func() { refund := f.charge(l, 1); return func() { refund(1) } },
 		} {
 			f.clock.Advance(day)
 			l, random := f.limiter(token, 1000, 1000*second), rand.New(rand.NewPCG(3, 3))
 			var running []func()
 			for range 1200 {
 				f.clock.Advance(20 * time.Millisecond)
-				if running = append(running, c.charge(l)); len(running) > 100 {
+				if running = append(running, charge(l)); len(running) > 300 {
 					i := random.IntN(len(running))
 					running[i]()
 					running = slices.Delete(running, i, i+1)
@@ -121,7 +117,7 @@ var receiptCases = map[string]func(*fixture){
 			for _, refund := range running {
 				refund()
 			}
-			assert.Equal(f, c.left, f.left(l), name)
+			assert.Equal(f, 976, f.left(l), "%s: exact refunds would leave 1,000, and the stores must agree on what is lost", name)
 		}
 	},
 	"a window that has run out of marks refunds nothing from before a reset": func(f *fixture) {
@@ -148,8 +144,33 @@ var receiptCases = map[string]func(*fixture){
 				return f.left(fast)
 			}
 			assert.Equal(f, want, leftAfter(f.reserve(slow, 10), 0), "after %v", pause)
-			// A bare receipt does not tell when it was given out, and so may lose a part of a unit.
-			assert.Contains(f, []int{want - 1, want}, leftAfter(f.charge(slow, 10), 10), "after %v", pause)
+			assert.Equal(f, want, leftAfter(f.charge(slow, 10), 10), "after %v", pause)
+		}
+	},
+	"a refund gives nothing for what a faster plan has refilled, after a slower one has followed": func(f *fixture) {
+		slow := f.limiter(token, 10, hour, burst(11))
+		fast := f.resize(slow, 1000, burst(11))
+		settle := f.reserve(slow, 5)
+		refund := f.charge(slow, 5)
+		f.charge(fast, 1)
+		f.clock.Advance(minute)
+		f.charge(fast, 1)
+		f.charge(slow, 10)
+		settle(0)
+		refund(5)
+		assert.Zero(f, f.left(slow))
+	},
+	"Adjust on a faster plan than the charge's gives what that plan has not refilled": func(f *fixture) {
+		slow := f.limiter(token, 10, hour)
+		fast := f.resize(slow, 100, burst(10))
+		for pause, want := range map[time.Duration]int{0: 4, 108 * second: 1, 4 * minute: 0} {
+			f.clock.Advance(day)
+			first := f.take(slow, 4)
+			f.charge(slow, 6)
+			f.clock.Advance(pause)
+			before := f.left(fast)
+			require.NoError(f, fast.Adjust(f.Context(), "k", first.Receipt, -4))
+			assert.Equal(f, want, f.left(fast)-before, "after %v", pause)
 		}
 	},
 }

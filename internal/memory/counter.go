@@ -66,9 +66,9 @@ func (t *Table) enter(hash uint64) (*segment, int64) {
 }
 
 // TakeOne is a shortcut for Take. It makes one final charge to a limit that has no ban, and returns the
-// time and the order of the decision. A repeated refusal has order 0. If it refuses a key that has open
+// time, the order and the era of the decision. A repeated refusal has order 0. If it refuses a key that has open
 // charges, it reports false. The caller must then ask Take, which works out whether those are the cause.
-func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order int64, decided bool) {
+func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order, era int64, decided bool) {
 	// The common case of each step is spelled out here, as calls to enter, load, save and unlock show in the
 	// time. The clock is read outside the lock, to keep that short, and after the hash, which the processor
 	// can then work out meanwhile.
@@ -81,7 +81,7 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		now = store.Now(t.clock)
 	}
 	if g.refusal.isOf(hash) && g.refusal.repeat(d, hash, z.size.Quota, now, cost, capacity) {
-		return now, 0, true
+		return now, 0, 0, true
 	}
 	g.mu.Lock()
 	if !g.owns(hash) { // It has split meanwhile.
@@ -94,7 +94,7 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 
 	if z.measures && g.openCharges(hash) != nil {
 		g.mu.Unlock()
-		return now, 0, false
+		return now, 0, 0, false
 	}
 
 	var s algo.State
@@ -124,11 +124,11 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 		} else if r != nil && r.rate == s.Rate && r.log.Bytes() == int64(r.logBytes) {
 			slot.at, r.used, r.part = s.At, s.Used, s.Part
 		} else {
-			g.save(i, p, z.size.Burst, hash, &s)
+			g.saveDecided(i, p, z.size, hash, &s)
 		}
 	}
 	if g.remembered.mayHold(hash) {
-		g.markReceipt(d, z.size, hash)
+		era = g.markReceipt(d, z.size, hash)
 	}
 	order, decided = g.nextOrder(), d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
 	if !d.Allowed && decided && order%publishEvery == 0 {
@@ -139,7 +139,7 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 	if due {
 		t.tidy(g, now)
 	}
-	return now, order, decided
+	return now, order, era, decided
 }
 
 // Group implements store.Counter: all tables commit together.
@@ -169,6 +169,7 @@ func (c *Counter) Adjust(_ context.Context, change store.Change) error {
 	var s algo.State
 	i := g.load(p, hash, &s)
 	inUse := change.Limit.Adjust(&s, &book.Ledger, now, g.nextOrder(), change.Receipt.Receipt, change.Delta)
+	book.isNeeded = book.isNeeded || change.Delta < 0
 	g.closeLedger(book, isMapped)
 	if inUse {
 		g.save(i, p, change.Limit.Burst, hash, &s)
@@ -193,6 +194,7 @@ func (c *Counter) Reset(_ context.Context, size *algo.Limit, key string) error {
 	i := g.load(p, hash, &s)
 	book, isMapped := g.openLedger(hash, p.owner)
 	size.Reset(&s, &book.Ledger, now, g.nextOrder())
+	book.isNeeded = true
 	g.closeLedger(book, isMapped)
 	g.remove(i)
 	g.remove(g.find(hash ^ banBit))

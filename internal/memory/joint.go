@@ -49,7 +49,7 @@ func Take(ops []*store.Op, commit bool) {
 	if commit && op.Need == op.Cost && op.Open == store.Final && c.ban == nil && (op.Cost > 0 || !op.Measures) {
 		z, decided := c.At(op.Limit), false
 		z.measures = op.Measures
-		op.At, op.Order, decided = z.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(op.Limit.Burst, op.Headroom))
+		op.At, op.Order, op.Era, decided = z.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(op.Limit.Burst, op.Headroom))
 		if decided {
 			op.Charged, op.RefusedBy, op.Reading.IsTaken = op.Allowed, store.Final, false
 			return
@@ -62,7 +62,7 @@ func Take(ops []*store.Op, commit bool) {
 func (c *Counter) TakeAlone(_ context.Context, limit *algo.Limit, key string, cost int64, _ bool) (a store.Answer) {
 	if c.ban == nil {
 		z, decided := c.At(limit), false
-		a.At, a.Order, decided = z.TakeOne(&a.Decision, key, cost, limit.Burst)
+		a.At, a.Order, a.Era, decided = z.TakeOne(&a.Decision, key, cost, limit.Burst)
 		if decided {
 			a.Charged = a.Allowed
 			return a
@@ -126,7 +126,7 @@ func (t *target) decide(op *store.Op, commit bool) {
 	chargedAt := s.At
 	changed, offends := op.Judge(&s, g.openCharges(t.hash), op.At, atOnce, c.ban != nil)
 	if changed {
-		g.save(i, t.plan, op.Limit.Burst, t.hash, &s)
+		g.saveDecided(i, t.plan, op.Limit, t.hash, &s)
 	}
 	if (offends || ban.Used > 0) && op.ApplyBan(&c.ban.Limit, &ban, op.At, offends && store.IsNewOverrun(&ban, chargedAt)) {
 		g.save(g.find(t.hash^banBit), c.ban, c.ban.Burst, t.hash^banBit, &ban)
@@ -146,7 +146,7 @@ func (t *target) charge(op *store.Op) {
 	g, p := t.segment, t.plan
 	var s algo.State
 	if i := g.load(p, t.hash, &s); op.Decide(&s, op.At, true) {
-		g.save(i, p, op.Limit.Burst, t.hash, &s)
+		g.saveDecided(i, p, op.Limit, t.hash, &s)
 	}
 	t.noteCharge(op)
 }
@@ -154,14 +154,15 @@ func (t *target) charge(op *store.Op) {
 // noteCharge gives the charge of op its order, enters it in the ledger if it is open, and measures it.
 func (t *target) noteCharge(op *store.Op) {
 	g := t.segment
-	op.Order = g.nextOrder()
+	stamp := op.Receipt
+	op.Order, op.Era = g.nextOrder(), 0
+	if g.remembered.mayHold(t.hash) {
+		op.Era = g.markReceipt(&op.Decision, op.Limit, t.hash)
+	}
 	if op.Charged && op.Open != store.Final && op.Cost > 0 {
 		book, isMapped := g.openLedger(t.hash, t.plan.owner)
-		op.Limit.AddOpen(&book.Ledger, op.FullReceipt().Receipt, op.Open.Units(op.Cost))
+		op.Limit.AddOpen(&book.Ledger, algo.Receipt{Stamp: stamp, Order: op.Order, At: op.At, Era: op.Era}, op.Open.Units(op.Cost))
 		g.closeLedger(book, isMapped)
-	}
-	if g.remembered.mayHold(t.hash) {
-		g.markReceipt(&op.Decision, op.Limit, t.hash)
 	}
 	if op.Measures {
 		op.NoteReading(g.measure(t.plan, op.Limit, t.hash, op.At))

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -31,6 +32,10 @@ func (c *Counter) Learn(key string, size *algo.Limit, lesson Lesson) {
 		return
 	}
 	g.latest = max(g.latest, s.At)
+	if book := g.ledgers[hash]; book != nil { // Its history is that of the state which is being replaced.
+		book.History = algo.History{}
+		g.closeLedger(book, true)
+	}
 	if size.Kind == algo.FixedWindow {
 		s.Part = 0
 	}
@@ -73,6 +78,20 @@ func (c *Counter) Counts(key string, size *algo.Limit) algo.Counts {
 	var s algo.State
 	g.load(p, hash, &s)
 	return size.Counts(&s, now)
+}
+
+// History returns a copy of the history of key, or nil if it has none.
+func (c *Counter) History(key string, size *algo.Limit) *algo.History {
+	hash, _ := c.locate(key, size)
+	g := c.table.lock(hash)
+	defer g.mu.Unlock()
+	book := g.ledgers[hash]
+	if book == nil || !book.Remembers() {
+		return nil
+	}
+	h := book.History
+	h.Bases, h.Runs = slices.Clone(h.Bases), slices.Clone(h.Runs)
+	return &h
 }
 
 // BanLeft returns for how many more microseconds key is banned.

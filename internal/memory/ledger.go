@@ -12,6 +12,9 @@ type ledger struct {
 	// dropped, and they end with the requests that hold them.
 	bytes int32
 	owner uint16 // as in count
+	// isNeeded is set once the key has had a refund or a reset. Until then its history holds only rises of its
+	// rate, which a new policy can give to every key at once.
+	isNeeded bool
 }
 
 // keyFilter is a set of hashes that may seem to hold others too. It spares most charges a search for a ledger.
@@ -48,7 +51,7 @@ func (g *segment) openLedger(hash uint64, owner uint16) (book *ledger, isMapped 
 		g.mapNearLedger()
 		g.nearLedger = new(ledger)
 	}
-	g.nearLedger.hash, g.nearLedger.owner = hash, owner
+	g.nearLedger.hash, g.nearLedger.owner, g.nearLedger.isNeeded = hash, owner, false
 	return g.nearLedger, false
 }
 
@@ -65,7 +68,7 @@ func (g *segment) closeLedger(book *ledger, isMapped bool) {
 	bytes := int32(0)
 	if book.Remembers() {
 		g.remembered.add(book.hash)
-		bytes = ledgerBytes + int32(cap(book.Refunds))*refundBytes + int32(cap(book.Steps))*stepBytes
+		bytes = ledgerBytes + int32(cap(book.Runs))*runBytes + int32(cap(book.Bases))*baseBytes
 	}
 	if bytes != book.bytes {
 		g.accountLedgers(int64(bytes - book.bytes))
@@ -89,11 +92,29 @@ func (g *segment) keepLedger(hash uint64, book *ledger) {
 	}
 }
 
-// markReceipt packs the mark of a charge that has just been made into its receipt.
-func (g *segment) markReceipt(d *algo.Decision, size *algo.Limit, hash uint64) {
-	if book := g.ledgers[hash]; book != nil && d.Allowed {
-		d.Receipt = algo.Pack(d.Receipt, size.Mark(&book.Ledger, d.Receipt))
+// markReceipt packs the mark of a charge that has just been made into its receipt, and returns its era.
+func (g *segment) markReceipt(d *algo.Decision, size *algo.Limit, hash uint64) (era int64) {
+	book := g.ledgers[hash]
+	if book == nil || !d.Allowed {
+		return 0
 	}
+	d.Receipt = algo.Pack(d.Receipt, size.Mark(&book.History, d.Receipt))
+	return book.Era
+}
+
+// saveDecided is save for a state that a decision at a size has changed. If that size is a faster plan than the
+// last, the key's earlier charges now drain sooner, which their refunds must know.
+func (g *segment) saveDecided(i int, p *plan, size *algo.Limit, hash uint64, s *algo.State) {
+	if tag := g.slots[i].tag; tag != 0 && size.Kind.IsBucket() && (tag != hash|p.id || p.id == sized || size.Quota > p.Quota) {
+		var stored algo.State
+		g.read(i, &stored)
+		if size.SpeedsUp(&stored) {
+			book, isMapped := g.openLedger(hash, p.owner)
+			size.NoteRise(&book.History, &stored, g.latest, g.nextOrder())
+			g.closeLedger(book, isMapped)
+		}
+	}
+	g.save(i, p, size.Burst, hash, s)
 }
 
 func (g *segment) accountLedgers(bytes int64) {
@@ -115,7 +136,7 @@ func (g *segment) forgetLedgers(pick func(hash uint64, book *ledger) bool) (free
 	for hash, book := range g.ledgers {
 		if book.Remembers() && pick(hash, book) {
 			freed += int64(book.bytes)
-			book.Forget()
+			book.History, book.isNeeded = algo.History{}, false
 			g.closeLedger(book, true)
 		}
 		if book.Remembers() {
@@ -133,8 +154,8 @@ func (g *segment) pruneLedgers() int64 {
 	return g.forgetLedgers(func(_ uint64, book *ledger) bool { return book.Until <= g.latest })
 }
 
-// evictLedgers drops what is remembered of keys that have no state, from the limits that take the
-// most room here. It returns the bytes freed.
+// evictLedgers drops the histories that no refund has needed yet, and those of keys that have no state in
+// the limits that take the most room here. It returns the bytes freed.
 func (g *segment) evictLedgers() int64 {
 	var room rooms
 	room.addLedgers(g)
@@ -146,7 +167,7 @@ func (g *segment) evictLedgers() int64 {
 		}
 	}
 	return g.forgetLedgers(func(hash uint64, book *ledger) bool {
-		return room.isLarge(book.owner) && g.slots[g.find(hash)].tag == 0
+		return !book.isNeeded || room.isLarge(book.owner) && g.slots[g.find(hash)].tag == 0
 	})
 }
 

@@ -16,8 +16,8 @@ const (
 	sizeBytes    = 8
 	recordBytes  = 128
 	ledgerBytes  = 192 // with its share of a map that has had more entries
-	stepBytes    = 16
-	refundBytes  = 64 // with the allocator's rounding
+	baseBytes    = 16
+	runBytes     = 36 // with the allocator's rounding
 )
 
 // segment is an open-addressed table, with linear probing, of the hashes that start with prefix.

@@ -71,14 +71,11 @@ func (c *Counter) Adjust(ctx context.Context, change store.Change) error {
 // the entries of one ledger, and must not be read against another.
 func outageMark(mark int64) int64 { return -1 - mark }
 
-// unpack returns r with its mark unpacked. Only a bare receipt keeps it.
+// unpack returns r with its mark unpacked.
 func unpack(r store.Receipt) store.Receipt {
 	r.Receipt = r.Unpacked()
 	if r.Mark < 0 {
 		r.InOutage, r.Mark = true, outageMark(r.Mark)
-	}
-	if !r.IsBare() {
-		r.Mark = 0
 	}
 	return r
 }
@@ -90,9 +87,6 @@ func unpack(r store.Receipt) store.Receipt {
 // an older one depends on resets and refunds that only the store knows of.
 func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) *Call {
 	receipt, isHeld := change.Receipt.Receipt, op.Limit.Kind == algo.InFlight
-	if change.Receipt.InOutage {
-		receipt.Mark = 0 // It is for the last known state alone.
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.laneOfKey(&op.Digest)
@@ -116,7 +110,7 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 		}
 	case isDown && change.Delta < 0 && change.Receipt.InOutage && l.journal.holding(op, receipt) != nil:
 		local.Delta = change.Delta
-		u, before, endBefore := l.journal.holding(op, receipt), op.counter.known.Counts(op.knownKey(), op.Limit), op.knownEnd()
+		u, before := l.journal.holding(op, receipt), op.counter.known.Counts(op.knownKey(), op.Limit)
 		op.counter.adjustKnown(ctx, op, local)
 		after := op.counter.known.Counts(op.knownKey(), op.Limit)
 		given := min(max(before.Current+before.Previous-after.Current-after.Previous, 0), -change.Delta)
@@ -124,7 +118,6 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 			receipt.At = receipt.Stamp
 		}
 		algo.RefundLate(u.charges, algo.LateCharge{At: receipt.At, Units: given})
-		u.noteRefund(receipt, endBefore, op.knownEnd())
 		return nil
 	case isDown && change.Delta > 0 && s.Mode == FallBack:
 		l.journal.addOverrun(s, op, change.Delta)

@@ -38,8 +38,6 @@ type usage struct {
 	lastStamp  int64       // the highest
 	charges    []algo.LateCharge
 	bannedBy   *Counter // nil unless the key has earned a ban
-	// refunds is nil unless a bucket's charges have been refunded, so that later ones drain sooner.
-	refunds *algo.Ledger
 }
 
 func newUsage(op *Op) *usage {
@@ -52,17 +50,6 @@ func (u *usage) addCharge(receipt algo.Receipt, units int64) {
 		u.sinceStamp, u.lastStamp = min(u.sinceStamp, receipt.Stamp), max(u.lastStamp, algo.CeilMicro(receipt.Stamp))
 	}
 	u.charges = u.size.AddLate(u.charges, algo.LateCharge{At: receipt.At, Units: units})
-}
-
-// noteRefund records that a refund has moved the end of a bucket's usage from before to after.
-func (u *usage) noteRefund(charge algo.Receipt, before, after int64) {
-	if after >= before {
-		return
-	}
-	if u.refunds == nil {
-		u.refunds = new(algo.Ledger)
-	}
-	u.refunds.NoteRefund(charge, u.last+1, u.counter.storeNow(), before, after)
 }
 
 func (j *journal) isEmpty() bool { return len(j.usage) == 0 && len(j.changes) == 0 }
@@ -166,7 +153,7 @@ func (j *journal) drain(s *Store) []*Call {
 	for key, u := range j.usage {
 		op := u.counter.op(key.digest, u.size)
 		u.charges = u.size.StillCounting(u.charges, u.counter.storeNow(), u.counter.known.Counts(op.knownKey(), u.size))
-		calls = append(calls, s.writeBack(&op, u, op.knownEnd())...)
+		calls = append(calls, s.writeBack(&op, u)...)
 		if u.bannedBy != nil {
 			calls = append(calls, u.bannedBy.lateBan(key.digest, u.size))
 		}

@@ -51,7 +51,6 @@ type prepaid struct {
 type grant struct {
 	op          Op
 	receipt     algo.Receipt
-	mark        int64 // of the receipt
 	units, used int64
 	from, until int64 // by this machine's clock
 	timer       *time.Timer
@@ -119,11 +118,11 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 func (g *grant) nextReceipt() int64 {
 	switch g.op.Limit.Kind {
 	case algo.TokenBucket:
-		return algo.Pack(g.endOfUnused(), g.mark)
+		return algo.Pack(g.endOfUnused(), g.receipt.Mark)
 	case algo.SlidingLog:
 		return algo.Pack(g.receipt.Stamp, prepaidMark)
 	}
-	return algo.Pack(g.receipt.Stamp, g.mark)
+	return algo.Pack(g.receipt.Stamp, g.receipt.Mark)
 }
 
 // endOfUnused returns when a bucket has drained all of g but its used units.
@@ -196,7 +195,7 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 		return
 	}
 	answer, l := &reply.Results[0].Answer, g.op.Limit
-	g.receipt, g.mark = unpack(answer.FullReceipt()).Receipt, answer.FullReceipt().Unpacked().Mark
+	g.receipt = answer.FullReceipt().Unpacked()
 	if l.Kind == algo.FixedWindow || l.Kind == algo.SlidingCounter {
 		// The store charged it no sooner than it was asked, so this errs on the early side.
 		g.until = min(g.until, g.from+roundUp(g.receipt.At+1, l.Window)-g.receipt.At)

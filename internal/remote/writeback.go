@@ -11,8 +11,8 @@ import (
 //
 // The receipts of those charges come from the last known state. But a log adds a write-back to its newest
 // entry, and a bucket puts it behind all that other processes have charged. So a refund needs a new stamp,
-// which follows from the store's reply to the write-back. A token bucket's also needs a new order, because
-// the store tells by that which other refunds have moved the charge forward.
+// which follows from the store's reply to the write-back. A bucket's also needs a new era, because
+// the store tells by that which other refunds have moved the charge up.
 
 // writeBack is what one outage has written back for one key. It is guarded by the store's lock.
 type writeBack struct {
@@ -22,12 +22,12 @@ type writeBack struct {
 	units int64
 	// knownEnd is when a bucket was to be empty, by the last known state.
 	knownEnd int64
+	// history is that of a bucket's last known state, or nil if none of its charges has moved up.
+	history *algo.History
 	// stamps has, for each charge, its entry in a log, or the time at which it leaves a bucket.
 	stamps []int64
-	// order is its place among the store's charges, or 0 if its charges keep their own orders.
-	order int64
-	// moves has the refunds that were sent with that order. The store cannot tell that they move the other charges.
-	moves *algo.Ledger
+	// era is the one that the store has added the charges in.
+	era int64
 	// unplaced counts the stamps that the store has yet to tell. Until it has, refunds wait here.
 	unplaced int
 	waiting  []*Call
@@ -37,11 +37,14 @@ type writeBack struct {
 func (w *writeBack) hasExpired() bool { return w.unplaced == 0 && w.counter.storeNow() >= w.expires }
 
 // writeBack returns the calls that add the charges of u to the key of op. The caller holds the lock.
-func (s *Store) writeBack(op *Op, u *usage, knownEnd int64) (calls []*Call) {
+func (s *Store) writeBack(op *Op, u *usage) (calls []*Call) {
 	if len(u.charges) == 0 {
 		return nil
 	}
-	w := &writeBack{usage: u, at: op.counter.storeNow(), knownEnd: knownEnd}
+	w := &writeBack{usage: u, at: op.counter.storeNow()}
+	if u.size.Kind.IsBucket() {
+		w.knownEnd, w.history = op.knownEnd(), op.counter.known.History(op.knownKey(), op.Limit)
+	}
 	if u.size.Kind == algo.SlidingLog || u.size.Kind.IsBucket() {
 		w.stamps, w.unplaced = make([]int64, len(u.charges)), len(u.charges)
 	} else { // A window's receipts stay valid. A sliding counter refunds for one more window.
@@ -68,25 +71,18 @@ func (s *Store) forgetWriteBacks(op *Op) {
 	s.writeBacks.set(op.countKey(), nil)
 }
 
-// knownEnd returns when the key of op has nothing in use any more, by the last known state.
-// It is 0 unless the limit is a bucket.
+// knownEnd returns when the bucket of op is empty, by the last known state.
 func (op *Op) knownEnd() int64 {
-	if !op.Limit.Kind.IsBucket() {
-		return 0
-	}
 	var d algo.Decision
 	known := op.counter.known.At(op.Limit)
-	now, _, _ := known.TakeOne(&d, op.knownKey(), 0, 4*algo.MaxDebt) // With room to spare, the reset is that of all usage.
+	now, _, _, _ := known.TakeOne(&d, op.knownKey(), 0, 4*algo.MaxDebt) // With room to spare, the reset is that of all usage.
 	return algo.CeilMicro(now + int64(d.ResetAfter))
 }
 
 // place records where the store has put op, which is a write-back, and sends the refunds that have waited
-// for it. Its rank is the number of write-backs before it in the batch. The caller holds the lock.
-func (s *Store) place(op *Op, result *Result, rank int64) {
+// for it. The caller holds the lock.
+func (s *Store) place(op *Op, result *Result, _ int64) {
 	w := op.writeBack
-	if op.Limit.Kind == algo.TokenBucket && op.Spec.Clock == nil { // A limit's own time tells nothing of orders.
-		w.order = result.At/int64(s.driver.Tick()) + rank
-	}
 	switch state := result.State; {
 	case result.Err != nil || state.Rate == 0: // The store has not counted it.
 		w.units = max(w.units-op.Cost, 0)
@@ -95,7 +91,7 @@ func (s *Store) place(op *Op, result *Result, rank int64) {
 		w.expires = max(w.expires, result.LogStamp-state.Part+op.Limit.Window)
 	default:
 		w.expires = algo.CeilMicro(op.Limit.RestoredAt(state, state.At))
-		w.stamps[op.lateIndex] = w.expires
+		w.stamps[op.lateIndex], w.era = w.expires, result.Era
 	}
 	w.unplaced--
 	if w.unplaced > 0 {
@@ -103,7 +99,6 @@ func (s *Store) place(op *Op, result *Result, rank int64) {
 	}
 	for _, refund := range w.waiting {
 		w.redirect(&refund.Ops[0])
-		s.reorder(w, &refund.Ops[0])
 		s.post(refund, true)
 	}
 	s.waitingRefunds -= len(w.waiting)
@@ -124,7 +119,6 @@ func (s *Store) followWriteBack(refund *Call, isOfOutage bool) (mustWait bool) {
 		op.Cost = 0
 	case all[i].unplaced == 0:
 		all[i].redirect(op)
-		s.reorder(all[i], op)
 	case s.waitingRefunds >= maxPending:
 		s.drop()
 		op.Cost = 0
@@ -144,7 +138,7 @@ func (w *writeBack) holds(charge algo.Receipt) bool {
 	return w.since <= charge.Order && charge.Order <= w.last
 }
 
-// redirect gives a refund the stamp that its charge has in the store, and lowers it to what was written back.
+// redirect gives a refund the stamp and the era that its charge has in the store, and lowers it to what was written back.
 func (w *writeBack) redirect(refund *Op) {
 	size, charge, units := w.size, &refund.Receipt, -refund.Cost
 	start, _ := size.WindowOf(w.at)
@@ -162,8 +156,8 @@ func (w *writeBack) redirect(refund *Op) {
 		}
 	case algo.TokenBucket, algo.LeakyBucket:
 		end := charge.Stamp
-		if w.refunds != nil && size.Quota > 0 {
-			end = w.refunds.Restored(*charge, w.at, wide.MulDivUp(units, size.Window, size.Quota))
+		if w.history != nil && size.Quota > 0 {
+			end = w.history.Restored(*charge, w.at, size.Quota, wide.MulDivUp(units, size.Window, size.Quota))
 		}
 		units = min(units, wide.MulDivUp(max(end-w.at, 0), size.Quota, size.Window))
 		charge.Stamp = w.stamps[0] - max(w.knownEnd-end, 0) // The outage's later charges are still behind it.
@@ -177,26 +171,5 @@ func (w *writeBack) redirect(refund *Op) {
 	}
 	units = min(units, w.units)
 	w.units -= units
-	refund.Cost = -units
-}
-
-// reorder gives a redirected refund the order of w. An open charge is closed by its own order, so then the
-// refund is sent ahead, and op is left to close it. The caller holds the lock.
-func (s *Store) reorder(w *writeBack, op *Op) {
-	if w.order == 0 || op.Receipt.IsBare() || op.Cost == 0 || w.size.Quota == 0 {
-		return
-	}
-	if w.moves == nil {
-		w.moves = new(algo.Ledger)
-	}
-	now, drainTime := op.counter.storeNow(), wide.MulDivUp(-op.Cost, w.size.Window, w.size.Quota)
-	moved := op.Receipt
-	moved.Stamp, moved.Order = w.moves.Restored(op.Receipt, now, drainTime), w.order
-	w.moves.NoteRefund(op.Receipt, w.last+1, now, w.stamps[0], w.stamps[0]-min(drainTime, moved.Stamp-now))
-	if op.Closes.All == 0 {
-		op.Receipt = moved
-		return
-	}
-	s.post(op.adjustment(moved, op.Cost, algo.OpenUnits{}), true)
-	op.Cost = 0
+	refund.Cost, charge.Era, charge.Mark = -units, w.era, 0
 }

@@ -66,6 +66,7 @@ type Answer struct {
 	// op would be refused even so.
 	RefusedBy Openness
 	Order     int64 // of the charge's receipt
+	Era       int64 // of the charge's receipt
 	At        int64 // the local time that the decision's durations count from
 	Lead      int64 // how far the store's time of the decision is ahead of At
 	Reading   Reading
@@ -81,7 +82,7 @@ func (op *Op) Blocks() bool { return !op.Allowed && !op.Optional }
 
 // FullReceipt identifies the charge that was made.
 func (a *Answer) FullReceipt() Receipt {
-	receipt := algo.Receipt{Stamp: a.Receipt, Order: a.Order, At: a.At + a.Lead}
+	receipt := algo.Receipt{Stamp: a.Receipt, Order: a.Order, At: a.At + a.Lead, Era: a.Era}
 	return Receipt{Receipt: receipt, InOutage: a.Outage != nil, IsPrepaid: a.IsPrepaid}
 }
 

@@ -82,13 +82,18 @@ func (l *level) restored() int64 {
 // lastStamp returns a whole microsecond that no charge's stamp is after, even if the floats were rounded another way.
 func (l *level) lastStamp() int64 { return algo.CeilMicro(l.restored() + 500) }
 
+// restored returns when the refill has returned a charge, of which so many units are to be refunded.
+func (b *Bucket) restored(l *level, charge algo.Receipt, units int64) int64 {
+	refillTime := int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery)))
+	return b.ledger.Restored(charge, l.now.UnixNano(), 0, refillTime)
+}
+
 // counting returns how many of a charge's units the refill has not returned yet.
 func (b *Bucket) counting(l *level, charge algo.Receipt, units int64) int64 {
-	if units == 0 || b.ledger.IsReset(charge) {
+	if units == 0 || b.ledger.IsBucketReset(charge) {
 		return 0
 	}
-	refillTime := int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery)))
-	refilledAt := time.Unix(0, b.ledger.Restored(charge, l.now.UnixNano(), refillTime))
+	refilledAt := time.Unix(0, b.restored(l, charge, units))
 	if l.perSecond == 0 && refilledAt.After(l.now) {
 		return units
 	}
@@ -125,7 +130,7 @@ func (b *Bucket) Take(_ context.Context, ops []*store.Op, commit bool) error {
 		l.tokens -= float64(op.Cost)
 		b.answer(&l, op, 0)
 		b.order++
-		op.Allowed, op.Charged, op.Order = true, true, b.order
+		op.Allowed, op.Charged, op.Order, op.Era = true, true, b.order, b.ledger.Era
 		if op.Open != store.Final && op.Cost > 0 {
 			b.ledger.AddOpen(op.FullReceipt().Receipt, op.Open.Units(op.Cost))
 		}
@@ -212,7 +217,8 @@ func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
 	if delta < 0 {
 		after := b.read()
 		b.order++
-		b.ledger.NoteRefund(charge, b.order, l.now.UnixNano(), l.lastStamp(), after.lastStamp())
+		before := algo.Level{Now: l.now.UnixNano(), End: l.lastStamp()}
+		b.ledger.NoteRefund(charge, b.restored(&l, charge, -delta), b.order, before, after.lastStamp())
 	}
 	return nil
 }
@@ -223,6 +229,7 @@ func (b *Bucket) Reset(context.Context, *algo.Limit, string) error {
 	defer b.mu.Unlock()
 	l := b.read()
 	b.order++
+	b.ledger.Open = nil
 	b.ledger.NoteBucketReset(b.order, l.now.UnixNano(), l.lastStamp())
 	missing := math.Ceil(float64(l.burst) - l.tokens)
 	b.limiter.ReserveN(l.now, -int(min(missing, math.MaxInt/2))) // The limiter drops any tokens above its burst.

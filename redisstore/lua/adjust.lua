@@ -2,9 +2,10 @@
 
 -- The twin of algo.Limit's Reset. A state that cannot be read is taken to be from now.
 local function noteReset(op, life)
-  local limit, value, at, restored = op.limit, states[op.key], op.now, nil
+  local limit, value, at = op.limit, states[op.key], op.now
+  local restored = limit.kind <= LEAKY_BUCKET and at + limit.recovery
   if value == nil then value = pcallRedis('GETRANGE', op.key, '0', format('%d', STATE_BYTES - 1)) end
-  if life > 0 and type(value) == 'string' and #value >= STATE_BYTES then
+  if type(value) == 'string' and #value >= STATE_BYTES then
     local version, kind, storedAt, used, part, rate = unpack(STATE, value)
     if version == VERSION and kind == limit.kind and storedAt * storedAt < 2 ^ 106 then
       at = math.max(at, storedAt)
@@ -16,7 +17,11 @@ local function noteReset(op, life)
       end
     end
   end
-  ledger.noteReset(op, life, at, restored)
+  if restored then
+    ledger.note(op, history.noteBucketReset, at, restored)
+  else
+    ledger.note(op, history.noteReset, at, op.now + life)
+  end
 end
 
 -- Makes the change of an op that is no decision. Its record goes to the reply at slot r.
@@ -24,7 +29,9 @@ function change(op, r)
   local kind, charge = op.limit.kind, op.charge
   if op.verb == RESET then
     local life = lifeOf(op.key)
-    if readBook(op, life > 0) or life > 0 then noteReset(op, life) end
+    local book = readBook(op, life > 0)
+    if book then book.open, book.changed = {}, true end
+    if life > 0 then noteReset(op, life) end
     states[op.key], states[keys[op.place + 2]] = false, false
     return
   elseif op.verb == LIFT_BAN then -- It stores the twin of store.LiftedBan, for as long as the overrun lasts.
@@ -49,5 +56,7 @@ function change(op, r)
     local book = readBook(op)
     if book then ledger.close(book, charge) end
   end
-  if before then reply[r + 1] = NO .. pack('<ddd', before, measure(op)) end
+  local book = op.isLate and readBook(op)
+  if book then reply[r + 1] = pack('<Bdd', 1, 0, book.era) end -- Its refunds will need the era.
+  if before then reply[r + 1] = reply[r + 1] .. pack('<ddd', before, measure(op)) end
 end

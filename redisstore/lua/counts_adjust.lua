@@ -5,6 +5,7 @@ function adjustCounts(op)
   if fault then return fault end
   local used = advance(limit, s, op.now)
   if not used then return pack(STATE, 0, FAULT_CALENDAR, s.at, 0, 0, 0) end
+  if s.slower then noteRise(op, s) end
   if used == 0 then s.rate = limit.quota end
 
   local isBucket, maxUsed = limit.kind <= LEAKY_BUCKET, op.capacity
@@ -17,14 +18,13 @@ function adjustCounts(op)
   else
     local book = readBook(op)
     refunds = refunds or newRefunds()
-    if isBucket and s.rate > limit.quota and limit.quota > 0 then limit, charge = refunds.atRate(limit, charge, s.rate) end
-    local before = isBucket and refunds.restoredAt(limit, s)
-    local mustNote = isBucket and (charge.order == 0 or (book and ledger.restored(book, charge, s.at, 0) or charge.stamp) < before)
-    refunds.refund(limit, s, book, charge, -delta)
-    local after = mustNote and refunds.restoredAt(limit, s)
-    if after and after < before then
+    local before = isBucket and s.rate > 0 and refunds.restoredAt(limit, s)
+    local restored = refunds.refund(limit, s, book, charge, -delta)
+    local after = before and refunds.restoredAt(limit, s)
+    local isLast = before and charge.order ~= 0 and charge.stamp >= before and (not book or history.eraOf(book, charge) == book.era)
+    if before and after < before and not isLast then
       readBook(op, true)
-      ledger.noteRefund(op, charge, s.at, before, after)
+      ledger.note(op, history.noteRefund, s.at, charge, restored, before, after, s.rate)
     end
   end
   save(op, s)

@@ -17,7 +17,7 @@ local function decide(op, need, mayCharge, r)
   reply[r + 1] = mayCharge and not refusal and YES or back and pack('<Bdd', 0, back.all, back.refundable) or NO
   if stamp then
     local book = readBook(op, true)
-    if book then reply[r + 1] = pack('<Bdd', 1, ledger.mark(book, op, stamp), 0) end
+    if book then reply[r + 1] = pack('<Bdd', 1, history.mark(book, op.limit, stamp), book.era) end
     if op.isOpen then ledger.addOpen(op, stamp, since) end
   end
   if op.isMeasured then reply[r + 1] = reply[r + 1] .. pack('<ddd', 0, measure(op)) end

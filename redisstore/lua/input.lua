@@ -8,7 +8,7 @@
 --                         as in remote.Op
 --   minTTL                set if the limit has its own clock, so that the server cannot tell when it ends
 --   ban, burst            the op on its ban's bucket, and the most that can be asked without an offence
---   charge                the charge that it changes: its stamp, order, time and mark, and its open units
+--   charge                the charge that it changes: its stamp, order, time, era and mark, and its open units
 --
 -- A limit's calendar has the starts of five periods, and the number of the first.
 
@@ -39,9 +39,9 @@ local function readOp(input, pos, now)
     end
   end
   if verb == ADJUST then
-    local order, at, mark, all, refundable
-    order, at, mark, all, refundable, after = unpack('<ddddd', input, after)
-    op.charge = { stamp = need, order = order, at = at, mark = mark, all = all, refundable = refundable }
+    local order, at, era, mark, all, refundable
+    order, at, era, mark, all, refundable, after = unpack('<dddddd', input, after)
+    op.charge = { stamp = need, order = order, at = at, era = era, mark = mark, all = all, refundable = refundable }
   end
   return op, after, flags >= HAS_NEXT
 end

@@ -16,5 +16,5 @@ end
 
 -- Reports whether a charge to the key with this ledger may get a mark.
 local function hasMarks(book)
-  return type(book) == 'string' and (kind > LEAKY_BUCKET or string.byte(book, REFUND_COUNT_BYTE) ~= 0)
+  return type(book) == 'string' and string.byte(book, BASE_COUNT_BYTE) ~= 0
 end

@@ -8,14 +8,6 @@ local function newRefunds()
     return s.at + muladddiv(s.used, limit.window, s.part + s.rate - 1, s.rate)
   end
 
-  -- Returns the limit and the charge as if a faster plan had made it. It is the twin of algo.Limit's stampAtRate.
-  function refunds.atRate(limit, charge, rate)
-    local at = charge.order == 0 and charge.stamp - limit.recovery - 1 or math.min(charge.at, charge.stamp)
-    local stamp = at + muladddiv(charge.stamp - at, limit.quota, rate - 1, rate)
-    return { kind = limit.kind, quota = rate, window = limit.window, recovery = limit.recovery },
-      { stamp = stamp, order = charge.order, at = charge.at, mark = charge.mark }
-  end
-
   -- Gives back units of a charge that left the bucket to be restored at that time.
   local function bucketRefund(limit, s, restored, units)
     local ahead, untilEmpty = restored - s.at, refunds.restoredAt(limit, s) - s.at
@@ -24,23 +16,25 @@ local function newRefunds()
     elseif limit.kind == LEAKY_BUCKET and untilEmpty > ahead then
       return -- Others have their slots behind this one.
     end
-    local whole, fraction = muladddiv(ahead, limit.quota, 0, limit.window)
+    local whole, fraction = muladddiv(ahead, s.rate, 0, limit.window)
     if whole >= units then whole, fraction = units, 0 end
     s.used, s.part = s.used - whole, s.part - fraction
     if s.part < 0 then s.used, s.part = s.used - 1, s.part + limit.window end
     if s.used < 0 then s.used, s.part = 0, 0 end
   end
 
-  -- Takes up to units of the charge off s, which is up to date. The book may be false.
+  -- Takes up to units of the charge off s, which is up to date. The book may be false. For a bucket it returns
+  -- when the charge was to be restored.
   function refunds.refund(limit, s, book, charge, units)
-    if book and ledger.isReset(book, limit, charge) then
+    if s.rate == 0 or book and history.isReset(book, limit, charge) then
       return
     elseif limit.kind <= LEAKY_BUCKET then
       local restored = charge.stamp
-      if book and limit.quota > 0 then
-        restored = ledger.restored(book, charge, s.at, (muladddiv(units, limit.window, limit.quota - 1, limit.quota)))
+      if book then
+        restored = history.restored(book, charge, s.at, s.rate, (muladddiv(units, limit.window, s.rate - 1, s.rate)))
       end
       bucketRefund(limit, s, restored, units)
+      return restored
     elseif charge.stamp >= s.start and charge.stamp < s.finish then
       s.used = math.max(s.used - units, 0)
     elseif limit.kind == SLIDING_COUNTER and charge.stamp >= s.start - limit.window and charge.stamp < s.start then

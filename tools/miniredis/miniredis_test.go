@@ -66,3 +66,44 @@ func TestEveryPartOfTheScriptRuns(t *testing.T) {
 		Seeds:    6,
 	}.Run(t)
 }
+
+// A real server's clock cannot be set, so this is tested here.
+func TestARefundAllowsForARefundOrResetMadeWhileTheServersClockWasBehind(t *testing.T) {
+	server, ctx := miniredis.RunT(t), t.Context()
+	store := newStore(t, server)
+	at := func(seconds time.Duration) { server.SetTime(limittest.Start.Add(seconds * time.Second)) }
+	reserve := func(l ratelimit.Limiter, key string, cost int64) (refund func()) {
+		r, err := ratelimit.Reserve(ctx, l, key, cost)
+		require.NoError(t, err)
+		require.True(t, r.Allowed)
+		return func() { require.NoError(t, r.Settle(ctx, 0)) }
+	}
+	left := func(l ratelimit.Limiter, key string) int64 {
+		d, err := l.Take(ctx, key, 0)
+		require.NoError(t, err)
+		return d.Remaining
+	}
+	for name, construct := range limittest.Algorithms {
+		l, err := construct(60, time.Minute, ratelimit.WithStore(store), ratelimit.WithName("api"))
+		require.NoError(t, err)
+		at(10)
+		refund := reserve(l, "reset", 60)
+		at(5)
+		require.NoError(t, l.Reset(ctx, "reset"))
+		at(10)
+		reserve(l, "reset", 60)
+		refund()
+		assert.Zero(t, left(l, "reset"), name)
+	}
+
+	l, err := ratelimit.NewTokenBucket(60, time.Minute, ratelimit.WithStore(store), ratelimit.WithName("api"))
+	require.NoError(t, err)
+	at(10)
+	first, later := reserve(l, "refund", 30), reserve(l, "refund", 30)
+	at(5)
+	first()
+	at(40)
+	reserve(l, "refund", 60)
+	later()
+	assert.Zero(t, left(l, "refund"))
+}

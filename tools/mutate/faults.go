@@ -40,9 +40,9 @@ var faults = []fault{
 	// Laws 1 and 4: what is given back, and what is charged.
 	{"give-back-skipped", "internal/engine/joint.go", "r.Ops.GiveBack(ctx)", ""},
 	{"cancelled-delay-not-given-back", "internal/engine/waiter.go", "w.request.Ops.GiveBack(ctx)", ""},
-	{"reset-mark-ignored", "internal/algo/adjust.go", "if book.IsReset(charge) {", "if false {"},
+	{"reset-mark-ignored", "internal/algo/adjust.go", "case h.isReset(charge):", "case false:"},
 	{"release-crosses-reset", "internal/algo/adjust.go", "if charge.Stamp == s.Part {", "if true {"},
-	{"earlier-refunds-ignored", "internal/algo/adjust.go", "if len(book.Refunds) > 0 && l.Quota > 0 {", "if false {"},
+	{"earlier-refunds-ignored", "internal/algo/bucket.go", "if h.Remembers() {", "if false {"},
 	{"same-count-not-summed", "internal/engine/op.go", "op.earlier = wide.Add(op.earlier, other.Cost)", ""},
 	{"dry-run-vetoes", "internal/store/op.go", "return !op.Allowed && !op.Optional", "return !op.Allowed"},
 	{"dry-run-charges-shared-count", "internal/engine/op.go", "wide.Add(op.earlier, op.Cost), 0, true", "op.earlier, op.Cost, true"},
@@ -52,5 +52,5 @@ var faults = []fault{
 	{"redis-open-charges-start-ban", "redisstore/lua/joint.lua", " - (refusal.back and refusal.back.all or 0)", ""},
 	{"redis-second-ban", "redisstore/lua/joint.lua", "refusal.storedAt >= banAt + banLength", "true"},
 	{"redis-open-charge-not-closed", "redisstore/lua/ledger.lua", "if open.all <= 0 then table.remove(book.open, i) end", "open.all = charge.all"},
-	{"redis-reset-mark-ignored", "redisstore/lua/ledger.lua", "return charge.order < book.resetOrder", "return false"},
+	{"redis-reset-mark-ignored", "redisstore/lua/history.lua", "return history.eraOf(h, charge) < h.resetEra", "return false"},
 }
