@@ -189,3 +189,23 @@ func TestTheShortcutAgreesWithTheGeneralScript(t *testing.T) {
 		}
 	}
 }
+
+func TestARenewalKeepsAChargeOpenForLonger(t *testing.T) {
+	client := redistest.Start(t).Client()
+	d := &New(client).driver
+	for kind := algo.TokenBucket; kind <= algo.SlidingCounter; kind++ {
+		op := newOp(t, d, algo.Limit{Kind: kind, Quota: 5, Burst: 5, Window: int64(time.Hour)}, "k", time.Unix(1e9, 0))
+		op.Cost, op.Need, op.Open = 2, 2, store.Provisional
+		b := &remote.Batch{Sender: fmt.Sprint(kind), Sequence: 1, Calls: []*remote.Call{{Verb: remote.Take, Ops: []remote.Op{op}}}}
+		op.Cost, op.Open, op.Receipt = 0, store.Final, send(t, d, b)[0].Results[0].FullReceipt().Unpacked()
+		finalAt := func() int64 {
+			ledger := client.Get(t.Context(), d.ledgerKey(&op)).Val()
+			return numberAt(ledger, len(ledger)-8)
+		}
+		before := finalAt()
+		b.Sequence, b.Calls = 2, []*remote.Call{{Verb: remote.Renew, Ops: []remote.Op{op}}}
+		require.NoError(t, send(t, d, b)[0].Results[0].Err)
+		require.Greater(t, finalAt(), before, "kind %d", kind)
+		require.Equal(t, b.StoreTime/micro+remote.OpenFor.Microseconds(), finalAt(), "kind %d", kind)
+	}
+}

@@ -136,7 +136,7 @@ func appendOp(input []byte, call *remote.Call, op *remote.Op, hasNext bool) []by
 		}
 		input = appendNumbers(input, first)
 	}
-	if r := &op.Receipt; call.Verb == remote.Adjust {
+	if r := &op.Receipt; call.Verb == remote.Adjust || call.Verb == remote.Renew {
 		input = appendNumbers(input, r.Order, algo.FloorMicro(r.At)/micro, r.Era, r.Mark, op.Closes.All, op.Closes.Refundable)
 	}
 	return input

@@ -47,9 +47,7 @@ func (t *transaction) stepOf(op *remote.Op, result *remote.Result) step {
 		s.at = algo.FloorMicro(op.Now)
 	}
 	s.row.decode(op.Limit)
-	s.row.book.Open = slices.DeleteFunc(s.row.book.Open, func(open algo.OpenCharges) bool {
-		return open.Newest.Order+remote.OpenFor.Microseconds() <= t.now
-	})
+	s.row.book.Open = slices.DeleteFunc(s.row.book.Open, func(open algo.OpenCharges) bool { return open.FinalAt <= t.now })
 	if op.Limit.Kind == algo.InFlight {
 		s.row.sumLeases(t.now)
 	}
@@ -133,9 +131,12 @@ func (s *step) charge(op *store.Op) {
 	}
 	if op.Open != store.Final && op.Cost > 0 {
 		op.Limit.AddOpen(&r.book, algo.Receipt{Stamp: algo.CeilMicro(op.Receipt), Order: op.Order, At: s.at, Era: op.Era}, op.Open.Units(op.Cost))
+		s.keepOpen(op.Order)
 	}
 	s.noteChange()
 }
+
+func (s *step) keepOpen(order int64) { s.row.book.KeepOpen(order, s.now+remote.OpenFor.Microseconds()) }
 
 // replaceState gives the row a state that a decision has changed.
 func (s *step) replaceState(state algo.State) {
@@ -154,10 +155,14 @@ func (s *step) change(verb remote.Verb) {
 		before = s.measure()
 	}
 	s.order++
-	if op.Open == store.Final {
+	switch {
+	case verb == remote.Renew:
+		s.keepOpen(op.Receipt.Order)
+	case op.Open == store.Final:
 		r.book.Close(op.Receipt.Order, op.Closes)
-	} else {
+	default:
 		r.book.Reopen(op.Receipt, op.Closes)
+		s.keepOpen(op.Receipt.Order)
 	}
 	switch {
 	case op.Limit.Kind == algo.InFlight:
@@ -227,8 +232,8 @@ func (s *step) noteChange() {
 		life = max(life, remote.OwnClockKept.Microseconds())
 	}
 	r.isChanged, r.expires = true, s.now+life
-	if n := len(r.book.Open); n > 0 {
-		r.expires = max(r.expires, r.book.Open[n-1].Newest.Order+remote.OpenFor.Microseconds())
+	for _, open := range r.book.Open {
+		r.expires = max(r.expires, open.FinalAt)
 	}
 	for _, l := range r.leases {
 		r.expires = max(r.expires, l.ends)

@@ -70,7 +70,7 @@ func (r *row) walk(c *codec) {
 	h := &r.book.History
 	c.numbers(&h.Era, &h.ResetEra, &h.Until)
 	list(c, &r.book.Open, func(o *algo.OpenCharges) {
-		c.numbers(&o.FirstOrder, &o.Newest.Order, &o.Newest.Stamp, &o.Newest.At, &o.Newest.Era, &o.All, &o.Refundable)
+		c.numbers(&o.FirstOrder, &o.Newest.Order, &o.Newest.Stamp, &o.Newest.At, &o.Newest.Era, &o.All, &o.Refundable, &o.FinalAt)
 	})
 	list(c, &h.Bases, func(b *algo.Base) { c.numbers(&b.Stamp, &b.Era) })
 	if h.Remembers() {

@@ -568,3 +568,21 @@ func TestAnOutageGoesOnFromWhatARefusedRequestHasSeen(t *testing.T) {
 		assert.EqualValues(s, 5, l.take(0).Remaining)
 	})
 }
+
+func TestALongRequestsChargeStaysOpenUnlessItsProcessDies(t *testing.T) {
+	simulate(t, func(s *simulation) {
+		p := s.process()
+		l := p.hourly(20)
+		limittest.Handle(func(context.Context) {
+			time.Sleep(3 * remote.OpenFor)
+			used, pending := l.storedUsage()
+			assert.Equal(s, []int64{0, 5}, []int64{used, pending})
+
+			p.startOutage(l)
+			time.Sleep(remote.OpenFor)
+			used, pending = l.storedUsage()
+			assert.Equal(s, []int64{5, 0}, []int64{used, pending})
+			p.mend()
+		}, l.estimating(5))
+	})
+}

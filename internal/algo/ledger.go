@@ -33,16 +33,18 @@ type OpenCharges struct {
 	FirstOrder int64
 	Newest     Receipt
 	OpenUnits
+	// FinalAt is when a shared store takes their process to have died, by its own clock.
+	FinalAt int64
 }
 
 // AddOpen notes a charge that has just been made, and may come back.
 func (b *Ledger) AddOpen(charge Receipt, units OpenUnits) {
-	b.Open = append(b.Open, OpenCharges{charge.Order, charge, units})
+	b.Open = append(b.Open, OpenCharges{FirstOrder: charge.Order, Newest: charge, OpenUnits: units})
 	if len(b.Open) <= MaxLedgerEntries {
 		return
 	}
 	i := narrowest(len(b.Open)-1, func(i int) float64 { return float64(b.Open[i+1].Newest.Order - b.Open[i].FirstOrder) })
-	b.Open[i].Newest = b.Open[i+1].Newest
+	b.Open[i].Newest, b.Open[i].FinalAt = b.Open[i+1].Newest, max(b.Open[i].FinalAt, b.Open[i+1].FinalAt)
 	b.Open[i].add(b.Open[i+1].OpenUnits)
 	b.Open = slices.Delete(b.Open, i+1, i+2)
 }
@@ -60,16 +62,32 @@ func (b *Ledger) Reopen(charge Receipt, units OpenUnits) {
 	b.Open[i].add(units)
 }
 
+// holding returns the index of the entry that holds the open charge with this order, or -1.
+func (b *Ledger) holding(order int64) int {
+	for i := range b.Open {
+		if b.Open[i].FirstOrder <= order && order <= b.Open[i].Newest.Order {
+			return i
+		}
+	}
+	return -1
+}
+
+// KeepOpen sets when a charge becomes final by itself, if it is still open.
+func (b *Ledger) KeepOpen(order, finalAt int64) {
+	if i := b.holding(order); i >= 0 {
+		b.Open[i].FinalAt = finalAt
+	}
+}
+
 // Close takes a charge off the open ones, if it is still among them.
 func (b *Ledger) Close(order int64, units OpenUnits) {
-	for i := range b.Open {
-		if open := &b.Open[i]; open.FirstOrder <= order && order <= open.Newest.Order {
-			open.add(OpenUnits{-units.All, -units.Refundable})
-			if open.All <= 0 {
-				b.Open = slices.Delete(b.Open, i, i+1)
-			}
-			return
-		}
+	i := b.holding(order)
+	if i < 0 {
+		return
+	}
+	b.Open[i].add(OpenUnits{-units.All, -units.Refundable})
+	if b.Open[i].All <= 0 {
+		b.Open = slices.Delete(b.Open, i, i+1)
 	}
 }
 

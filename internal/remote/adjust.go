@@ -94,10 +94,12 @@ func (s *Store) adjustLocally(ctx context.Context, op *Op, change store.Change) 
 	if isDown && change.Reading != nil {
 		defer func() { s.noteTold(op, *change.Reading, op.counter.storeNow()) }()
 	}
-	if change.Receipt.InOutage && change.Open.All > 0 {
-		local.Open = change.Open
-		isReopened := s.closeOpen(op, receipt)
-		if !isReopened { // The store will know of it only as final usage.
+	if change.Open.All > 0 {
+		isInStore := s.closeOpen(op, receipt)
+		if change.Receipt.InOutage {
+			local.Open = change.Open
+		}
+		if change.Receipt.InOutage && !isInStore { // The store will know of it only as final usage.
 			change.Open = algo.OpenUnits{}
 		}
 	}

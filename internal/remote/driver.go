@@ -52,7 +52,8 @@ const (
 	Look Verb = iota
 	Take
 	Adjust
-	// Renew extends the lease on this process's units in flight.
+	// Renew extends the lease on this process's units in flight. On other limits, it keeps the charge
+	// with the op's receipt open.
 	Renew
 	// The verbs from here on have no result.
 	Reset
@@ -125,7 +126,7 @@ func (op *Op) Asked() store.Op {
 // it may forget sooner, once all that the batch wrote has expired.
 const ReplyKept = time.Hour
 
-// OpenFor is how long a store keeps a charge open at most, in case its process has died.
+// OpenFor is how long a store keeps a charge open without hearing of it, in case its process has died.
 const OpenFor = 10 * time.Minute
 
 // OwnClockKept is how long a store keeps a state at least if its limit has a clock of its own. The store

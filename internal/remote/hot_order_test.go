@@ -100,3 +100,13 @@ func TestAGrantServesOnlyItsOwnPlanThoughAnotherIsAdmittedWhileItIsOnItsWay(t *t
 		assert.True(t, k.answer(admittedOp(c, &c.spec.Limit), sysclock.Now(), true, true))
 	})
 }
+
+func TestAResetInTheTickOfARequestForAGrantVoidsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, _, grant := askingKey(t)
+		k.forget()
+		grant.end(nil)
+		assert.False(t, k.hasAnswer(sysclock.Now()))
+		k.terms.counter.store.driver.(*paced).answerAll()
+	})
+}

@@ -328,21 +328,23 @@ func (l *lane) end(f *flight, took time.Duration, last *sender) bool {
 // account adds the units in flight that f has charged to the leases, notes where its write-backs have gone,
 // and passes missed readings on. It reports whether any of the calls has no caller waiting for it.
 func (l *lane) account(f *flight) (needsFollowUp bool) {
-	s, writeBacks := l.store, int64(0)
+	s := l.store
 	for i, call := range f.Calls {
 		hasCaller := call.then == nil && !call.isAbandoned && !f.OnlyIfRun
 		needsFollowUp = needsFollowUp || !hasCaller
 		for j := range f.Replies[i].Results {
 			switch op, result := &call.Ops[j], &f.Replies[i].Results[j]; {
 			case op.writeBack != nil:
-				s.place(op, result, writeBacks)
-				writeBacks++
+				s.place(op, result)
 			case !hasCaller:
 				s.noteMissed(op, result)
 			case result.Held && result.Charged:
 				s.hold(op, op.Cost)
 			default:
 				s.addMissed(op, result)
+				if result.Charged && op.Cost > 0 {
+					s.noteOpen(l, op, result.FullReceipt().Unpacked(), true)
+				}
 			}
 		}
 	}
@@ -384,7 +386,7 @@ func (l *lane) hasPending() bool {
 
 // again returns a copy of a call that has not run, or nil if its keys no longer commit together.
 func (s *Store) again(call *Call, reply *Reply) *Call {
-	next := &Call{Verb: call.Verb, Shard: s.driver.Shard(&call.Ops[0].Digest), CalendarAt: reply.CalendarAt}
+	next := &Call{Verb: call.Verb, Shard: s.driver.Shard(&call.Ops[0].Digest), CalendarAt: reply.CalendarAt, then: call.then}
 	next.Ops = slices.Clone(call.Ops)
 	for i := range next.Ops {
 		op := &next.Ops[i]

@@ -115,9 +115,7 @@ func (l *lane) requeueTurnedAway(f *flight) {
 	var calls []*Call
 	for i, call := range f.Calls {
 		if reply := &f.Replies[i]; reply.Status == NotRun && call.then != nil && (call.mustArrive() || call.Ops[0].IsLate) {
-			next := l.store.again(call, reply)
-			next.then = call.then
-			calls = append(calls, next)
+			calls = append(calls, l.store.again(call, reply))
 		}
 	}
 	if len(calls) == 0 {

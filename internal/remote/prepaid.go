@@ -200,7 +200,7 @@ func (k *hotKey) receive(g *grant, reply *Reply) {
 		// The store charged it no sooner than it was asked, so this errs on the early side.
 		g.until = min(g.until, g.from+roundUp(g.receipt.At+1, l.Window)-g.receipt.At)
 	}
-	if k.changedAt > g.from { // A reset may have come after it.
+	if k.changedAt >= g.from { // A reset may have come after it.
 		g.until = g.from
 	}
 	k.grants = append(k.grants, g)

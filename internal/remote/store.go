@@ -72,7 +72,7 @@ type Store struct {
 	tables  []*memory.Table // the last known state, with one table for each clock
 	dropped int64           // how many write-backs did not fit in a journal
 	leases  leases
-	open    map[chargeKey]*openCharge
+	open    openCharges
 	// logged is closed once the last line about an outage is in the log.
 	logged chan struct{}
 

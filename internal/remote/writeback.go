@@ -81,7 +81,7 @@ func (op *Op) knownEnd() int64 {
 
 // place records where the store has put op, which is a write-back, and sends the refunds that have waited
 // for it. The caller holds the lock.
-func (s *Store) place(op *Op, result *Result, _ int64) {
+func (s *Store) place(op *Op, result *Result) {
 	w := op.writeBack
 	switch state := result.State; {
 	case result.Err != nil || state.Rate == 0: // The store has not counted it.

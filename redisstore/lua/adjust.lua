@@ -42,12 +42,16 @@ function change(op, r)
 
   local before = op.isMeasured and measure(op)
   local record, isRead = kind == SLIDING_LOG and ABSENT .. NO_STAMPS, true
-  if op.verb == RENEW or op.cost ~= 0 then
+  if op.verb == RENEW and kind == IN_FLIGHT or op.cost ~= 0 then
     local adjust = kind == SLIDING_LOG and adjustLog or kind == IN_FLIGHT and adjustInFlight or adjustCounts
     record, isRead = adjust(op)
   end
   reply[r], reply[r + 1] = record or ABSENT, NO
-  if op.verb == RENEW then return end
+  if op.verb == RENEW then
+    local book = kind ~= IN_FLIGHT and readBook(op)
+    if book then ledger.keepOpen(book, charge) end
+    return
+  end
   if op.cost ~= 0 then longestTTL = REPLY_KEPT end -- A change must not be made twice, however late.
   if op.isOpen then -- The charge was made during an outage, and is still open.
     readBook(op, true)

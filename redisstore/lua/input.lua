@@ -38,7 +38,7 @@ local function readOp(input, pos, now)
       limit.calendar = calendar
     end
   end
-  if verb == ADJUST then
+  if verb == ADJUST or verb == RENEW then
     local order, at, era, mark, all, refundable
     order, at, era, mark, all, refundable, after = unpack('<dddddd', input, after)
     op.charge = { stamp = need, order = order, at = at, era = era, mark = mark, all = all, refundable = refundable }

@@ -1,5 +1,4 @@
--- The twin of algo.Ledger, which most keys do not have. Beside that one's fields, an open charge has
--- the time at which it becomes final by itself, in case its server has died. That time and keepUntil
+-- The twin of algo.Ledger, which most keys do not have. An open charge's finalAt and a ledger's keepUntil
 -- are by the Redis server's clock.
 
 -- The ledgers that have been read, by key, and the functions on them. All are nil until they are needed.
@@ -78,7 +77,7 @@ local function newLedger()
       local i = narrowest(#open - 1, function(i) return open[i + 1].order - open[i].firstOrder end)
       local older = table.remove(open, i)
       local joined = open[i]
-      joined.firstOrder = older.firstOrder
+      joined.firstOrder, joined.finalAt = older.firstOrder, math.max(joined.finalAt, older.finalAt)
       joined.all, joined.refundable = joined.all + older.all, joined.refundable + older.refundable
     end
   end
@@ -102,7 +101,7 @@ local function newLedger()
     charge.era, charge.mark = book.era, 0
     for _, later in ipairs(open) do
       if later.order >= charge.order then
-        later.firstOrder = math.min(later.firstOrder, charge.order)
+        later.firstOrder, later.finalAt = math.min(later.firstOrder, charge.order), serverNow + OPEN_FOR
         later.all, later.refundable = later.all + charge.all, later.refundable + charge.refundable
         return
       end
@@ -110,14 +109,22 @@ local function newLedger()
     append(open, charge)
   end
 
-  function ledger.close(book, charge)
+  local function holding(book, charge)
     for i, open in ipairs(book.open) do
-      if open.firstOrder <= charge.order and charge.order <= open.order then
-        open.all, open.refundable, book.changed = open.all - charge.all, open.refundable - charge.refundable, true
-        if open.all <= 0 then table.remove(book.open, i) end
-        return
-      end
+      if open.firstOrder <= charge.order and charge.order <= open.order then return open, i end
     end
+  end
+
+  function ledger.keepOpen(book, charge)
+    local open = holding(book, charge)
+    if open then open.finalAt, book.changed = serverNow + OPEN_FOR, true end
+  end
+
+  function ledger.close(book, charge)
+    local open, i = holding(book, charge)
+    if not open then return end
+    open.all, open.refundable, book.changed = open.all - charge.all, open.refundable - charge.refundable, true
+    if open.all <= 0 then table.remove(book.open, i) end
   end
 
   -- The log's script asks here.
