@@ -94,9 +94,16 @@ func (m *middleware) enforceLone(w http.ResponseWriter, r *http.Request, next ht
 		return
 	}
 	op.Set(&l.engine, key, 1)
-	var isDecided bool
-	op.At, op.Order, op.Era, isDecided = l.direct.TakeOne(&op.Decision, key, 1, l.burst)
-	op.Charged = op.Allowed
+	direct, isDecided := &l.direct, true
+	if rules[0].Refund != nil {
+		op.MayReturn = store.Refundable
+		isDecided = engine.Ops(ops[:]).ReadyForStore() // It must not overtake those who wait for a refund.
+		direct = new(direct.Opening(op.Open))
+	}
+	if isDecided {
+		op.At, op.Order, op.Era, isDecided = direct.TakeOne(&op.Decision, key, 1, l.burst)
+		op.Charged = op.Allowed
+	}
 	if !isDecided {
 		err = x.admit(ops[:])
 	}

@@ -40,7 +40,8 @@ func Middleware(l Limiter, opts ...MiddlewareOption) func(http.Handler) http.Han
 // rules, and charges all of them or none. A refused request gets a 429 with the longest of the waits.
 // A request with no rules is exempt.
 //
-// Enforce does not change the slice, so choose can return the same one each time. It panics if choose is nil.
+// Enforce does not change the slice, so choose can return the same one each time. You must not change it
+// while the request runs. Enforce panics if choose is nil.
 func Enforce(choose func(*http.Request) []Rule, opts ...MiddlewareOption) func(http.Handler) http.Handler {
 	if choose == nil {
 		panic(errorf("Enforce needs a function that chooses the rules"))

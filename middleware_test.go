@@ -57,6 +57,30 @@ func TestALonePlainRuleAnswersAsAnyOther(t *testing.T) {
 	})
 }
 
+func TestALoneRefundRuleAnswersAsAnyOther(t *testing.T) {
+	onBuiltinKinds(t, func(t *testing.T, g kindRig) {
+		answers := func(cost func(*http.Request) int64) (all []any) {
+			random, depth := rand.New(rand.NewPCG(1, 3)), 0
+			g.Advance(time.Hour)
+			var h http.Handler
+			rule := ratelimit.Rule{Limiter: g.perMinute(5), Cost: cost, Refund: ratelimit.UnlessFailed}
+			h = enforcingOne(rule, ratelimit.WithRefundWait(0, 0))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				for depth++; depth < 8 && random.IntN(3) > 0; { // These arrive while its charge is open.
+					all = append(all, hit(h))
+				}
+				depth--
+				w.WriteHeader([]int{http.StatusOK, http.StatusOK, http.StatusUnauthorized}[random.IntN(3)])
+			}))
+			for range 60 {
+				g.Advance(10 * time.Second)
+				all = append(all, hit(h))
+			}
+			return all
+		}
+		require.Equal(t, answers(costing(1)), answers(nil))
+	})
+}
+
 func TestMiddlewareAdmitsExactlyTheQuotaInParallel(t *testing.T) {
 	onAllKinds(t, func(t *testing.T, g kindRig) {
 		assert.Equal(t, 25, passingAtOnce(ratelimit.Middleware(g.perMinute(25))(silentHandler), 50))

@@ -36,11 +36,11 @@ type Rule struct {
 	DryRun bool
 }
 
-// plainLimiter returns the rule's limiter if the rule is a final charge of one unit, which memory decides
-// with no ban, queue or delay. Otherwise it returns nil.
+// plainLimiter returns the rule's limiter if the rule charges one unit, which memory decides with no ban,
+// queue or delay. It may have a Refund. Otherwise it returns nil.
 func (rule *Rule) plainLimiter() *limiter {
 	l, _ := rule.Limiter.(*limiter)
-	isPlain := rule.Cost == nil && !rule.Estimate && rule.Refund == nil && rule.Headroom == 0 && !rule.DryRun
+	isPlain := rule.Cost == nil && !rule.Estimate && rule.Headroom == 0 && !rule.DryRun
 	if l == nil || !isPlain || !l.isDirect || l.engine.Size.Kind == algo.LeakyBucket {
 		return nil
 	}

@@ -36,6 +36,12 @@ func (p *part) holdAdmitted(op *Op) {
 // End gives the charge of op back if isFree is set, and otherwise makes it final. It is for a charge that the
 // handler could not change, and so needs no [Tab]. The charge is final even if a user's limiter panics.
 func (op *Op) End(ctx context.Context, isFree bool, report Report) (err error) {
+	// A store in the process never fails, so an unwatched refund needs no part.
+	if isFree && op.via == nil && report == nil && !op.Count.remote {
+		err = op.Counter.Adjust(ctx, store.Change{Limit: op.Limit, Key: op.Key, Receipt: op.FullReceipt(), Delta: -op.Cost, Open: op.Open.Units(op.Cost)})
+		op.Count.wake(op.Key)
+		return err
+	}
 	var p part
 	p.holdAdmitted(op)
 	isMade := false

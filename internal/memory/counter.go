@@ -27,6 +27,14 @@ type Sized struct {
 	size  *algo.Limit
 	// measures makes TakeOne leave the keys with open charges undecided.
 	measures bool
+	// open is the kind of the charges that TakeOne makes.
+	open store.Openness
+}
+
+// Opening returns z for charges of that kind.
+func (z Sized) Opening(open store.Openness) Sized {
+	z.open = open
+	return z
 }
 
 // At returns c at a size.
@@ -65,7 +73,7 @@ func (t *Table) enter(hash uint64) (*segment, int64) {
 	return g, g.latest
 }
 
-// TakeOne is a shortcut for Take. It makes one final charge to a limit that has no ban, and returns the
+// TakeOne is a shortcut for Take. It makes one charge to a limit that has no ban, and returns the
 // time, the order and the era of the decision. A repeated refusal has order 0. If it refuses a key that has open
 // charges, it reports false. The caller must then ask Take, which works out whether those are the cause.
 func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now, order, era int64, decided bool) {
@@ -127,10 +135,11 @@ func (z *Sized) TakeOne(d *algo.Decision, key string, cost, capacity int64) (now
 			g.saveDecided(i, p, z.size, hash, &s)
 		}
 	}
-	if g.remembered.mayHold(hash) {
-		era = g.markReceipt(d, z.size, hash)
+	order = g.nextOrder()
+	if z.open != store.Final || g.remembered.mayHold(hash) {
+		era = g.noteCharge(d, z, hash, algo.Receipt{Stamp: d.Receipt, Order: order, At: now}, cost)
 	}
-	order, decided = g.nextOrder(), d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
+	decided = d.Allowed || g.nearLedger == nil && g.ledgers == nil || g.openCharges(hash) == nil
 	if !d.Allowed && decided && order%publishEvery == 0 {
 		g.refusal.publish(d, hash, z.size.Quota, now, order, cost)
 	}

@@ -46,9 +46,9 @@ func Take(ops []*store.Op, commit bool) {
 	}
 	op := ops[0]
 	c := op.Counter.(*Counter)
-	if commit && op.Need == op.Cost && op.Open == store.Final && c.ban == nil && (op.Cost > 0 || !op.Measures) {
+	if commit && op.Need == op.Cost && c.ban == nil && (!op.Measures || op.Cost > 0 && op.Open == store.Final) {
 		z, decided := c.At(op.Limit), false
-		z.measures = op.Measures
+		z.measures, z.open = op.Measures, op.Open
 		op.At, op.Order, op.Era, decided = z.TakeOne(&op.Decision, op.Key, op.Cost, algo.Capacity(op.Limit.Burst, op.Headroom))
 		if decided {
 			op.Charged, op.RefusedBy, op.Reading.IsTaken = op.Allowed, store.Final, false
@@ -154,16 +154,9 @@ func (t *target) charge(op *store.Op) {
 // noteCharge gives the charge of op its order, enters it in the ledger if it is open, and measures it.
 func (t *target) noteCharge(op *store.Op) {
 	g := t.segment
-	stamp := op.Receipt
-	op.Order, op.Era = g.nextOrder(), 0
-	if g.remembered.mayHold(t.hash) {
-		op.Era = g.markReceipt(&op.Decision, op.Limit, t.hash)
-	}
-	if op.Charged && op.Open != store.Final && op.Cost > 0 {
-		book, isMapped := g.openLedger(t.hash, t.plan.owner)
-		op.Limit.AddOpen(&book.Ledger, algo.Receipt{Stamp: stamp, Order: op.Order, At: op.At, Era: op.Era}, op.Open.Units(op.Cost))
-		g.closeLedger(book, isMapped)
-	}
+	op.Order = g.nextOrder()
+	z := Sized{plan: t.plan, size: op.Limit, open: op.Open}
+	op.Era = g.noteCharge(&op.Decision, &z, t.hash, algo.Receipt{Stamp: op.Receipt, Order: op.Order, At: op.At}, op.Cost)
 	if op.Measures {
 		op.NoteReading(g.measure(t.plan, op.Limit, t.hash, op.At))
 	}

@@ -1,6 +1,9 @@
 package memory
 
-import "github.com/ratelimit/ratelimit/internal/algo"
+import (
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/store"
+)
 
 // This file keeps the ledgers of the few keys that have one.
 
@@ -92,14 +95,23 @@ func (g *segment) keepLedger(hash uint64, book *ledger) {
 	}
 }
 
-// markReceipt packs the mark of a charge that has just been made into its receipt, and returns its era.
-func (g *segment) markReceipt(d *algo.Decision, size *algo.Limit, hash uint64) (era int64) {
-	book := g.ledgers[hash]
-	if book == nil || !d.Allowed {
+// noteCharge enters the charge that d has just admitted in the key's ledger if it is open. It packs its mark
+// into the receipt of d, and returns its era.
+func (g *segment) noteCharge(d *algo.Decision, z *Sized, hash uint64, charge algo.Receipt, cost int64) (era int64) {
+	if !d.Allowed {
 		return 0
 	}
-	d.Receipt = algo.Pack(d.Receipt, size.Mark(&book.History, d.Receipt))
-	return book.Era
+	if g.remembered.mayHold(hash) {
+		if book := g.ledgers[hash]; book != nil {
+			charge.Era, d.Receipt = book.Era, algo.Pack(d.Receipt, z.size.Mark(&book.History, d.Receipt))
+		}
+	}
+	if z.open != store.Final && cost > 0 {
+		book, isMapped := g.openLedger(hash, z.plan.owner)
+		z.size.AddOpen(&book.Ledger, charge, z.open.Units(cost))
+		g.closeLedger(book, isMapped)
+	}
+	return charge.Era
 }
 
 // saveDecided is save for a state that a decision at a size has changed. If that size is a faster plan than the
