@@ -1,6 +1,7 @@
 package limittest
 
 import (
+	"context"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -88,11 +89,17 @@ var debtCases = map[string]func(*fixture){
 		f.clock.Advance(minute)
 		assert.EqualValues(f, 44, f.usage(l).Used)
 	},
+	"a log's debt crosses each share that it reaches": func(f *fixture) {
+		events := Handle(func(ctx context.Context) {
+			assert.NoError(f, ratelimit.Settle(ctx, 55))
+		}, Estimating(Rule(f.limiter(log, 10, minute), "k", 1)))
+		assert.Equal(f, []int{1, 0}, []int{Crossings(events, 5.5), Crossings(events, 5.6)})
+	},
 	"a log's debt stops growing": func(f *fixture) {
 		l := f.limiter(log, 1e12, second)
 		for _, settle := range []func(int64){f.reserve(l, 1), f.reserve(l, 1)} {
 			settle(math.MaxInt64)
-			assert.EqualValues(f, 1e15, f.usage(l).Used)
+			assert.Equal(f, int64(1e15), f.usage(l).Used)
 		}
 	},
 }

@@ -73,7 +73,8 @@ local function decideOnLog(op, need, cost)
 
   if capacity == 0 or need > capacity - used then
     level, cost, refusal = capacity - need, 0, { used = used, storedAt = storedAt or op.now }
-    if capacity == 0 and need == 0 then refusal.used = owedOnLog(op.limit, used) end -- Such a look is a reading.
+    -- A look with no capacity is a reading. That of a refused charge is never used, so it skips the walk through the debt.
+    if capacity == 0 and need == 0 and (op.cost == 0 or op.verb == ADJUST) then refusal.used = owedOnLog(op.limit, used) end
     local book = readBook(op)
     if book then
       local back = { all = 0, refundable = 0 }
