@@ -16,6 +16,23 @@ import (
 	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
+func loadSample(t *testing.T, server *redistest.Server, name string) {
+	sample, err := os.ReadFile("testdata/" + name)
+	require.NoError(t, err)
+	for line := range strings.Lines(string(sample)) {
+		fields := strings.Fields(line)
+		value, err := hex.DecodeString(fields[1])
+		require.NoError(t, err)
+		require.NoError(t, server.Admin.Set(ctx, fields[0], value, time.Hour).Err())
+	}
+}
+
+func TestALedgerOfVersion1IsRead(t *testing.T) {
+	server := redistest.Start(t)
+	loadSample(t, server, "format1.ledger.txt")
+	limittest.CheckLedgerSample(t, strict(server.Client()))
+}
+
 // The sample has, for each limit of 10 a minute, 3 units taken at 0 s, 2 at 50 s and 4 at 65 s, and
 // a ban of an hour from 65 s. Users have such keys in Redis: it must never change.
 func TestFormatVersion1IsRead(t *testing.T) {
@@ -37,14 +54,7 @@ func TestFormatVersion1IsRead(t *testing.T) {
 		{on(limittest.Calendar(t, ratelimit.Month, "Europe/Berlin")), 1, 28*24*time.Hour - time.Hour - 65*time.Second},
 		{on(ratelimit.NewFixedWindow, ratelimit.WithName("login"), ratelimit.WithBan(time.Hour)), 0, time.Hour},
 	}
-	sample, err := os.ReadFile("testdata/format1.txt")
-	require.NoError(t, err)
-	for line := range strings.Lines(string(sample)) {
-		fields := strings.Fields(line)
-		value, err := hex.DecodeString(fields[1])
-		require.NoError(t, err)
-		require.NoError(t, server.Admin.Set(ctx, fields[0], value, time.Hour).Err())
-	}
+	loadSample(t, server, "format1.txt")
 	for i, c := range cases {
 		d := take(t, c.limiter, "203.0.113.7", 0)
 		assert.Equal(t, c.remaining, d.Remaining, i)

@@ -152,7 +152,8 @@ func (h *History) noteRise(order, at int64, before Level, rate int64) {
 	}
 	h.Rise = Rise{h.Era, min(h.Rise.At, at), min(h.Rise.SlowRate, before.Rate)}
 	for i := range h.Runs {
-		h.Runs[i].Start = speedUp(h.Runs[i].Start, at, before.Rate, rate)
+		r := &h.Runs[i]
+		r.Start, r.Sooner = speedUp(r.Start, at, before.Rate, rate), speedUp(r.Sooner, 0, h.TopRate, max(h.TopRate, rate))
 	}
 	h.addEra(Level{before.Now, speedUp(before.End, at, before.Rate, rate), rate})
 }

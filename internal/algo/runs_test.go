@@ -99,7 +99,10 @@ func (b *twinBuckets) reset(plan *Limit) {
 func TestAFewOverlappingChargesAreRefundedExactly(t *testing.T) {
 	for seed := range uint64(200) {
 		b, plan := newTwinBuckets(t, seed), planOf(1)
-		for range 40 {
+		for step := range 40 {
+			if step == int(seed) { // One faster plan costs no precision either.
+				plan = planOf(2)
+			}
 			b.now += b.random.Int64N(1+int64(seed%7)) * 1e9
 			switch action := b.random.IntN(30); {
 			case action == 0:

@@ -27,8 +27,8 @@ type segment struct {
 	// core, the processor can already read the fields below and fetch the key's slot.
 	mu         sync.Mutex
 	latest     int64     // the time of the last call
-	order      int64     // the latest that was handed out for a receipt, a refund or a reset
-	remembered keyFilter // holds each key whose ledger has a refund or a reset
+	order      int64     // the latest that was handed out for a receipt or a change
+	remembered keyFilter // holds each key whose ledger has a history
 	_          [8]byte
 
 	mask, prefix uint64

@@ -171,6 +171,7 @@ local function newHistory()
     h.riseEra, h.riseAt, h.slowRate = h.era, min(h.riseAt, at), min(h.slowRate, slow)
     for _, run in ipairs(h.runs) do
       run.start = speedUp(run.start, at, slow, fast)
+      run.sooner = speedUp(run.sooner, 0, h.topRate, max(h.topRate, fast))
     end
     addEra(h, now, speedUp(before, at, slow, fast), fast)
   end

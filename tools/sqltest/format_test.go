@@ -58,6 +58,14 @@ func TestSchemaVersion1IsRead(t *testing.T) {
 	})
 }
 
+// Both databases store the same bytes, so one sample will do.
+func TestALedgerOfSchemaVersion1IsRead(t *testing.T) {
+	d := newSQLite(t).withDefaults()
+	store := d.strict()
+	d.exec(string(must(os.ReadFile("../../sqlstore/testdata/schema1.ledger.sqlite.sql"))))
+	limittest.CheckLedgerSample(t, store)
+}
+
 func TestADamagedRowFailsAloneUntilItIsReset(t *testing.T) {
 	onEach(t, func(d *database) {
 		l := yearly(d.strict(), "api", 5)
