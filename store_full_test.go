@@ -342,7 +342,7 @@ func TestFloodOfLedgersStaysInBoundsAndIsReclaimed(t *testing.T) {
 	}
 }
 
-func TestRaisingEveryKeysQuotaCostsAFullStoreNoKey(t *testing.T) {
+func TestChangingEveryKeysQuotaCostsAFullStoreNoKey(t *testing.T) {
 	const maxBytes, keys = 1 << 20, 10_000
 	s := newBoundedStore(t, maxBytes)
 	slow := s.limiter(ratelimit.NewTokenBucket, 10, time.Hour)

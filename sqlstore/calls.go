@@ -140,9 +140,9 @@ func (s *step) keepOpen(order int64) { s.row.book.KeepOpen(order, s.now+remote.O
 
 // replaceState gives the row a state that a decision has changed.
 func (s *step) replaceState(state algo.State) {
-	if r, size := s.row, s.op.Limit; size.SpeedsUp(&r.state) {
+	if r, size := s.row, s.op.Limit; size.ChangesRate(&r.state, state.Rate) {
 		s.order++
-		size.NoteRise(&r.book.History, &r.state, s.at, s.order)
+		size.NoteRate(&r.book.History, r.state, state.Rate, s.at, s.order)
 	}
 	s.row.state = state
 }

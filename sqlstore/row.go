@@ -74,8 +74,9 @@ func (r *row) walk(c *codec) {
 	})
 	list(c, &h.Bases, func(b *algo.Base) { c.numbers(&b.Stamp, &b.Era) })
 	if h.Remembers() {
-		c.numbers(&h.Rise.Era, &h.Rise.At, &h.Rise.SlowRate, &h.TopRate)
 		list(c, &h.Runs, func(r *algo.Run) { c.numbers(&r.Era, &r.Stamp, &r.Sooner, &r.Start) })
+		list(c, &h.Changes, func(r *algo.RateChange) { c.numbers(&r.Era, &r.At, &r.Rate) })
+		c.numbers(&h.TopRate)
 	}
 	list(c, &r.leases, func(l *lease) { c.numbers(&l.holder, &l.units, &l.birth, &l.ends) })
 }

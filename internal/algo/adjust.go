@@ -8,8 +8,8 @@ import "slices"
 // goes on, as debt if need be. A refund comes off only as far as that charge still counts. The order
 // is a new one from the store. It reports whether anything is left in use.
 func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
-	if l.SpeedsUp(s) {
-		l.NoteRise(&book.History, s, now, order)
+	if l.ChangesRate(s, max(s.Rate, l.Quota)) {
+		l.NoteRate(&book.History, *s, l.Quota, now, order)
 	}
 	if l.Used(s, now) == 0 {
 		s.Rate = l.Quota // as for a forgotten key
@@ -17,9 +17,9 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	charge, overrun := charge.Unpacked(), min(delta, l.MaxUsed-s.Used)
 	switch {
 	case delta < 0 && l.Kind.IsBucket() && s.Rate > 0:
-		before := Level{s.At, l.bucketEnd(s), s.Rate}
+		before := l.bucketEnd(s)
 		restored := l.bucketRefund(s, &book.History, charge, -max(delta, -MaxDebt))
-		book.NoteRefund(charge, restored, order, before, l.bucketEnd(s))
+		book.NoteRefund(charge, restored, order, s.At, before, l.bucketEnd(s))
 	case delta < 0:
 		l.refund(s, &book.History, charge, -max(delta, -MaxDebt))
 	case overrun > 0 && l.Kind == SlidingLog:
@@ -28,17 +28,6 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 		s.Used, s.Rate = s.Used+overrun, max(s.Rate, 1) // A calendar counts what is used under a quota of 0.
 	}
 	return l.unitsIn(s) > 0
-}
-
-// SpeedsUp reports whether s is a bucket's, and was stored under a slower plan than l.
-func (l *Limit) SpeedsUp(s *State) bool { return s.Rate < l.Quota && s.Rate > 0 && l.Kind.IsBucket() }
-
-// NoteRise notes in h that the stored state s, which l speeds up, is being replaced by one with the rate of l.
-// The order is a new one from the store.
-func (l *Limit) NoteRise(h *History, s *State, now, order int64) {
-	if before := (Level{max(now, s.At), l.bucketEnd(s), s.Rate}); before.End > before.Now {
-		h.noteRise(order, FloorMicro(s.At), before, l.Quota)
-	}
 }
 
 // Reset notes in book that the usage in s is being forgotten, so that no charge in it is refunded

@@ -1,6 +1,6 @@
 package algo
 
-// This file places a charge among its key's resets and refunds.
+// This file places a charge among its key's resets, refunds and changes of plan.
 //
 // Each of those ends an era. A charge's stamp alone cannot tell its era, because a reset or a refund lets a later
 // charge have the same stamp as an earlier one. So a full receipt has the era, and a bare one has a mark, from
@@ -21,9 +21,9 @@ type History struct {
 	Until int64
 
 	// The rest is for buckets only.
-	Runs []Run
-	Rise Rise
-	// TopRate is the fastest that the bucket is known to have drained.
+	Runs    []Run
+	Changes []RateChange
+	// TopRate is the fastest of the rates that have ended.
 	TopRate int64
 }
 
@@ -109,7 +109,7 @@ func (h *History) noteReset(order, at, until int64) {
 func (h *History) NoteBucketReset(order, now, end int64) {
 	h.begin(order, now)
 	h.endEra(now, end)
-	h.ResetEra, h.Runs, h.Rise, h.TopRate = h.Era, nil, Rise{}, 0
+	h.ResetEra, h.Runs, h.Changes, h.TopRate = h.Era, nil, nil, 0
 }
 
 // endEra ends the era of a bucket whose charges have stamps up to end.
@@ -129,6 +129,10 @@ func (h *History) endEra(now, end int64) {
 
 // CanRead reports whether h, which comes from outside the process, is within the range of the arithmetic.
 func (h *History) CanRead() bool {
-	return h.Remembers() == (len(h.Bases) > 0) && max(len(h.Bases), len(h.Runs)) <= MaxLedgerEntries &&
-		(h.Rise.Era == 0 || h.Rise.SlowRate > 0 && h.Rise.SlowRate < h.TopRate)
+	for i, change := range h.Changes {
+		if change.Rate < min(int64(i), 1) {
+			return false
+		}
+	}
+	return h.Remembers() == (len(h.Bases) > 0) && max(len(h.Bases), len(h.Runs), len(h.Changes)) <= MaxLedgerEntries
 }

@@ -3,14 +3,12 @@ package algo
 // This file works out when a bucket drains a charge, after other charges have been refunded.
 //
 // A bucket drains its charges in order: by era, and within an era by stamp. A refund takes units out of the middle,
-// so the charges behind them drain sooner than their stamps say. A faster plan has that effect on all of them.
+// so the charges behind them drain sooner than their stamps say.
 // Every time here is the earliest that is possible, so an error makes a refund smaller and never larger.
 
 import (
 	"math"
 	"slices"
-
-	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
 // Run is a row of charges that have moved up equally. It reaches to the next run. The charges before the
@@ -29,13 +27,6 @@ const Earliest = -1 << 53 * 1000
 
 func (r *Run) beginsEra() bool { return r.Stamp == Earliest }
 
-// Rise says that from the time At on, faster plans have drained the charges from before Era. The slowest plan
-// that can have made one of those has the quota SlowRate. The zero Rise applies to no charge.
-type Rise struct{ Era, At, SlowRate int64 }
-
-// Level is a bucket at the time Now. It drains at Rate, and is empty at the time End.
-type Level struct{ Now, End, Rate int64 }
-
 // runsUpTo returns how many runs begin with or before a charge. The last of those holds it.
 func (h *History) runsUpTo(era, stamp int64) int {
 	n := len(h.Runs)
@@ -52,10 +43,8 @@ func (h *History) Restored(charge Receipt, now, rate, drainTime int64) int64 {
 	if era == h.Era {
 		return stamp
 	}
-	restored, n := stamp, h.runsUpTo(era, stamp)
-	if era < h.Rise.Era {
-		restored = speedUp(stamp, h.Rise.At, h.Rise.SlowRate, h.TopRate)
-	}
+	restored, fastest := h.atRate(stamp, era, rate)
+	latest, n := max(stamp, restored), h.runsUpTo(era, stamp)
 	if n > 0 {
 		restored -= h.Runs[n-1].Sooner
 	}
@@ -71,44 +60,37 @@ func (h *History) Restored(charge Receipt, now, rate, drainTime int64) int64 {
 	for n > 0 && !h.Runs[n-1].beginsEra() {
 		n--
 	}
-	if n > 0 && h.Runs[n-1].Start < stamp { // A later start is from before a step of the clock.
+	if n > 0 && h.Runs[n-1].Start < latest { // A later start is from before a step of the clock.
 		start = max(start, h.Runs[n-1].Start)
 	}
-	if start >= now || rate >= h.TopRate {
-		restored = max(restored, min(start+drainTime, stamp))
+	if start < now && fastest > rate {
+		start = now - rescaled(now-max(start, now-int64(MaxRecovery)), fastest, rate)
 	}
+	restored = max(restored, min(start+drainTime, latest))
 
 	// Each refund was rounded to a microsecond. If only that keeps this one from being whole, it is made up for.
-	if whole := min(now+drainTime, stamp); restored < whole && restored+int64(len(h.Runs))*1000 >= whole {
+	if whole := min(now+drainTime, latest); restored < whole && restored+int64(len(h.Runs))*1000 >= whole {
 		return whole
 	}
 	return restored
 }
 
-// speedUp returns what becomes of the time t if, from the time at on, the bucket drains at the rate fast and not slow.
-func speedUp(t, at, slow, fast int64) int64 {
-	if t <= at {
-		return t
-	}
-	return at + CeilMicro(wide.MulDivUp(t-at, slow, fast))
-}
-
-// NoteRefund records the refund of a charge that was to be restored at that time. The bucket had the level before,
-// and is now empty at the time end. The order is a new one from the store.
-func (h *History) NoteRefund(charge Receipt, restored, order int64, before Level, end int64) {
-	now, stamp, sooner := before.Now, CeilMicro(charge.Stamp), before.End-end
+// NoteRefund records the refund of a charge that was to be restored at that time. It has moved the time at which
+// the bucket is empty from before to after. The order is a new one from the store.
+func (h *History) NoteRefund(charge Receipt, restored, order, now, before, after int64) {
+	stamp, sooner := CeilMicro(charge.Stamp), before-after
 	// The last charge has none behind it. But a bare receipt may be used again.
-	if sooner <= 0 || !charge.IsBare() && stamp >= before.End && h.eraOf(charge) == h.Era {
+	if sooner <= 0 || !charge.IsBare() && stamp >= before && h.eraOf(charge) == h.Era {
 		return
 	}
 	h.begin(order, now)
 	era := h.eraOf(charge)
-	if last := len(h.Runs) - 1; era < h.Era && last >= 0 && h.Runs[last].Start == before.End {
+	if last := len(h.Runs) - 1; era < h.Era && last >= 0 && h.Runs[last].Start == before {
 		h.Runs = h.Runs[:last] // The era has no charges yet, so it can go on.
 	} else {
-		h.endEra(now, before.End)
+		h.endEra(now, before)
 	}
-	first := h.split(era, stamp, max(min(CeilMicro(restored), before.End), now+sooner))
+	first := h.split(era, stamp, max(min(CeilMicro(restored), before), now+sooner))
 	for i := first; i < len(h.Runs); i++ {
 		r := &h.Runs[i]
 		r.Sooner = min(r.Sooner+sooner, int64(MaxRecovery))
@@ -116,7 +98,7 @@ func (h *History) NoteRefund(charge Receipt, restored, order int64, before Level
 			r.Start = max(r.Start-sooner, min(r.Start, now))
 		}
 	}
-	h.addEra(Level{now, end, before.Rate})
+	h.addEra(now, after)
 }
 
 // split returns the index of the run that holds a charge, which is restored at that time. Where it can, it first
@@ -143,31 +125,16 @@ func (h *History) split(era, stamp, restored int64) int {
 	return n
 }
 
-// noteRise records that a bucket, which had the level before, has drained at a faster rate since the time at.
-func (h *History) noteRise(order, at int64, before Level, rate int64) {
-	h.begin(order, before.Now)
-	h.endEra(before.Now, before.End)
-	if h.Rise.Era == 0 {
-		h.Rise = Rise{At: at, SlowRate: before.Rate}
-	}
-	h.Rise = Rise{h.Era, min(h.Rise.At, at), min(h.Rise.SlowRate, before.Rate)}
-	for i := range h.Runs {
-		r := &h.Runs[i]
-		r.Start, r.Sooner = speedUp(r.Start, at, before.Rate, rate), speedUp(r.Sooner, 0, h.TopRate, max(h.TopRate, rate))
-	}
-	h.addEra(Level{before.Now, speedUp(before.End, at, before.Rate, rate), rate})
-}
-
-// addEra adds the run of the charges that are yet to be made, and drops the runs that have drained.
-func (h *History) addEra(level Level) {
+// addEra adds the run of the charges that are yet to be made to a bucket that is empty at the time end. It drops
+// the runs that have drained.
+func (h *History) addEra(now, end int64) {
 	drained := len(h.Runs) - 1
-	for drained > 0 && h.Runs[drained].Start >= level.Now {
+	for drained > 0 && h.Runs[drained].Start >= now {
 		drained--
 	}
-	h.Runs = append(slices.Delete(h.Runs, 0, max(drained, 0)), Run{Era: h.Era, Stamp: Earliest, Start: level.End})
-	h.TopRate = max(h.TopRate, level.Rate)
+	h.Runs = append(slices.Delete(h.Runs, 0, max(drained, 0)), Run{Era: h.Era, Stamp: Earliest, Start: end})
 	for len(h.Runs) > MaxLedgerEntries {
-		i := narrowest(len(h.Runs)-2, func(i int) float64 { return joinCost(h.Runs[i:], level.Now) })
+		i := narrowest(len(h.Runs)-2, func(i int) float64 { return joinCost(h.Runs[i:], now) })
 		h.Runs[i].Sooner = max(h.Runs[i].Sooner, h.Runs[i+1].Sooner)
 		h.Runs = slices.Delete(h.Runs, i+1, i+2)
 	}

@@ -53,8 +53,8 @@ func (b *twinBuckets) catchUp(level int64) {
 }
 
 func (b *twinBuckets) charge(plan *Limit, units int64, isBare bool) {
-	if plan.SpeedsUp(&b.state) {
-		plan.NoteRise(&b.book.History, &b.state, b.now, b.nextOrder())
+	if plan.ChangesRate(&b.state, plan.Quota) {
+		plan.NoteRate(&b.book.History, b.state, plan.Quota, b.now, b.nextOrder())
 	}
 	var d Decision
 	plan.Decide(&d, &b.state, b.now, units, units, plan.Burst)
@@ -99,15 +99,15 @@ func (b *twinBuckets) reset(plan *Limit) {
 func TestAFewOverlappingChargesAreRefundedExactly(t *testing.T) {
 	for seed := range uint64(200) {
 		b, plan := newTwinBuckets(t, seed), planOf(1)
-		for step := range 40 {
-			if step == int(seed) { // One faster plan costs no precision either.
-				plan = planOf(2)
+		for range 40 {
+			if b.random.IntN(200) < int(seed)-100 {
+				plan = planOf(1 << b.random.IntN(3))
 			}
 			b.now += b.random.Int64N(1+int64(seed%7)) * 1e9
 			switch action := b.random.IntN(30); {
 			case action == 0:
 				b.reset(plan)
-			case action < 11 && len(b.running) > 0:
+			case action < 9 && len(b.running) > 0:
 				b.refund(plan)
 			default:
 				b.charge(plan, 1+b.random.Int64N(12), b.random.IntN(2) == 0)

@@ -160,6 +160,33 @@ var receiptCases = map[string]func(*fixture){
 		refund(5)
 		assert.Zero(f, f.left(slow))
 	},
+	"Adjust refunds in full whichever plans have charged since, and under either plan": func(f *fixture) {
+		slow := f.limiter(token, 70, hour, burst(100))
+		plans := map[rune]ratelimit.Limiter{'s': slow, 'f': f.resize(slow, 1100, burst(100))}
+		for _, charges := range []string{"ff", "fs", "sf", "fsf", "sfs", "sfsfs"} {
+			for name, refunding := range plans {
+				f.clock.Advance(day)
+				first := f.take(plans[rune(charges[0])], 50)
+				for _, later := range charges[1:] {
+					f.charge(plans[later], 10)
+				}
+				require.NoError(f, refunding.Adjust(f.Context(), "k", first.Receipt, -50))
+				assert.Equal(f, 110-10*len(charges), f.left(slow), "%s, refunded under %c", charges, name)
+			}
+		}
+	},
+	"a reservation outlasts more changes of plan than a ledger holds": func(f *fixture) {
+		slow := f.limiter(token, 1, second, burst(200))
+		fast := f.resize(slow, 2, burst(200))
+		settle := f.reserve(slow, 100)
+		for range 20 {
+			f.charge(fast, 1)
+			f.charge(slow, 1)
+		}
+		f.clock.Advance(10 * second)
+		settle(0)
+		assert.Equal(f, 150, f.left(slow), "the refund leaves out the 20 units that the faster plan could have refilled")
+	},
 	"Adjust on a faster plan than the charge's gives what that plan has not refilled": func(f *fixture) {
 		slow := f.limiter(token, 10, hour)
 		fast := f.resize(slow, 100, burst(10))

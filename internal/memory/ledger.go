@@ -15,7 +15,7 @@ type ledger struct {
 	// dropped, and they end with the requests that hold them.
 	bytes int32
 	owner uint16 // as in count
-	// isNeeded is set once the key has had a refund or a reset. Until then its history holds only rises of its
+	// isNeeded is set once the key has had a refund or a reset. Until then its history holds only changes of its
 	// rate, which a new policy can give to every key at once.
 	isNeeded bool
 }
@@ -71,7 +71,7 @@ func (g *segment) closeLedger(book *ledger, isMapped bool) {
 	bytes := int32(0)
 	if book.Remembers() {
 		g.remembered.add(book.hash)
-		bytes = ledgerBytes + int32(cap(book.Runs))*runBytes + int32(cap(book.Bases))*baseBytes
+		bytes = ledgerBytes + int32(cap(book.Runs))*runBytes + int32(cap(book.Bases))*baseBytes + int32(cap(book.Changes))*changeBytes
 	}
 	if bytes != book.bytes {
 		g.accountLedgers(int64(bytes - book.bytes))
@@ -114,15 +114,15 @@ func (g *segment) noteCharge(d *algo.Decision, z *Sized, hash uint64, charge alg
 	return charge.Era
 }
 
-// saveDecided is save for a state that a decision at a size has changed. If that size is a faster plan than the
-// last, the key's earlier charges now drain sooner, which their refunds must know.
+// saveDecided is save for a state that a decision at a size has changed. If that is another plan than the
+// last, the key's earlier charges now drain at another rate, which their refunds must know.
 func (g *segment) saveDecided(i int, p *plan, size *algo.Limit, hash uint64, s *algo.State) {
-	if tag := g.slots[i].tag; tag != 0 && size.Kind.IsBucket() && (tag != hash|p.id || p.id == sized || size.Quota > p.Quota) {
+	if tag := g.slots[i].tag; tag != 0 && size.Kind.IsBucket() && (tag != hash|p.id || p.id == sized || s.Rate != p.Quota) {
 		var stored algo.State
 		g.read(i, &stored)
-		if size.SpeedsUp(&stored) {
+		if size.ChangesRate(&stored, s.Rate) {
 			book, isMapped := g.openLedger(hash, p.owner)
-			size.NoteRise(&book.History, &stored, g.latest, g.nextOrder())
+			size.NoteRate(&book.History, stored, s.Rate, g.latest, g.nextOrder())
 			g.closeLedger(book, isMapped)
 		}
 	}

@@ -17,6 +17,7 @@ const (
 	recordBytes  = 128
 	ledgerBytes  = 192 // with its share of a map that has had more entries
 	baseBytes    = 16
+	changeBytes  = 24
 	runBytes     = 36 // with the allocator's rounding
 )
 

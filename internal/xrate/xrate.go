@@ -217,8 +217,7 @@ func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
 	if delta < 0 {
 		after := b.read()
 		b.order++
-		before := algo.Level{Now: l.now.UnixNano(), End: l.lastStamp()}
-		b.ledger.NoteRefund(charge, b.restored(&l, charge, -delta), b.order, before, after.lastStamp())
+		b.ledger.NoteRefund(charge, b.restored(&l, charge, -delta), b.order, l.now.UnixNano(), l.lastStamp(), after.lastStamp())
 	}
 	return nil
 }

@@ -1,16 +1,16 @@
 -- The buckets, the fixed window and the sliding counter. Their record is the stored value.
 
 -- The twin of algo.State. One table serves all the keys of a batch. A calendar window's part is the
--- number of its period. A window also has its start and its finish. If a bucket was stored under a slower
--- plan, slower holds that value.
-local state = { at = 0, used = 0, part = 0, rate = 0, start = 0, finish = 0, slower = false }
+-- number of its period. A window also has its start and its finish. If a bucket was stored under another
+-- plan, ofOtherPlan holds that value.
+local state = { at = 0, used = 0, part = 0, rate = 0, start = 0, finish = 0, ofOtherPlan = false }
 
 -- Reads op's key into s. It returns the stored value, or false if there is none, and then any fault.
 local function load(op, s)
   local limit, value = op.limit, states[op.key]
   if value == nil then value = pcallRedis('GET', op.key) end
   if not value then
-    s.at, s.used, s.part, s.rate, s.slower = op.now, 0, 0, limit.quota, false
+    s.at, s.used, s.part, s.rate, s.ofOtherPlan = op.now, 0, 0, limit.quota, false
     return false
   elseif #value ~= STATE_BYTES then
     return false, faultOf(value)
@@ -23,7 +23,7 @@ local function load(op, s)
     return false, faultOf(value)
   end
   s.at, s.used, s.part, s.rate = at, used, part, rate > limit.quota and rate or limit.quota
-  s.slower = rate < limit.quota and kind <= LEAKY_BUCKET and value
+  s.ofOtherPlan = rate ~= limit.quota and kind <= LEAKY_BUCKET and op.place and value -- A ban has no place.
   return value
 end
 
@@ -80,20 +80,21 @@ local function advance(limit, s, now)
   return used, hasMoved
 end
 
--- The twin of algo.Limit's NoteRise.
-local function noteRise(op, s)
-  local _, _, at, used, part, rate = unpack(STATE, s.slower)
+-- The twin of algo.Limit's NoteRate.
+local function noteRate(op, s)
+  local _, _, at, used, part, rate = unpack(STATE, s.ofOtherPlan)
+  if at - op.now > op.limit.recovery then at = op.now end
   local now, before = math.max(op.now, at), at + muladddiv(used, op.limit.window, part + rate - 1, rate)
-  s.slower = false
-  if before > now then
+  s.ofOtherPlan = false
+  if s.rate ~= rate and before > now then
     readBook(op, true)
-    ledger.note(op, history.noteRise, now, at, before, rate, op.limit.quota)
+    ledger.note(op, history.noteRate, now, { at = s.rate > rate and at or now, rate = rate }, before, s.rate)
   end
 end
 
 -- Stores s under op's key, for as long as it has usage.
 local function save(op, s)
-  if s.slower then noteRise(op, s) end
+  if s.ofOtherPlan then noteRate(op, s) end
   local limit, key, used, part, rate = op.limit, op.key, s.used, s.part, s.rate
   local kind = limit.kind
   if used == 0 and (part == 0 or kind == FIXED_WINDOW) then

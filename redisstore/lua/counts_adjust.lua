@@ -5,7 +5,7 @@ function adjustCounts(op)
   if fault then return fault end
   local used = advance(limit, s, op.now)
   if not used then return pack(STATE, 0, FAULT_CALENDAR, s.at, 0, 0, 0) end
-  if s.slower then noteRise(op, s) end
+  if s.ofOtherPlan then noteRate(op, s) end
   if used == 0 then s.rate = limit.quota end
 
   local isBucket, maxUsed = limit.kind <= LEAKY_BUCKET, op.capacity
@@ -24,7 +24,7 @@ function adjustCounts(op)
     local isLast = before and charge.order ~= 0 and charge.stamp >= before and (not book or history.eraOf(book, charge) == book.era)
     if before and after < before and not isLast then
       readBook(op, true)
-      ledger.note(op, history.noteRefund, s.at, charge, restored, before, after, s.rate)
+      ledger.note(op, history.noteRefund, s.at, charge, restored, before, after)
     end
   end
   save(op, s)

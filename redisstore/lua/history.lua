@@ -1,5 +1,5 @@
--- The twin of algo.History, whose fields are in a ledger here. Its Until is called ends, and the fields of its
--- Rise are riseEra, riseAt and slowRate. Few batches need these functions, so they are made on demand.
+-- The twin of algo.History, whose fields are in a ledger here. Its Until is called ends.
+-- Few batches need these functions, so they are made on demand.
 
 -- Returns the first i up to n with the least width.
 local function narrowest(n, width)
@@ -44,7 +44,7 @@ local function newHistory()
   end
 
   local function forgetRuns(h)
-    h.runs, h.riseEra, h.riseAt, h.slowRate, h.topRate = {}, 0, 0, 0, 0
+    h.runs, h.changes, h.topRate = {}, {}, 0
   end
 
   local function begin(h, order, now)
@@ -90,15 +90,29 @@ local function newHistory()
     return n
   end
 
-  local function speedUp(time, at, slow, fast)
-    return time <= at and time or at + muladddiv(time - at, slow, fast - 1, fast)
+  local function rescaled(span, from, to)
+    return min((muladddiv(span, from, to - 1, to)), MAX_RECOVERY)
+  end
+
+  local function applyTo(change, time, rate)
+    return time <= change.at and time or change.at + rescaled(time - change.at, change.rate, rate)
+  end
+
+  local function atRate(h, stamp, era, rate)
+    local fastest = 0
+    for i, change in ipairs(h.changes) do
+      if era < change.era then
+        stamp, fastest = applyTo(change, stamp, i < #h.changes and h.changes[i + 1].rate or rate), h.topRate
+      end
+    end
+    return stamp, fastest
   end
 
   function history.restored(h, charge, now, rate, drainTime)
     local stamp, era, runs = charge.stamp, history.eraOf(h, charge), h.runs
     if era == h.era then return stamp end
-    local restored, n = stamp, runsUpTo(runs, era, stamp)
-    if era < h.riseEra then restored = speedUp(stamp, h.riseAt, h.slowRate, h.topRate) end
+    local restored, fastest = atRate(h, stamp, era, rate)
+    local latest, n = max(stamp, restored), runsUpTo(runs, era, stamp)
     if n > 0 then restored = restored - runs[n].sooner end
     if n < #runs then restored = min(restored, runs[n + 1].start) end
 
@@ -106,14 +120,15 @@ local function newHistory()
     while n > 0 and runs[n].stamp ~= -EXACT do
       n = n - 1
     end
-    if n > 0 and runs[n].start < stamp then start = max(start, runs[n].start) end
-    if start >= now or rate >= h.topRate then restored = max(restored, min(start + drainTime, stamp)) end
+    if n > 0 and runs[n].start < latest then start = max(start, runs[n].start) end
+    if start < now and fastest > rate then start = now - rescaled(min(now - start, MAX_RECOVERY), fastest, rate) end
+    restored = max(restored, min(start + drainTime, latest))
 
-    local whole = min(now + drainTime, stamp)
+    local whole = min(now + drainTime, latest)
     return restored < whole and restored + #runs >= whole and whole or restored
   end
 
-  local function addEra(h, now, finish, rate)
+  local function addEra(h, now, finish)
     local runs = h.runs
     local drained = #runs
     while drained > 1 and runs[drained].start >= now do
@@ -122,7 +137,7 @@ local function newHistory()
     for _ = 2, drained do
       table.remove(runs, 1)
     end
-    runs[#runs + 1], h.topRate = { era = h.era, stamp = -EXACT, sooner = 0, start = finish }, max(h.topRate, rate)
+    runs[#runs + 1] = { era = h.era, stamp = -EXACT, sooner = 0, start = finish }
     while #runs > MAX_LEDGER_ENTRIES do
       local i = narrowest(#runs - 2, function(i)
         local length, apart = runs[i + 2].start - runs[i].start, math.abs(runs[i + 1].sooner - runs[i].sooner)
@@ -143,10 +158,9 @@ local function newHistory()
     return n + 1
   end
 
-  -- The bucket, which drains at the rate, was to be empty at the time before, and now is at the time finish.
-  function history.noteRefund(h, order, now, charge, restored, before, finish, rate)
+  function history.noteRefund(h, order, now, charge, restored, before, after)
     begin(h, order, now)
-    local era, runs, sooner = history.eraOf(h, charge), h.runs, before - finish
+    local era, runs, sooner = history.eraOf(h, charge), h.runs, before - after
     if era < h.era and #runs > 0 and runs[#runs].start == before then
       runs[#runs] = nil
     else
@@ -160,20 +174,25 @@ local function newHistory()
         run.start = max(run.start - sooner, min(run.start, now))
       end
     end
-    addEra(h, now, finish, rate)
+    addEra(h, now, after)
   end
 
-  -- From the time at on, a bucket that was to be empty at the time before has drained at the rate fast, and not slow.
-  function history.noteRise(h, order, now, at, before, slow, fast)
+  -- The bucket was to be empty at the time before, and goes on at the rate.
+  function history.noteRate(h, order, now, change, before, rate)
+    local after = applyTo(change, before, rate)
     begin(h, order, now)
-    endEra(h, now, before)
-    if h.riseEra == 0 then h.riseAt, h.slowRate = at, slow end
-    h.riseEra, h.riseAt, h.slowRate = h.era, min(h.riseAt, at), min(h.slowRate, slow)
+    endEra(h, now, max(before, after))
     for _, run in ipairs(h.runs) do
-      run.start = speedUp(run.start, at, slow, fast)
-      run.sooner = speedUp(run.sooner, 0, h.topRate, max(h.topRate, fast))
+      run.start, run.sooner = applyTo(change, run.start, rate), rescaled(run.sooner, change.rate, rate)
     end
-    addEra(h, now, speedUp(before, at, slow, fast), fast)
+    addEra(h, now, after)
+
+    change.era, h.topRate = h.era, max(h.topRate, change.rate)
+    h.changes[#h.changes + 1] = change
+    if #h.changes > MAX_LEDGER_ENTRIES then
+      table.remove(h.changes, 1)
+      h.changes[1].rate = 0
+    end
   end
 
   return history

@@ -5,22 +5,22 @@
 local books, ledger, history
 
 local function newLedger()
-  local HEADER, HEADER_BYTES, KIND = '<BBBBBd', 13, 7
-  local CHARGE, CHARGE_BYTES, HISTORY, HISTORY_BYTES = '<dddddddd', 64, '<ddddddd', 56
-  local BASE, BASE_BYTES, RUN, RUN_BYTES = '<dd', 16, '<dddd', 32
+  local HEADER, HEADER_BYTES, KIND = '<BBBBBBd', 14, 7
+  local CHARGE, CHARGE_BYTES, HISTORY, HISTORY_BYTES = '<dddddddd', 64, '<dddd', 32
+  local BASE, BASE_BYTES, RUN, RUN_BYTES, CHANGE, CHANGE_BYTES = '<dd', 16, '<dddd', 32, '<ddd', 24
   local ledger = {}
 
   local function empty()
-    return { open = {}, bases = {}, runs = {}, era = 0, resetEra = 0, keepUntil = 0 }
+    return { open = {}, bases = {}, runs = {}, changes = {}, era = 0, resetEra = 0, keepUntil = 0 }
   end
 
   -- A value that is no ledger counts as none, because no usage is kept in it.
   function ledger.parse(value)
     if #value < HEADER_BYTES then return false end
     local book = empty()
-    local version, kind, opens, bases, runs, pos
-    version, kind, opens, bases, runs, book.keepUntil, pos = unpack(HEADER, value)
-    local historyBytes = bases > 0 and HISTORY_BYTES + bases * BASE_BYTES + runs * RUN_BYTES or 0
+    local version, kind, opens, bases, runs, changes, pos
+    version, kind, opens, bases, runs, changes, book.keepUntil, pos = unpack(HEADER, value)
+    local historyBytes = bases > 0 and HISTORY_BYTES + bases * BASE_BYTES + runs * RUN_BYTES + changes * CHANGE_BYTES or 0
     if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * CHARGE_BYTES + historyBytes then
       return false
     end
@@ -35,7 +35,7 @@ local function newLedger()
       end
     end
     if bases == 0 then return book end
-    book.era, book.resetEra, book.ends, book.riseEra, book.riseAt, book.slowRate, book.topRate, pos = unpack(HISTORY, value, pos)
+    book.era, book.resetEra, book.ends, book.topRate, pos = unpack(HISTORY, value, pos)
     for i = 1, bases do
       local stamp, era
       stamp, era, pos = unpack(BASE, value, pos)
@@ -45,6 +45,11 @@ local function newLedger()
       local era, stamp, sooner, start
       era, stamp, sooner, start, pos = unpack(RUN, value, pos)
       book.runs[i] = { era = era, stamp = stamp, sooner = sooner, start = start }
+    end
+    for i = 1, changes do
+      local era, at, rate
+      era, at, rate, pos = unpack(CHANGE, value, pos)
+      book.changes[i] = { era = era, at = at, rate = rate }
     end
     return book
   end
@@ -63,9 +68,9 @@ local function newLedger()
   end
 
   -- Makes a change to the history of op's key, with one of the functions of history that take an order.
-  function ledger.note(op, change, ...)
+  function ledger.note(op, note, ...)
     local book = edit(op)
-    change(book, ledger.orderOf(op), ...)
+    note(book, ledger.orderOf(op), ...)
     book.keepUntil = math.max(book.keepUntil, serverNow + math.max(book.ends - op.now, op.minTTL or 1))
   end
 
@@ -127,26 +132,27 @@ local function newLedger()
     if open.all <= 0 then table.remove(book.open, i) end
   end
 
-  -- The log's script asks here.
-  function ledger.isReset(book, limit, charge) return history.isReset(book, limit, charge) end
-
   -- Hands the changed ledgers to the writes at the end of the batch.
   function ledger.saveAll()
     for key, book in pairs(books) do
       if book and book.changed then
-        local parts, keepUntil = { pack(HEADER, VERSION, KIND, #book.open, #book.bases, #book.runs, book.keepUntil) }, book.keepUntil
+        local keepUntil = book.keepUntil
+        local parts = { pack(HEADER, VERSION, KIND, #book.open, #book.bases, #book.runs, #book.changes, keepUntil) }
         for i, open in ipairs(book.open) do
           parts[i + 1] = pack(CHARGE, open.firstOrder, open.order, open.stamp, open.at, open.era, open.all, open.refundable, open.finalAt)
           keepUntil = math.max(keepUntil, open.finalAt)
         end
         if #book.bases > 0 then
-          parts[#parts + 1] = pack(HISTORY, book.era, book.resetEra, book.ends, book.riseEra, book.riseAt, book.slowRate, book.topRate)
+          parts[#parts + 1] = pack(HISTORY, book.era, book.resetEra, book.ends, book.topRate)
         end
         for _, base in ipairs(book.bases) do
           parts[#parts + 1] = pack(BASE, base.stamp, base.era)
         end
         for _, run in ipairs(book.runs) do
           parts[#parts + 1] = pack(RUN, run.era, run.stamp, run.sooner, run.start)
+        end
+        for _, change in ipairs(book.changes) do
+          parts[#parts + 1] = pack(CHANGE, change.era, change.at, change.rate)
         end
         states[key], ttls[key] = keepUntil > serverNow and table.concat(parts), keepUntil - serverNow
       end

@@ -111,7 +111,7 @@ local function adjustOnLog(op)
   local overrun = math.min(op.cost, op.capacity - used)
   if op.cost < 0 then
     local book = readBook(op)
-    if not (book and ledger.isReset(book, op.limit, op.charge)) then refundLog(op.charge.stamp, -op.cost) end
+    if not (book and history.isReset(book, op.limit, op.charge)) then refundLog(op.charge.stamp, -op.cost) end
   elseif overrun > 0 then
     logOverrun(op, overrun, used)
   end
