@@ -12,14 +12,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/store"
 )
 
-// This file tests that a newcomer who could make it is not refused for those who join the line while it is decided.
+// This file tests a newcomer's predicted wait, above all when others join the line while it is decided.
 
 // overtaken decides a request of cost 1 that may wait for maxWait, and lets others arrive before it joins the line.
 // It reports whether the request waits.
-func (c *crowd) overtaken(l *Limiter, maxWait time.Duration, others func()) (waits bool) {
+func (c *crowd) overtaken(l *Limiter, maxWait time.Duration, others func(), alsoNeeds ...*Limiter) (waits bool) {
 	hasty := *l
 	hasty.Queue = &Queue{MaxWait: maxWait, MaxWaiters: 100}
-	r, mayWait := decideOn(c.t, false, &hasty)
+	r, mayWait := decideOn(c.t, false, append(alsoNeeds, &hasty)...)
 	require.True(c.t, mayWait)
 	others()
 	var w Waiter
@@ -72,21 +72,36 @@ func TestAWrappersOwnRefusalSaysNothingOfTheWaitBehindOthers(t *testing.T) {
 	}
 }
 
-func TestAnEstimateThatJoinsMeanwhileAddsNothingToAWait(t *testing.T) {
+// waitWithEstimate puts an estimate of 4 units in the line of l.
+func waitWithEstimate(t *testing.T, l *Limiter) *Waiter {
+	r, w := new(Request), new(Waiter)
+	op := &r.Start(1)[0]
+	op.Set(l, "k", 4)
+	op.MayReturn = store.Provisional
+	_, err := r.Decide(t.Context())
+	require.NoError(t, err)
+	w.Start(r, newSleeper())
+	t.Cleanup(func() { w.leave(false) })
+	_, done, _ := w.Step(t.Context(), false)
+	require.False(t, done)
+	return w
+}
+
+func TestAnEstimateThatJoinsOrLeavesMeanwhileAddsNothingToAWait(t *testing.T) {
 	c, l := drainedCrowd(t)
-	assert.True(t, c.overtaken(l, time.Second/2, func() {
-		var r Request
-		op := &r.Start(1)[0]
-		op.Set(l, "k", 4)
-		op.MayReturn = store.Provisional
-		_, err := r.Decide(t.Context())
-		require.NoError(t, err)
-		var w Waiter
-		w.Start(&r, newSleeper())
-		t.Cleanup(func() { w.leave(false) })
-		_, done, _ := w.Step(t.Context(), false)
-		require.False(t, done)
-	}))
+	assert.True(t, c.overtaken(l, time.Second/2, func() { waitWithEstimate(t, l) }))
+
+	c, l = drainedCrowd(t)
+	c.arrive(units(0, 4))
+	estimate := waitWithEstimate(t, l)
+	assert.True(t, c.overtaken(l, 1250*time.Millisecond, func() { estimate.Cancel(t.Context()) }))
+}
+
+func TestASeatInAnotherLineDoesNotKeepAnOvertakenRequestWaiting(t *testing.T) {
+	c, l := drainedCrowd(t)
+	c.add(algo.TokenBucket, 10, 100)
+	c.arrive(units(1, 10))
+	assert.False(t, c.overtaken(l, 1100*time.Millisecond, func() { c.arrive(units(0, 4)) }, c.limiters[1]))
 }
 
 func TestOnlyABucketsWaitIsRounded(t *testing.T) {
