@@ -13,16 +13,15 @@ type History struct {
 	// Era numbers the charges that are made now. The first is an order of the store, so an era from a history
 	// that has expired is lower than all of these. It is 0 while there is no history.
 	Era int64
-	// ResetEra is the era that the last reset began. Earlier charges get no refund.
-	ResetEra int64
 	// Bases give the marks their meaning. Their stamps rise. A window or a log has one, at its last reset.
 	Bases []Base
 	// Until is when the charges of all earlier eras have stopped counting.
 	Until int64
 
-	// The rest is for buckets only.
-	Runs    []Run
-	Changes []RateChange
+	// The rest is for buckets only. ResetEra is the era that the last reset began. Earlier charges get no refund.
+	ResetEra int64
+	Runs     []Run
+	Changes  []RateChange
 	// TopRate is the fastest of the rates that have ended.
 	TopRate int64
 }
@@ -70,7 +69,7 @@ func (h *History) eraOf(charge Receipt) int64 {
 
 // IsBucketReset reports whether a reset has wiped out a bucket's charge.
 func (h *History) IsBucketReset(charge Receipt) bool {
-	return h.ResetEra != 0 && h.eraOf(charge) < h.ResetEra
+	return h.eraOf(charge) < h.ResetEra
 }
 
 // isReset is IsBucketReset for a window or a log.
@@ -102,7 +101,7 @@ func (h *History) noteReset(order, at, until int64) {
 		h.Bases = append(h.Bases[:0], Base{at, h.Era})
 	}
 	h.Era++
-	h.ResetEra, h.Bases[0].Stamp, h.Until = h.Era, max(h.Bases[0].Stamp, at), max(h.Until, until)
+	h.Bases[0].Stamp, h.Until = max(h.Bases[0].Stamp, at), max(h.Until, until)
 }
 
 // NoteBucketReset records the reset of a bucket that would have been empty at the time end.

@@ -59,3 +59,21 @@ func TestJoinedOpenChargesKeepTheirUnitsAndCountNoShorter(t *testing.T) {
 		assert.Empty(t, book.Open, "seed %d", seed)
 	}
 }
+
+func TestJoinedOpenChargesBecomeFinalWithTheLastOfThem(t *testing.T) {
+	var book Ledger
+	for order := range int64(MaxLedgerEntries + 1) {
+		book.AddOpen(Receipt{Order: 1 + order*order}, OpenUnits{All: 1})
+		book.KeepOpen(1+order*order, 100-order)
+	}
+	require.Len(t, book.Open, MaxLedgerEntries)
+	assert.Equal(t, OpenCharges{1, Receipt{Order: 2}, OpenUnits{All: 2}, 100}, book.Open[0])
+}
+
+func TestAReopenedChargeJoinsTheNextOneOrComesLast(t *testing.T) {
+	book := Ledger{History: History{Era: 3}}
+	book.AddOpen(Receipt{Order: 20}, OpenUnits{All: 1})
+	book.Reopen(Receipt{Order: 10}, OpenUnits{2, 2})
+	book.Reopen(Receipt{Order: 30, Era: 99}, OpenUnits{All: 4})
+	assert.Equal(t, []OpenCharges{{10, Receipt{Order: 20}, OpenUnits{3, 2}, 0}, {30, Receipt{Order: 30, Era: 3}, OpenUnits{All: 4}, 0}}, book.Open)
+}

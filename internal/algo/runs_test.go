@@ -24,6 +24,7 @@ type twinBuckets struct {
 	state          State
 	book           Ledger
 	now, order     int64
+	ordersRise     bool
 	queue, running []*queued
 	// due and lost count the units that exact refunds would have given, and how many of those were not given.
 	due, lost int64
@@ -37,9 +38,12 @@ func planOf(rate int64) *Limit {
 	return new(Limit{Kind: TokenBucket, Quota: rate, Window: 1e9, Burst: 1e6}.Derive())
 }
 
-// nextOrder falls now and then, as it does when a store's clock is set back.
+// nextOrder falls now and then, as it does when a store's clock is set back, unless ordersRise is set.
 func (b *twinBuckets) nextOrder() int64 {
 	b.order++
+	if b.ordersRise {
+		return b.order
+	}
 	return b.order + b.random.Int64N(2)*1e9
 }
 

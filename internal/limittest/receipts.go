@@ -243,6 +243,15 @@ var receiptCasesForEachAlgorithm = map[string]func(*fixture, Constructor){
 		refund(5)
 		assert.Zero(f, f.left(l))
 	},
+	"a reservation that is made while the clock is behind a reset is refunded": func(f *fixture, construct Constructor) {
+		l := f.limiter(construct, 5, minute)
+		f.at(2 * second)
+		f.charge(l, 5)
+		f.reset(l)
+		f.at(second)
+		f.reserve(l, 5)(0)
+		assert.Equal(f, 5, f.left(l))
+	},
 	"Adjust in any order admits no more than the limit": func(f *fixture, construct Constructor) {
 		for seed := range uint64(3) {
 			f.checkKeptUnits(construct, seed)

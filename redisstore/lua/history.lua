@@ -72,7 +72,7 @@ local function newHistory()
     begin(h, order, at)
     if #h.bases == 0 or at > h.bases[1].stamp then h.bases = { { stamp = at, era = h.era } } end
     h.era = h.era + 1
-    h.resetEra, h.ends = h.era, max(h.ends, ends)
+    h.ends = max(h.ends, ends)
   end
 
   function history.noteBucketReset(h, order, now, finish)
