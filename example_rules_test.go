@@ -121,7 +121,7 @@ func ExampleRule_headroom() {
 }
 
 func ExampleNewQueue() {
-	lim := must(ratelimit.NewTokenBucket(50, time.Second, ratelimit.WithBurst(1)))
+	lim := must(ratelimit.NewTokenBucket(50, time.Second, ratelimit.WithBurst(2)))
 	queued := must(ratelimit.NewQueue(lim, 2*time.Second, 100)) // wait up to 2 s; up to 100 wait for each key
 	limit := ratelimit.Middleware(queued)
 

@@ -29,6 +29,16 @@ func backend(client redis.UniversalClient) limittest.Backend {
 	return limittest.Backend{Tick: time.Microsecond, NewStore: func(*testing.T) ratelimit.Store { return store }}
 }
 
+func TestStoresAgreeOnABusyBucket(t *testing.T) {
+	shared := backend(redistest.Start(t).Client())
+	for seed := range uint64(12) {
+		want, got := limittest.Memory.BusyTrace(t, seed, 600), shared.BusyTrace(t, seed, 600)
+		for i := range want {
+			require.Equal(t, want[i], got[i], "seed %d, number %d", seed, i)
+		}
+	}
+}
+
 func TestStoresAgree(t *testing.T) {
 	shared, constructors := backend(redistest.Start(t).Client()), maps.Clone(limittest.Algorithms)
 	constructors["day"] = limittest.Calendar(t, ratelimit.Day, "Europe/Berlin")

@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 // bareCharge is what the caller of Take keeps of a charge.
@@ -82,4 +84,42 @@ func (b Backend) Trace(t *testing.T, construct Constructor, seed uint64, steps i
 		}
 	}
 	return decisions
+}
+
+// BusyTrace drives one token bucket with many overlapping charges, refunds and changes of plan, so that its history
+// fills up. It returns the receipts, and how long the bucket needs to refill after each call.
+func (b Backend) BusyTrace(t *testing.T, seed uint64, steps int) (seen []int64) {
+	f, random := b.fixture(t), rand.New(rand.NewPCG(seed, 6))
+	unit := []time.Duration{time.Microsecond, 7 * time.Microsecond, time.Millisecond, second}[seed%4]
+	slow := f.limiter(token, 3, 7*unit, burst(100_000))
+	plans := []ratelimit.Limiter{slow, f.resize(slow, 5, burst(100_000)), f.resize(slow, 21, burst(100_000))}
+	l, overlap := slow, []int{4, 30, 120}[seed%3]
+	var running []func()
+	for range steps {
+		f.clock.Advance((time.Duration(random.Int64N(int64(unit)<<(seed%5))) * time.Duration(random.IntN(2))).Truncate(time.Microsecond))
+		switch action := random.IntN(400); {
+		case action == 0:
+			f.reset(l)
+		case action < 2:
+			f.clock.Advance(1000 * unit)
+		case action < 2+int(seed/4%3)*40:
+			l = plans[random.IntN(len(plans))]
+		case len(running) > random.IntN(overlap):
+			i := random.IntN(len(running))
+			refund := running[i]
+			running = slices.Delete(running, i, i+1)
+			refund()
+		case action%2 == 0:
+			cost := 1 + random.Int64N(20)
+			settle := f.reserve(l, cost)
+			running = append(running, func() { settle(random.Int64N(cost) * random.Int64N(2)) })
+		default:
+			d := f.take(l, 12)
+			half := func() { require.NoError(t, l.Adjust(t.Context(), "k", d.Receipt, -6)) }
+			receipt := algo.Receipt{Stamp: d.Receipt}.Unpacked()
+			running, seen = append(running, half, half), append(seen, algo.CeilMicro(receipt.Stamp), receipt.Mark)
+		}
+		seen = append(seen, algo.CeilMicro(int64(f.take(slow, 0).ResetAfter)))
+	}
+	return seen
 }
