@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
 func TestAdjustOnARateLimiterGivesBackOnlyItsOwnUnits(t *testing.T) {
@@ -28,5 +29,30 @@ func TestAdjustOnARateLimiterGivesBackOnlyItsOwnUnits(t *testing.T) {
 		s.clock.Advance(time.Second)
 		require.True(t, s.take(l, "k", 30).Allowed)
 		assert.Zero(t, refund(later, perSecond), perSecond)
+	}
+}
+
+func TestARefundOnARateLimiterAllowsForSetLimit(t *testing.T) {
+	for _, c := range []struct {
+		limit rate.Limit
+		pause time.Duration
+		given int64
+	}{{10, 0, 50}, {10, 2 * time.Second, 30}, {10, 6 * time.Second, 0}, {0.5, 0, 50}, {0, 0, 50}} {
+		clock := ratelimittest.NewClock(time.Unix(1.8e9, 0))
+		inner := rate.NewLimiter(1, 100)
+		l, err := ratelimit.FromRate(inner, ratelimit.WithClock(clock))
+		require.NoError(t, err)
+		left := func(cost int64) int64 {
+			d, err := l.Take(t.Context(), "", cost)
+			require.NoError(t, err)
+			return d.Remaining
+		}
+		r, err := ratelimit.Reserve(t.Context(), l, "", 50)
+		require.NoError(t, err)
+		inner.SetLimitAt(clock.Now(), c.limit)
+		clock.Advance(c.pause)
+		require.Zero(t, left(left(0)))
+		require.NoError(t, r.Settle(t.Context(), 0))
+		assert.Equal(t, c.given, left(0), "%+v", c)
 	}
 }

@@ -1,7 +1,9 @@
 package redisstore_test
 
 import (
+	"encoding/binary"
 	"encoding/hex"
+	"math"
 	"os"
 	"strings"
 	"testing"
@@ -31,6 +33,28 @@ func TestALedgerOfVersion1IsRead(t *testing.T) {
 	server := redistest.Start(t)
 	loadSample(t, server, "format1.ledger.txt")
 	limittest.CheckLedgerSample(t, strict(server.Client()))
+}
+
+func TestADamagedLedgerHarmsNoKey(t *testing.T) {
+	server := redistest.Start(t)
+	store, clock := strict(server.Client()), ratelimittest.NewClock(limittest.Start)
+	l := limiter(t, store, ratelimit.NewTokenBucket, 10, 10*time.Second, ratelimit.WithClock(clock), ratelimit.WithName("history"))
+	loadSample(t, server, "format1.ledger.txt")
+	key := server.Admin.Keys(ctx, "*:ledger").Val()[0]
+	sound := server.Admin.Get(ctx, key).Val()
+	const firstNumberAt, receipt = 6, -7421932030854775807
+	for at := firstNumberAt; at < len(sound); at += 8 {
+		for _, number := range []float64{math.NaN(), math.Inf(1), 1e300, -1e300, 0.5, 0, -1, 1 << 55, -1 << 55} {
+			loadSample(t, server, "format1.ledger.txt")
+			damaged := []byte(sound)
+			binary.LittleEndian.PutUint64(damaged[at:], math.Float64bits(number))
+			require.NoError(t, server.Admin.Set(ctx, key, damaged, time.Hour).Err())
+			take(t, l, "203.0.113.7", 10)
+			require.NoError(t, l.Adjust(ctx, "203.0.113.7", receipt, -3), "%v at byte %d", number, at)
+			require.True(t, take(t, l, "203.0.113.7", 1).Allowed, "%v at byte %d", number, at)
+			require.NoError(t, l.Reset(ctx, "203.0.113.7"), "%v at byte %d", number, at)
+		}
+	}
 }
 
 // The sample has, for each limit of 10 a minute, 3 units taken at 0 s, 2 at 50 s and 4 at 65 s, and

@@ -172,7 +172,7 @@ func (s *step) change(verb remote.Verb) {
 	case op.Cost != 0:
 		op.Limit.Adjust(&r.state, &r.book, s.at, s.order, op.Receipt, op.Cost)
 	}
-	if state := r.state; op.Cost != 0 && op.Limit.Used(&state, s.at) == 0 {
+	if op.Cost != 0 && op.Limit.IsEmpty(&r.state) {
 		r.clear(r.kind)
 	}
 	s.noteChange()

@@ -76,7 +76,7 @@ func (r *row) walk(c *codec) {
 	if h.Remembers() {
 		list(c, &h.Runs, func(r *algo.Run) { c.numbers(&r.Era, &r.Stamp, &r.Sooner, &r.Start) })
 		list(c, &h.Changes, func(r *algo.RateChange) { c.numbers(&r.Era, &r.At, &r.Rate) })
-		c.numbers(&h.TopRate)
+		c.numbers(&h.Rate, &h.TopRate)
 	}
 	list(c, &r.leases, func(l *lease) { c.numbers(&l.holder, &l.units, &l.birth, &l.ends) })
 }

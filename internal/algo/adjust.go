@@ -1,16 +1,42 @@
 package algo
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/ratelimit/ratelimit/internal/wide"
+)
 
 // This file changes a charge after it was made.
 
-// Adjust brings s to now, and changes by delta the charge with the given receipt. An increase always
-// goes on, as debt if need be. A refund comes off only as far as that charge still counts. The order
-// is a new one from the store. It reports whether anything is left in use.
+// Adjust changes by delta the charge with the given receipt. An increase always goes on, as debt if need be.
+// A refund comes off only as far as that charge still counts. The order is a new one from the store.
+// It reports whether anything is left in use.
 func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
-	if l.ChangesRate(s, max(s.Rate, l.Quota)) {
-		l.NoteRate(&book.History, *s, l.Quota, now, order)
+	if s.Rate > 0 && s.Rate < l.Quota && (l.Kind.IsBucket() || l.Kind == SlidingLog && delta < 0) {
+		return l.adjustUnderStoredPlan(s, book, now, order, charge, delta)
 	}
+	return l.adjust(s, book, now, order, charge, delta)
+}
+
+// adjustUnderStoredPlan is Adjust for a state of a slower plan. The charge may be from before a downgrade, so
+// the key must stay on that plan. It may also be from before an upgrade, which applies from the last charge
+// on, so a bucket must keep the time of that.
+func (l *Limit) adjustUnderStoredPlan(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
+	stored, at := *l, s.At
+	stored.Quota, stored.MaxUsed = s.Rate, min(l.MaxUsed, wide.MulDiv(s.Rate, int64(MaxRecovery), l.Window))
+	if stored.Used(s, now) == 0 {
+		return l.adjust(s, book, now, order, charge, delta)
+	}
+	inUse = stored.adjust(s, book, now, order, charge, delta)
+	if inUse && l.Kind.IsBucket() && at < s.At {
+		drained, part := wide.MulAddDiv(s.At-at, s.Rate, s.Part, l.Window)
+		s.At, s.Used, s.Part = at, s.Used+drained, part
+	}
+	return inUse
+}
+
+// adjust is Adjust under the faster of l and the stored plan. It brings s to now.
+func (l *Limit) adjust(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
 	if l.Used(s, now) == 0 {
 		s.Rate = l.Quota // as for a forgotten key
 	}
@@ -19,7 +45,7 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	case delta < 0 && l.Kind.IsBucket() && s.Rate > 0:
 		before := l.bucketEnd(s)
 		restored := l.bucketRefund(s, &book.History, charge, -max(delta, -MaxDebt))
-		book.NoteRefund(charge, restored, order, s.At, before, l.bucketEnd(s))
+		book.NoteRefund(charge, restored, order, Level{s.At, before, s.Rate}, l.bucketEnd(s))
 	case delta < 0:
 		l.refund(s, &book.History, charge, -max(delta, -MaxDebt))
 	case overrun > 0 && l.Kind == SlidingLog:
@@ -27,7 +53,7 @@ func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	case overrun > 0:
 		s.Used, s.Rate = s.Used+overrun, max(s.Rate, 1) // A calendar counts what is used under a quota of 0.
 	}
-	return l.unitsIn(s) > 0
+	return !l.IsEmpty(s)
 }
 
 // Reset notes in book that the usage in s is being forgotten, so that no charge in it is refunded

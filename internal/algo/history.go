@@ -22,8 +22,8 @@ type History struct {
 	ResetEra int64
 	Runs     []Run
 	Changes  []RateChange
-	// TopRate is the fastest of the rates that have ended.
-	TopRate int64
+	// Rate is the one at which the last era began, and TopRate the fastest of those that have ended.
+	Rate, TopRate int64
 }
 
 // Base says that the marks of the stamps up to Stamp count from Era. A stamp above all bases needs no mark,
@@ -108,8 +108,11 @@ func (h *History) noteReset(order, at, until int64) {
 func (h *History) NoteBucketReset(order, now, end int64) {
 	h.begin(order, now)
 	h.endEra(now, end)
-	h.ResetEra, h.Runs, h.Changes, h.TopRate = h.Era, nil, nil, 0
+	h.wipe()
 }
+
+// wipe denies a refund to a bucket's charges of all earlier eras.
+func (h *History) wipe() { h.ResetEra, h.Runs, h.Changes, h.Rate, h.TopRate = h.Era, nil, nil, 0, 0 }
 
 // endEra ends the era of a bucket whose charges have stamps up to end.
 func (h *History) endEra(now, end int64) {

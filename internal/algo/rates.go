@@ -23,29 +23,47 @@ func (l *Limit) NoteRate(h *History, s State, rate, now, order int64) {
 	if s.At-now > l.Recovery { // The new state has moved with the clock.
 		s.At = now
 	}
-	now, before := max(now, s.At), l.bucketEnd(&s)
+	h.NoteRate(order, s.At, Level{max(now, s.At), l.bucketEnd(&s), s.Rate}, rate)
+}
+
+// NoteRate records that a bucket with that level goes on at another rate. A faster one applies from the time since.
+func (h *History) NoteRate(order, since int64, level Level, rate int64) {
+	now, before := level.Now, level.End
 	if before <= now {
 		return
 	}
-	change := RateChange{At: FloorMicro(now), Rate: s.Rate}
-	if rate > s.Rate { // A faster plan applies from the last charge on.
-		change.At = FloorMicro(s.At)
+	change := RateChange{At: FloorMicro(now), Rate: level.Rate}
+	if rate > level.Rate {
+		change.At = FloorMicro(since)
 	}
 	after := change.applyTo(before, rate)
-	h.begin(order, now)
+	h.follow(order, level)
 	h.endEra(now, max(before, after))
 	for i := range h.Runs {
 		r := &h.Runs[i]
-		r.Start, r.Sooner = change.applyTo(r.Start, rate), rescaled(r.Sooner, s.Rate, rate)
+		r.Start, r.Sooner = change.applyTo(r.Start, rate), rescaled(r.Sooner, level.Rate, rate)
 	}
 	h.addEra(now, after)
 
-	change.Era, h.TopRate = h.Era, max(h.TopRate, s.Rate)
+	change.Era, h.Rate, h.TopRate = h.Era, rate, max(h.TopRate, level.Rate)
 	h.Changes = append(h.Changes, change)
 	if len(h.Changes) > MaxLedgerEntries { // A rate of 0 makes the oldest charges seem to have drained.
 		h.Changes = slices.Delete(h.Changes, 0, 1)
 		h.Changes[0].Rate = 0
 	}
+}
+
+// hasEmptied reports whether a bucket that now has this rate has been empty since its last era began. That is the
+// only time at which its rate can fall without a note.
+func (h *History) hasEmptied(rate int64) bool { return rate < h.Rate }
+
+// follow gets h ready for a note on a bucket with that level.
+func (h *History) follow(order int64, level Level) {
+	h.begin(order, level.Now)
+	if h.hasEmptied(level.Rate) {
+		h.wipe()
+	}
+	h.Rate = level.Rate
 }
 
 // atRate returns the stamp of a charge of that era as a time at the bucket's rate, and the fastest that the charge

@@ -27,6 +27,9 @@ const Earliest = -1 << 53 * 1000
 
 func (r *Run) beginsEra() bool { return r.Stamp == Earliest }
 
+// Level is a bucket at the time Now. It drains at Rate, and is empty at the time End.
+type Level struct{ Now, End, Rate int64 }
+
 // runsUpTo returns how many runs begin with or before a charge. The last of those holds it.
 func (h *History) runsUpTo(era, stamp int64) int {
 	n := len(h.Runs)
@@ -42,6 +45,8 @@ func (h *History) Restored(charge Receipt, now, rate, drainTime int64) int64 {
 	stamp, era := CeilMicro(charge.Stamp), h.eraOf(charge)
 	if era == h.Era {
 		return stamp
+	} else if h.hasEmptied(rate) {
+		return now
 	}
 	restored, fastest := h.atRate(stamp, era, rate)
 	latest, n := max(stamp, restored), h.runsUpTo(era, stamp)
@@ -75,15 +80,16 @@ func (h *History) Restored(charge Receipt, now, rate, drainTime int64) int64 {
 	return restored
 }
 
-// NoteRefund records the refund of a charge that was to be restored at that time. It has moved the time at which
-// the bucket is empty from before to after. The order is a new one from the store.
-func (h *History) NoteRefund(charge Receipt, restored, order, now, before, after int64) {
+// NoteRefund records the refund of a charge that was to be restored at that time. The bucket had that level,
+// and is now empty at the time after. The order is a new one from the store.
+func (h *History) NoteRefund(charge Receipt, restored, order int64, level Level, after int64) {
+	now, before := level.Now, level.End
 	stamp, sooner := CeilMicro(charge.Stamp), before-after
 	// The last charge has none behind it. But a bare receipt may be used again.
 	if sooner <= 0 || !charge.IsBare() && stamp >= before && h.eraOf(charge) == h.Era {
 		return
 	}
-	h.begin(order, now)
+	h.follow(order, level)
 	era := h.eraOf(charge)
 	if last := len(h.Runs) - 1; era < h.Era && last >= 0 && h.Runs[last].Start == before {
 		h.Runs = h.Runs[:last] // The era has no charges yet, so it can go on.

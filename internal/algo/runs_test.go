@@ -86,9 +86,11 @@ func (b *twinBuckets) refund(otherPlan *Limit) {
 		b.running = slices.Delete(b.running, i, i+1)
 	}
 	before := b.state
-	b.catchUp(plan.Used(&before, b.now))
+	stored := planOf(max(before.Rate, 1)) // A refund leaves the plan as it is.
+	b.catchUp(stored.Used(&before, b.now))
 	plan.Adjust(&b.state, &b.book, b.now, b.nextOrder(), c.Receipt, -units)
-	given := plan.unitsIn(&before) - plan.unitsIn(&b.state)
+	after := b.state
+	given := stored.unitsIn(&before) - stored.Used(&after, b.now)
 	require.LessOrEqual(b, given, c.left, "order %d", b.order)
 	b.due, b.lost = b.due+min(units, c.left), b.lost+min(units, c.left)-given
 	c.left -= given
@@ -130,6 +132,8 @@ func TestNoRefundIsMoreThanAnExactOne(t *testing.T) {
 			switch action := b.random.IntN(1000); {
 			case action == 0:
 				b.reset(plan)
+			case action < 6 && seed%2 == 1:
+				b.now += b.random.Int64N(3000) * 1e9
 			case action < 1+int(seed%4)*30:
 				plan = plans[b.random.IntN(len(plans))]
 			case len(b.running) > b.random.IntN(200):
@@ -145,7 +149,7 @@ func TestNoRefundIsMoreThanAnExactOne(t *testing.T) {
 			mostRuns = max(mostRuns, len(b.book.Runs))
 			require.True(t, b.book.CanRead())
 		}
-		if len(plans) == 1 && seed < 40 {
+		if len(plans) == 1 && seed < 40 && seed%2 == 0 {
 			require.Equal(t, MaxLedgerEntries, mostRuns, "seed %d joined no runs", seed)
 			require.Less(t, b.lost, b.due/25, "seed %d", seed)
 		}

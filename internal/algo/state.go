@@ -145,6 +145,9 @@ func (l *Limit) Used(s *State, now int64) int64 {
 	return l.unitsIn(s)
 }
 
+// IsEmpty reports whether s has nothing in use at its own time.
+func (l *Limit) IsEmpty(s *State) bool { return l.unitsIn(s) == 0 }
+
 // unitsIn returns the units that s has in use at its own time, rounded up.
 func (l *Limit) unitsIn(s *State) int64 {
 	switch l.Kind {

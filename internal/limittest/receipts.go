@@ -187,18 +187,69 @@ var receiptCases = map[string]func(*fixture){
 		settle(0)
 		assert.Equal(f, 150, f.left(slow), "the refund leaves out the 20 units that the faster plan could have refilled")
 	},
-	"Adjust on a faster plan than the charge's gives what that plan has not refilled": func(f *fixture) {
+	"Adjust on a faster plan than the charge's leaves what the other charges count on that plan": func(f *fixture) {
 		slow := f.limiter(token, 10, hour)
 		fast := f.resize(slow, 100, burst(10))
-		for pause, want := range map[time.Duration]int{0: 4, 108 * second: 1, 4 * minute: 0} {
+		for pause, want := range map[time.Duration]int{0: 4, 108 * second: 6, 4 * minute: 10} {
 			f.clock.Advance(day)
 			first := f.take(slow, 4)
 			f.charge(slow, 6)
 			f.clock.Advance(pause)
-			before := f.left(fast)
 			require.NoError(f, fast.Adjust(f.Context(), "k", first.Receipt, -4))
-			assert.Equal(f, want, f.left(fast)-before, "after %v", pause)
+			assert.Equal(f, want, f.left(fast), "after %v", pause)
 		}
+	},
+	"a refund gives nothing once the bucket has been empty, though a slower plan has followed": func(f *fixture) {
+		slow := f.limiter(token, 100, 100*second)
+		fast := f.resize(slow, 1000)
+		settle := f.reserve(slow, 100)
+		f.charge(fast, 1)
+		f.at(11 * second)
+		f.charge(slow, 100)
+		settle(0)
+		assert.Zero(f, f.left(slow))
+
+		f.at(day)
+		slower := f.resize(slow, 50)
+		f.charge(slow, 2)(1)
+		first, later := f.charge(slow, 49), f.take(slow, 50)
+		first(49)
+		f.at(day + 51*second)
+		f.charge(slower, 25)(1)
+		f.charge(slower, 26)
+		require.NoError(f, slower.Adjust(f.Context(), "k", later.Receipt, -50))
+		assert.Zero(f, f.left(slower))
+	},
+	"settling a charge of a faster plan does not bring that plan back": func(f *fixture) {
+		fast := f.limiter(token, 1000, 100*second)
+		slow := f.resize(fast, 100)
+		for cost, want := range map[int64]int{11: 8, 9: 10} {
+			f.clock.Advance(day)
+			settle := f.reserve(fast, 10)
+			f.charge(slow, 90)
+			f.clock.Advance(9 * second)
+			settle(cost)
+			assert.Equal(f, want, f.left(slow))
+			f.clock.Advance(second)
+			assert.Equal(f, want+1, f.left(slow))
+		}
+		f.clock.Advance(day)
+		settle := f.reserve(fast, 10)
+		f.charge(slow, 90)
+		f.clock.Advance(50 * second)
+		settle(0)
+		assert.Equal(f, 50, f.left(slow), "though the faster plan would have refilled all of it")
+	},
+	"a log's debt reads the same under a larger plan, and after a refund there": func(f *fixture) {
+		l := f.limiter(ratelimit.NewSlidingLog, 50, 100*second)
+		larger := f.resize(l, 100)
+		first, second := f.take(l, 1), f.take(l, 2)
+		require.NoError(f, l.Adjust(f.Context(), "k", first.Receipt, 60))
+		f.clock.Advance(72 * time.Second)
+		require.NoError(f, l.Adjust(f.Context(), "k", first.Receipt, 87))
+		assert.EqualValues(f, 150, f.usageOf(larger, "k").Used)
+		require.NoError(f, larger.Adjust(f.Context(), "k", second.Receipt, -1))
+		assert.EqualValues(f, 149, f.usageOf(larger, "k").Used)
 	},
 }
 

@@ -15,7 +15,7 @@ const (
 	slotBytes    = 24
 	sizeBytes    = 8
 	recordBytes  = 128
-	ledgerBytes  = 192 // with its share of a map that has had more entries
+	ledgerBytes  = 208 // with its share of a map that has had more entries
 	baseBytes    = 16
 	changeBytes  = 24
 	runBytes     = 36 // with the allocator's rounding

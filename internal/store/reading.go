@@ -15,10 +15,11 @@ type Reading struct {
 // Measure returns the reading of a step that has changed nothing. The ledger may be nil.
 func Measure(l *algo.Limit, s algo.State, book *algo.Ledger, now int64) Reading {
 	var open int64
+	owed := l.Owed(&s, now)
 	if book != nil {
 		open = l.Returnable(&s, book, now).All
 	}
-	final := l.Owed(&s, now) - open
+	final := owed - open
 	return Reading{IsTaken: true, Before: final, After: final, Open: open}
 }
 

@@ -23,8 +23,10 @@ type Bucket struct {
 	// latest is the latest time that the clock has shown. The limiter is never given an earlier one,
 	// because it would then refill for the same period twice.
 	latest time.Time
-	ledger algo.Ledger // open charges, refunds and the last reset
-	order  int64       // numbers charges, refunds and resets, for the ledger
+	ledger algo.Ledger
+	order  int64 // numbers the charges and changes, for the ledger
+	// seen is the bucket after the last call, which shows if other code has set another rate since.
+	seen algo.Level
 }
 
 // New returns the Bucket of limiter. Other code can keep using limiter directly.
@@ -59,8 +61,21 @@ func (b *Bucket) read() level {
 	if now.After(b.latest) {
 		b.latest = now
 	}
-	return level{b.latest, b.latest.Sub(now), b.limiter.TokensAt(b.latest), float64(b.limiter.Limit()), int64(b.limiter.Burst())}
+	l := level{b.latest, b.latest.Sub(now), b.limiter.TokensAt(b.latest), float64(b.limiter.Limit()), int64(b.limiter.Burst())}
+	if last := b.seen; last.Rate != 0 && last.Rate != l.rate() {
+		b.order++
+		b.ledger.NoteRate(b.order, last.Now, algo.Level{Now: l.now.UnixNano(), End: last.End, Rate: last.Rate}, l.rate())
+	}
+	b.see(&l)
+	return l
 }
+
+func (b *Bucket) see(l *level) {
+	b.seen = algo.Level{Now: l.now.UnixNano(), End: l.lastStamp(), Rate: l.rate()}
+}
+
+// rate returns the tokens in a billion seconds, as the ledger needs a whole number above 0.
+func (l *level) rate() int64 { return int64(min(max(l.perSecond*1e9, 1), 1<<62)) }
 
 // until returns the time until the bucket holds the given number of tokens.
 func (l *level) until(tokens float64) time.Duration {
@@ -85,7 +100,7 @@ func (l *level) lastStamp() int64 { return algo.CeilMicro(l.restored() + 500) }
 // restored returns when the refill has returned a charge, of which so many units are to be refunded.
 func (b *Bucket) restored(l *level, charge algo.Receipt, units int64) int64 {
 	refillTime := int64(min(float64(units)/l.perSecond*1e9, float64(algo.MaxRecovery)))
-	return b.ledger.Restored(charge, l.now.UnixNano(), 0, refillTime)
+	return b.ledger.Restored(charge, l.now.UnixNano(), l.rate(), refillTime)
 }
 
 // counting returns how many of a charge's units the refill has not returned yet.
@@ -136,6 +151,7 @@ func (b *Bucket) Take(_ context.Context, ops []*store.Op, commit bool) error {
 		}
 		op.Receipt = algo.Pack(op.Receipt, b.ledger.BucketMark(op.Receipt))
 	}
+	b.see(&l)
 	return nil
 }
 
@@ -214,10 +230,11 @@ func (b *Bucket) Adjust(_ context.Context, change store.Change) error {
 		b.limiter.ReserveN(l.now, int(step))
 		left -= step
 	}
+	before := b.seen
+	after := b.read()
 	if delta < 0 {
-		after := b.read()
 		b.order++
-		b.ledger.NoteRefund(charge, b.restored(&l, charge, -delta), b.order, l.now.UnixNano(), l.lastStamp(), after.lastStamp())
+		b.ledger.NoteRefund(charge, b.restored(&l, charge, -delta), b.order, before, after.lastStamp())
 	}
 	return nil
 }
@@ -232,6 +249,7 @@ func (b *Bucket) Reset(context.Context, *algo.Limit, string) error {
 	b.ledger.NoteBucketReset(b.order, l.now.UnixNano(), l.lastStamp())
 	missing := math.Ceil(float64(l.burst) - l.tokens)
 	b.limiter.ReserveN(l.now, -int(min(missing, math.MaxInt/2))) // The limiter drops any tokens above its burst.
+	b.read()
 	return nil
 }
 

@@ -3,12 +3,16 @@ function adjustCounts(op)
   local s, limit, charge, delta = state, op.limit, op.charge, op.cost
   local _, fault = load(op, s)
   if fault then return fault end
+  local isBucket, maxUsed, storedAt = limit.kind <= LEAKY_BUCKET, op.capacity, s.at
+  local storedRate = s.ofOtherPlan and not op.isLate and select(6, unpack(STATE, s.ofOtherPlan))
+  local keepsPlan = storedRate and storedRate < s.rate
+  if keepsPlan then s.rate, s.ofOtherPlan = storedRate, false end
   local used = advance(limit, s, op.now)
   if not used then return pack(STATE, 0, FAULT_CALENDAR, s.at, 0, 0, 0) end
   if s.ofOtherPlan then noteRate(op, s) end
-  if used == 0 then s.rate = limit.quota end
+  if used == 0 then s.rate, keepsPlan = limit.quota, false end
+  if keepsPlan then maxUsed = math.min(maxUsed, (muladddiv(MAX_RECOVERY, s.rate, 0, limit.window))) end
 
-  local isBucket, maxUsed = limit.kind <= LEAKY_BUCKET, op.capacity
   if delta > 0 and op.isLate and not isBucket and charge.at < s.start then -- Its window has passed.
     if limit.kind == SLIDING_COUNTER and charge.at >= s.start - limit.window then
       s.part = math.min(s.part + delta, maxUsed)
@@ -24,8 +28,12 @@ function adjustCounts(op)
     local isLast = before and charge.order ~= 0 and charge.stamp >= before and (not book or history.eraOf(book, charge) == book.era)
     if before and after < before and not isLast then
       readBook(op, true)
-      ledger.note(op, history.noteRefund, s.at, charge, restored, before, after)
+      ledger.note(op, history.noteRefund, s.at, charge, restored, before, after, s.rate)
     end
+  end
+  if keepsPlan and s.used + s.part > 0 and storedAt < s.at then
+    local drained, part = muladddiv(s.at - storedAt, s.rate, s.part, limit.window)
+    s.at, s.used, s.part = storedAt, s.used + drained, part
   end
   save(op, s)
   return states[op.key], true

@@ -43,15 +43,21 @@ local function newHistory()
     return charge.stamp <= last.stamp
   end
 
-  local function forgetRuns(h)
-    h.runs, h.changes, h.topRate = {}, {}, 0
+  local function wipe(h)
+    h.resetEra, h.runs, h.changes, h.rate, h.topRate = h.era, {}, {}, 0, 0
   end
 
   local function begin(h, order, now)
     if h.era == 0 or h.ends <= now then
+      wipe(h)
       h.era, h.resetEra, h.ends, h.bases = max(order, h.era), 0, now, {}
-      forgetRuns(h)
     end
+  end
+
+  local function follow(h, order, now, rate)
+    begin(h, order, now)
+    if rate < h.rate then wipe(h) end
+    h.rate = rate
   end
 
   local function endEra(h, now, finish)
@@ -78,8 +84,7 @@ local function newHistory()
   function history.noteBucketReset(h, order, now, finish)
     begin(h, order, now)
     endEra(h, now, finish)
-    h.resetEra = h.era
-    forgetRuns(h)
+    wipe(h)
   end
 
   local function runsUpTo(runs, era, stamp)
@@ -111,6 +116,7 @@ local function newHistory()
   function history.restored(h, charge, now, rate, drainTime)
     local stamp, era, runs = charge.stamp, history.eraOf(h, charge), h.runs
     if era == h.era then return stamp end
+    if rate < h.rate then return now end
     local restored, fastest = atRate(h, stamp, era, rate)
     local latest, n = max(stamp, restored), runsUpTo(runs, era, stamp)
     if n > 0 then restored = restored - runs[n].sooner end
@@ -158,8 +164,8 @@ local function newHistory()
     return n + 1
   end
 
-  function history.noteRefund(h, order, now, charge, restored, before, after)
-    begin(h, order, now)
+  function history.noteRefund(h, order, now, charge, restored, before, after, rate)
+    follow(h, order, now, rate)
     local era, runs, sooner = history.eraOf(h, charge), h.runs, before - after
     if era < h.era and #runs > 0 and runs[#runs].start == before then
       runs[#runs] = nil
@@ -180,14 +186,14 @@ local function newHistory()
   -- The bucket was to be empty at the time before, and goes on at the rate.
   function history.noteRate(h, order, now, change, before, rate)
     local after = applyTo(change, before, rate)
-    begin(h, order, now)
+    follow(h, order, now, change.rate)
     endEra(h, now, max(before, after))
     for _, run in ipairs(h.runs) do
       run.start, run.sooner = applyTo(change, run.start, rate), rescaled(run.sooner, change.rate, rate)
     end
     addEra(h, now, after)
 
-    change.era, h.topRate = h.era, max(h.topRate, change.rate)
+    change.era, h.rate, h.topRate = h.era, rate, max(h.topRate, change.rate)
     h.changes[#h.changes + 1] = change
     if #h.changes > MAX_LEDGER_ENTRIES then
       table.remove(h.changes, 1)

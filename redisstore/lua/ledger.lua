@@ -6,12 +6,17 @@ local books, ledger, history
 
 local function newLedger()
   local HEADER, HEADER_BYTES, KIND = '<BBBBBBd', 14, 7
-  local CHARGE, CHARGE_BYTES, HISTORY, HISTORY_BYTES = '<dddddddd', 64, '<dddd', 32
+  local CHARGE, CHARGE_BYTES, HISTORY, HISTORY_BYTES = '<dddddddd', 64, '<ddddd', 40
   local BASE, BASE_BYTES, RUN, RUN_BYTES, CHANGE, CHANGE_BYTES = '<dd', 16, '<dddd', 32, '<ddd', 24
   local ledger = {}
 
   local function empty()
     return { open = {}, bases = {}, runs = {}, changes = {}, era = 0, resetEra = 0, keepUntil = 0 }
+  end
+
+  -- Reports whether the arithmetic is safe on the numbers: all are whole, and none is far beyond the exact range.
+  local function areSound(a, b, c, d)
+    return a % 1 + b % 1 + c % 1 + d % 1 == 0 and a * a + b * b + c * c + d * d < 2 ^ 112
   end
 
   -- A value that is no ledger counts as none, because no usage is kept in it.
@@ -21,12 +26,14 @@ local function newLedger()
     local version, kind, opens, bases, runs, changes, pos
     version, kind, opens, bases, runs, changes, book.keepUntil, pos = unpack(HEADER, value)
     local historyBytes = bases > 0 and HISTORY_BYTES + bases * BASE_BYTES + runs * RUN_BYTES + changes * CHANGE_BYTES or 0
-    if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * CHARGE_BYTES + historyBytes then
+    if version ~= VERSION or kind ~= KIND or #value ~= HEADER_BYTES + opens * CHARGE_BYTES + historyBytes
+        or not areSound(book.keepUntil, 0, 0, 0) then
       return false
     end
     for _ = 1, opens do
       local firstOrder, order, stamp, at, era, all, refundable, finalAt
       firstOrder, order, stamp, at, era, all, refundable, finalAt, pos = unpack(CHARGE, value, pos)
+      if not (areSound(firstOrder, order, stamp, at) and areSound(era, all, refundable, finalAt)) then return false end
       if finalAt > serverNow then
         book.open[#book.open + 1] = {
           firstOrder = firstOrder, order = order, stamp = stamp, at = at, era = era,
@@ -35,20 +42,26 @@ local function newLedger()
       end
     end
     if bases == 0 then return book end
-    book.era, book.resetEra, book.ends, book.topRate, pos = unpack(HISTORY, value, pos)
+    book.era, book.resetEra, book.ends, book.rate, book.topRate, pos = unpack(HISTORY, value, pos)
+    if not (book.era > 0 and areSound(book.era, book.resetEra, book.ends, 0) and areSound(book.rate, book.topRate, 0, 0)) then
+      return false
+    end
     for i = 1, bases do
       local stamp, era
       stamp, era, pos = unpack(BASE, value, pos)
+      if not areSound(stamp, era, 0, 0) then return false end
       book.bases[i] = { stamp = stamp, era = era }
     end
     for i = 1, runs do
       local era, stamp, sooner, start
       era, stamp, sooner, start, pos = unpack(RUN, value, pos)
+      if not areSound(era, stamp, sooner, start) then return false end
       book.runs[i] = { era = era, stamp = stamp, sooner = sooner, start = start }
     end
     for i = 1, changes do
       local era, at, rate
       era, at, rate, pos = unpack(CHANGE, value, pos)
+      if not areSound(era, at, rate, 0) or rate < math.min(i - 1, 1) then return false end
       book.changes[i] = { era = era, at = at, rate = rate }
     end
     return book
@@ -143,7 +156,7 @@ local function newLedger()
           keepUntil = math.max(keepUntil, open.finalAt)
         end
         if #book.bases > 0 then
-          parts[#parts + 1] = pack(HISTORY, book.era, book.resetEra, book.ends, book.topRate)
+          parts[#parts + 1] = pack(HISTORY, book.era, book.resetEra, book.ends, book.rate, book.topRate)
         end
         for _, base in ipairs(book.bases) do
           parts[#parts + 1] = pack(BASE, base.stamp, base.era)

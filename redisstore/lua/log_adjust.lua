@@ -107,7 +107,7 @@ local function adjustOnLog(op)
   local fault = mustOpen and openLog(op.key)
   if fault then return fault .. NO_STAMPS end
   local used = advanceLog(op)
-  keepView(used == 0 and op.limit.quota or view.rate)
+  keepView(used == 0 and op.limit.quota or op.cost < 0 and log.rate or view.rate)
   local overrun = math.min(op.cost, op.capacity - used)
   if op.cost < 0 then
     local book = readBook(op)
