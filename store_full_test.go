@@ -358,6 +358,23 @@ func TestChangingEveryKeysQuotaCostsAFullStoreNoKey(t *testing.T) {
 	assert.EqualValues(t, keys, s.Stats().Keys)
 }
 
+func TestAReservationGetsNoRefilledUnitsBackAfterAFullStoreHasDroppedItsHistory(t *testing.T) {
+	s := newBoundedStore(t, 1<<20)
+	slow := s.limiter(ratelimit.NewTokenBucket, 10, time.Hour)
+	fast := must(ratelimit.Resize(slow, 1000))
+	refunds := make([]func(), 8000)
+	for i := range refunds {
+		refunds[i] = s.reserve(slow, strconv.Itoa(i), 10)
+		s.take(fast, strconv.Itoa(i), 990)
+	}
+	s.clock.Advance(time.Minute)
+	for i, refund := range refunds {
+		before := s.take(fast, strconv.Itoa(i), 0).Remaining
+		refund()
+		require.Equal(t, before, s.take(fast, strconv.Itoa(i), 0).Remaining)
+	}
+}
+
 func TestFloodOfLedgersSparesALimitThatTakesLessRoom(t *testing.T) {
 	for name, makeLedger := range ledgerMakers {
 		for _, maxBytes := range []int64{256 << 10, 1 << 20} { // Only the larger has several segments.

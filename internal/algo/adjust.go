@@ -12,21 +12,21 @@ import (
 // A refund comes off only as far as that charge still counts. The order is a new one from the store.
 // It reports whether anything is left in use.
 func (l *Limit) Adjust(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
-	if s.Rate > 0 && s.Rate < l.Quota && (l.Kind.IsBucket() || l.Kind == SlidingLog && delta < 0) {
-		return l.adjustUnderStoredPlan(s, book, now, order, charge, delta)
+	if delta < 0 && s.Rate > 0 && s.Rate < l.Quota && (l.Kind.IsBucket() || l.Kind == SlidingLog) {
+		return l.refundUnderStoredPlan(s, book, now, order, charge, delta)
+	}
+	if l.ChangesRate(s, max(s.Rate, l.Quota)) { // Like any charge, an increase puts the key on a faster plan.
+		l.NoteRate(&book.History, *s, l.Quota, now, order)
 	}
 	return l.adjust(s, book, now, order, charge, delta)
 }
 
-// adjustUnderStoredPlan is Adjust for a state of a slower plan. The charge may be from before a downgrade, so
-// the key must stay on that plan. It may also be from before an upgrade, which applies from the last charge
-// on, so a bucket must keep the time of that.
-func (l *Limit) adjustUnderStoredPlan(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
+// refundUnderStoredPlan is Adjust for a refund from a state of a slower plan. The charge may be from before a
+// downgrade, so the key must stay on that plan. It may also be from before an upgrade, which applies from the
+// last charge on, so a bucket must keep the time of that.
+func (l *Limit) refundUnderStoredPlan(s *State, book *Ledger, now, order int64, charge Receipt, delta int64) (inUse bool) {
 	stored, at := *l, s.At
-	stored.Quota, stored.MaxUsed = s.Rate, min(l.MaxUsed, wide.MulDiv(s.Rate, int64(MaxRecovery), l.Window))
-	if stored.Used(s, now) == 0 {
-		return l.adjust(s, book, now, order, charge, delta)
-	}
+	stored.Quota = s.Rate
 	inUse = stored.adjust(s, book, now, order, charge, delta)
 	if inUse && l.Kind.IsBucket() && at < s.At {
 		drained, part := wide.MulAddDiv(s.At-at, s.Rate, s.Part, l.Window)
@@ -43,8 +43,12 @@ func (l *Limit) adjust(s *State, book *Ledger, now, order int64, charge Receipt,
 	charge, overrun := charge.Unpacked(), min(delta, l.MaxUsed-s.Used)
 	switch {
 	case delta < 0 && l.Kind.IsBucket() && s.Rate > 0:
-		before := l.bucketEnd(s)
-		restored := l.bucketRefund(s, &book.History, charge, -max(delta, -MaxDebt))
+		before, units := l.bucketEnd(s), -max(delta, -MaxDebt)
+		// A faster plan has followed without a note, as when a full store has dropped that. Only this much is sure.
+		if l.Quota < s.Rate && !charge.IsBare() && len(book.Changes) == 0 {
+			charge.Stamp = min(charge.Stamp, charge.At+rescaled(units, l.Window, s.Rate))
+		}
+		restored := l.bucketRefund(s, &book.History, charge, units)
 		book.NoteRefund(charge, restored, order, Level{s.At, before, s.Rate}, l.bucketEnd(s))
 	case delta < 0:
 		l.refund(s, &book.History, charge, -max(delta, -MaxDebt))

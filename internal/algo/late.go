@@ -70,17 +70,14 @@ func (l *Limit) leftInLog(c LateCharge, now int64) LateCharge {
 
 // AddLateCharge is Adjust for units that were admitted earlier without s.
 func (l *Limit) AddLateCharge(s *State, book *Ledger, now, order int64, late LateCharge) {
-	if l.ChangesRate(s, max(s.Rate, l.Quota)) {
-		l.NoteRate(&book.History, *s, l.Quota, now, order)
-	}
-	l.adjust(s, book, now, order, Receipt{}, 0)
+	l.Adjust(s, book, now, order, Receipt{}, 0)
 	start, _ := l.WindowOf(s.At)
 	switch units := min(late.Units, l.MaxUsed-s.Used); {
 	case units <= 0:
 	case l.Kind == SlidingLog:
 		l.logOverrun(s, units, late.At)
 	case l.Kind.IsBucket() || late.At >= start:
-		l.adjust(s, book, now, order, Receipt{}, units)
+		l.Adjust(s, book, now, order, Receipt{}, units)
 	case l.Kind == SlidingCounter && late.At >= start-l.Window:
 		s.Part = min(s.Part+late.Units, l.MaxUsed)
 	}

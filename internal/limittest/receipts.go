@@ -220,25 +220,33 @@ var receiptCases = map[string]func(*fixture){
 		require.NoError(f, slower.Adjust(f.Context(), "k", later.Receipt, -50))
 		assert.Zero(f, f.left(slower))
 	},
-	"settling a charge of a faster plan does not bring that plan back": func(f *fixture) {
+	"refunding a charge of a faster plan does not bring that plan back": func(f *fixture) {
 		fast := f.limiter(token, 1000, 100*second)
 		slow := f.resize(fast, 100)
-		for cost, want := range map[int64]int{11: 8, 9: 10} {
+		for pause, want := range map[time.Duration]int{9 * second: 10, 50 * second: 50} {
 			f.clock.Advance(day)
 			settle := f.reserve(fast, 10)
 			f.charge(slow, 90)
-			f.clock.Advance(9 * second)
-			settle(cost)
+			f.clock.Advance(pause)
+			settle(0)
 			assert.Equal(f, want, f.left(slow))
 			f.clock.Advance(second)
 			assert.Equal(f, want+1, f.left(slow))
 		}
-		f.clock.Advance(day)
+	},
+	"an overrun is charged in full under its own plan, and paid off at that rate": func(f *fixture) {
+		slow := f.limiter(token, 100, 100*second)
+		fast := f.resize(slow, 1000)
+		beforeUpgrade := f.take(slow, 100)
+		f.at(90 * second)
+		require.NoError(f, fast.Adjust(f.Context(), "k", beforeUpgrade.Receipt, 800))
+		assert.Equal(f, 200, f.left(fast))
+
+		f.at(day)
 		settle := f.reserve(fast, 10)
-		f.charge(slow, 90)
-		f.clock.Advance(50 * second)
-		settle(0)
-		assert.Equal(f, 50, f.left(slow), "though the faster plan would have refilled all of it")
+		f.charge(slow, 1)
+		settle(1098)
+		assert.Equal(f, 100*second, f.take(slow, 1).RetryAfter)
 	},
 	"a log's debt reads the same under a larger plan, and after a refund there": func(f *fixture) {
 		l := f.limiter(ratelimit.NewSlidingLog, 50, 100*second)

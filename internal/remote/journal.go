@@ -93,8 +93,8 @@ func (j *journal) addCharge(s *Store, op *Op, receipt algo.Receipt, units int64)
 	}
 }
 
-// addOverrun notes that a charge to the key of op has been raised by units. As in the store, that leaves
-// a bucket's plan as it is, and never puts the key under a smaller one.
+// addOverrun notes that a charge to the key of op has been raised by units. As in the store, that can
+// make the key's usage drain faster, but never puts it under a smaller plan.
 func (j *journal) addOverrun(s *Store, op *Op, units int64) {
 	units = min(units, op.Limit.MaxUsed-op.counter.known.Counts(op.knownKey(), op.Limit).Current)
 	if units <= 0 { // The store would add nothing either.
@@ -104,7 +104,7 @@ func (j *journal) addOverrun(s *Store, op *Op, units int64) {
 	if u == nil {
 		return
 	}
-	if op.Limit.Quota > u.size.Quota && !op.Limit.Kind.IsBucket() {
+	if op.Limit.Quota > u.size.Quota {
 		u.size = op.Limit
 	}
 	u.addCharge(algo.Receipt{At: op.counter.storeNow(), Order: s.order()}, units)

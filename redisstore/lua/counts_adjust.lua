@@ -4,14 +4,13 @@ function adjustCounts(op)
   local _, fault = load(op, s)
   if fault then return fault end
   local isBucket, maxUsed, storedAt = limit.kind <= LEAKY_BUCKET, op.capacity, s.at
-  local storedRate = s.ofOtherPlan and not op.isLate and select(6, unpack(STATE, s.ofOtherPlan))
+  local storedRate = s.ofOtherPlan and delta < 0 and select(6, unpack(STATE, s.ofOtherPlan))
   local keepsPlan = storedRate and storedRate < s.rate
   if keepsPlan then s.rate, s.ofOtherPlan = storedRate, false end
   local used = advance(limit, s, op.now)
   if not used then return pack(STATE, 0, FAULT_CALENDAR, s.at, 0, 0, 0) end
   if s.ofOtherPlan then noteRate(op, s) end
-  if used == 0 then s.rate, keepsPlan = limit.quota, false end
-  if keepsPlan then maxUsed = math.min(maxUsed, (muladddiv(MAX_RECOVERY, s.rate, 0, limit.window))) end
+  if used == 0 then s.rate = limit.quota end
 
   if delta > 0 and op.isLate and not isBucket and charge.at < s.start then -- Its window has passed.
     if limit.kind == SLIDING_COUNTER and charge.at >= s.start - limit.window then
@@ -23,6 +22,9 @@ function adjustCounts(op)
     local book = readBook(op)
     refunds = refunds or newRefunds()
     local before = isBucket and s.rate > 0 and refunds.restoredAt(limit, s)
+    if before and limit.quota < s.rate and charge.order ~= 0 and not (book and #book.changes > 0) then
+      charge.stamp = math.min(charge.stamp, charge.at + muladddiv(-delta, limit.window, s.rate - 1, s.rate))
+    end
     local restored = refunds.refund(limit, s, book, charge, -delta)
     local after = before and refunds.restoredAt(limit, s)
     local isLast = before and charge.order ~= 0 and charge.stamp >= before and (not book or history.eraOf(book, charge) == book.era)
