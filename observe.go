@@ -38,10 +38,13 @@ const (
 // Event tells the function in [WithObserver] what one limit did with a request. It never contains a key.
 type Event struct {
 	// Name is the limit's name. It is "custom" for [FromRate], and for a Limiter of your own that wraps
-	// no built-in one.
-	Name     string
-	Outcome  Outcome
+	// no built-in one. A policy file's names are in lower case.
+	Name    string
+	Outcome Outcome
+	// Decision is the limit's answer to the request, and At is when it was given. A Settled event repeats both,
+	// so a request's costs can be booked to one period. At is zero if no limit has answered.
 	Decision Decision
+	At       time.Time
 	// Err is the cause of a StoreFailed.
 	Err error
 	// Store is the limit's store. It is nil for a custom limiter.
@@ -70,6 +73,9 @@ func (e Event) Crossed(share float64) bool {
 // eventOf returns an event with the name, store and size of op's limit.
 func eventOf(op *engine.Op) Event {
 	e := Event{Name: op.Name(), limit: op.Decision.Limit}
+	if op.Err == nil && op.At != 0 {
+		e.At = time.Unix(0, op.At+op.Lead)
+	}
 	if op.Count != nil {
 		e.Store, _ = op.Count.Source.(Store)
 	}

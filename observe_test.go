@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/ratelimittest"
 )
 
 // observed returns a function that sends a request through rules, and returns its events.
@@ -137,4 +138,20 @@ func TestAnObserverThatPanicsAtASettlementHearsOfNoFalseChange(t *testing.T) {
 			assert.Zero(t, usageNow(l).Pending)
 		})
 	}
+}
+
+func TestEachObserverHearsOfASettlementWithTheTimeOfItsRequest(t *testing.T) {
+	start := time.Date(2030, time.January, 31, 23, 59, 0, 0, time.UTC)
+	clock := ratelimittest.NewClock(start)
+	monthly := must(ratelimit.NewCalendarWindow(10_000, ratelimit.Month, time.UTC, ratelimit.WithClock(clock)))
+	billed := map[string]int64{}
+	billing := func(name string) ratelimit.MiddlewareOption {
+		return ratelimit.WithObserver(func(_ *http.Request, e ratelimit.Event) { billed[name+e.At.UTC().Format(" Jan 15:04")] += e.Cost })
+	}
+	limit := enforcingOne(ratelimit.Rule{Limiter: monthly, Cost: costing(4000), Estimate: true}, billing("first"), ratelimit.WithObserver(nil), billing("second"))
+	hit(limit(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		clock.Advance(2 * time.Minute)
+		require.NoError(t, ratelimit.Settle(r.Context(), 50))
+	})))
+	assert.Equal(t, map[string]int64{"first Jan 23:59": 50, "second Jan 23:59": 50}, billed)
 }

@@ -162,6 +162,7 @@ func WithHeaders(headers Headers) MiddlewareOption {
 }
 
 // WithExempt skips the requests for which exempt returns true. They are not counted, and get no headers.
+// A second WithExempt replaces the first, so put all your conditions into one function.
 func WithExempt(exempt func(*http.Request) bool) MiddlewareOption {
 	return middlewareOption(func(m *middleware) { m.exempt = exempt })
 }
@@ -205,6 +206,16 @@ func WithErrorHandler(respond func(http.ResponseWriter, *http.Request, error)) M
 
 // WithObserver calls observe with an [Event] for each limit of a request, before the handler runs or the
 // 429 is sent. It also calls it when a charge is settled. The request waits for observe, so keep it quick.
+// You can pass it more than once, as for metrics and for billing. The observers are called in that order.
 func WithObserver(observe func(*http.Request, Event)) MiddlewareOption {
-	return middlewareOption(func(m *middleware) { m.observe = observe })
+	return middlewareOption(func(m *middleware) {
+		if earlier := m.observe; earlier == nil {
+			m.observe = observe
+		} else if observe != nil {
+			m.observe = func(r *http.Request, e Event) {
+				earlier(r, e)
+				observe(r, e)
+			}
+		}
+	})
 }

@@ -11,8 +11,8 @@ import (
 // Resize returns a limiter that shares l's counters but has another quota. It is cheap enough to call for
 // each request, and stores nothing. Use it to give each customer a different quota.
 //
-// The options are [WithBurst] and [WithAnchor]. Without WithBurst, a bucket gets the default burst for the
-// new quota. The name, the ban and the queue stay the same, and so does the anchor without WithAnchor.
+// The options are [WithBurst] and [WithAnchor]. Without them, the burst and the anchor stay the same, except
+// that a default burst becomes the default for the new quota. The name, the ban and the queue stay the same too.
 //
 // It returns an error for a Limiter of your own, and for one from [FromRate]. If you wrap a limiter,
 // resize it first and wrap the result.
@@ -26,6 +26,9 @@ func Resize(l Limiter, quota int64, opts ...Option) (Limiter, error) {
 	}
 	// The options are read directly. Calling them through the interface would move them and s to the heap.
 	var s sizing
+	if usual, _ := burstOf(*base.Size, 0); base.Size.Burst != usual {
+		s.burst = base.Size.Burst
+	}
 	for _, opt := range opts {
 		var err error
 		switch o := opt.(type) {

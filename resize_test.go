@@ -113,3 +113,14 @@ func TestAZeroAnchorIsIgnored(t *testing.T) {
 		assert.Equal(t, 15, must(ratelimit.ReadUsage(t.Context(), l, "k")).End.Day())
 	}
 }
+
+func TestResizeKeepsABurstThatWasChosen(t *testing.T) {
+	limitOf := func(l ratelimit.Limiter, quota int64, opts ...ratelimit.Option) int64 {
+		return must(must(ratelimit.Resize(l, quota, opts...)).Take(t.Context(), "k", 0)).Limit
+	}
+	for construct, usual := range map[*limiterFunc]int64{new(limiterFunc(ratelimit.NewTokenBucket)): 3000, new(limiterFunc(ratelimit.NewLeakyBucket)): 500} {
+		chosen := must((*construct)(6000, time.Minute, ratelimit.WithBurst(20)))
+		assert.Equal(t, []int64{20, 7, 0}, []int64{limitOf(chosen, 3000), limitOf(chosen, 3000, ratelimit.WithBurst(7)), limitOf(chosen, 0)})
+		assert.Equal(t, usual, limitOf(must((*construct)(6000, time.Minute)), 3000))
+	}
+}

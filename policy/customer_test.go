@@ -55,7 +55,7 @@ exceptions:
 		"new": {"10", "10 per hour"}, "retired": {"10", "10 per hour"}, "paid": {"5", paid}, "moved": {"5", paid},
 		"staff": {"", "no limit"}, "freed": {"", "no limit"}, "capped": {"3", "3 per hour"}, "none": {"0", "0 per hour"},
 		"own": {"77", "77 per hour"}, "staff-own": {"77", "77 per hour"},
-		"paid-own": {"77", "77 per minute"}, "moved-own": {"77", "77 per minute"},
+		"paid-own": {"5", "77 per minute, burst 5"}, "moved-own": {"5", "77 per minute, burst 5"},
 	} {
 		assert.Equal(t, want.header, s.limit("/", "Caller", caller), caller)
 		assert.Equal(t, want.description, s.usage(t, policy.Client{Caller: caller})["api"].Description, caller)

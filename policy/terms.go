@@ -68,13 +68,17 @@ func (t *terms) size(defined *limit) (*limit, error) {
 
 	own := *l
 	if isOwn {
-		own.rate.quota, own.burst = quota, 0
+		own.rate.quota = quota
 	}
 	if isAnchored {
 		own.anchor = t.anchor
 	}
 	var err error
-	own.limiter, err = ratelimit.Resize(l.limiter, own.rate.quota, ratelimit.WithAnchor(own.anchor))
+	if own.burst != 0 {
+		own.limiter, err = ratelimit.Resize(l.limiter, own.rate.quota, ratelimit.WithBurst(own.burst))
+	} else {
+		own.limiter, err = ratelimit.Resize(l.limiter, own.rate.quota, ratelimit.WithAnchor(own.anchor))
+	}
 	if err != nil {
 		return nil, quotaError{l.name, err.Error()}
 	}

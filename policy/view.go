@@ -138,7 +138,7 @@ func (v *View) Reset(ctx context.Context, limits ...string) error {
 	})
 }
 
-// LiftBan is [View.Reset] for bans alone: it keeps the counts, as [ratelimit.LiftBan] does.
+// LiftBan ends the client's bans and keeps its usage, as [ratelimit.LiftBan] does. The names are as for [View.Reset].
 // It has no effect on an exception that denies the client.
 func (v *View) LiftBan(ctx context.Context, limits ...string) error {
 	return v.change(limits, func(l *limit) bool { return l.ban > 0 }, func(l clientLimit) error {

@@ -25,12 +25,12 @@ type plant struct {
 
 var plants = []plant{
 	{
-		"a doubled write-back", "journal.go", "append(calls, s.writeBack(&op, u, op.knownEnd())...)",
-		"append(append(calls, s.writeBack(&op, u, op.knownEnd())...), s.writeBack(&op, u, op.knownEnd())...)", crashStore, extraCharge,
+		"a doubled write-back", "journal.go", "append(calls, s.writeBack(&op, u)...)",
+		"append(append(calls, s.writeBack(&op, u)...), s.writeBack(&op, u)...)", crashStore, extraCharge,
 	},
 	{
-		"a dropped write-back", "journal.go", "append(calls, s.writeBack(&op, u, op.knownEnd())...)",
-		"append(calls, s.writeBack(&op, u, op.knownEnd())...)[:0]", crashStore, lostCharge,
+		"a dropped write-back", "journal.go", "append(calls, s.writeBack(&op, u)...)",
+		"append(calls, s.writeBack(&op, u)...)[:0]", crashStore, lostCharge,
 	},
 	{
 		"admission without the store when it is busy", "lane.go", "\tisAlone := ",
