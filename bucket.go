@@ -42,5 +42,5 @@ func FromRate(l *rate.Limiter, opts ...Option) (Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return bind(engine.Count{Name: engine.CustomName}, engine.NewHandle(xrate.New(l)), clock)
+	return bind(engine.Count{Name: engine.CustomName}, 0, engine.NewHandle(xrate.New(l)), clock)
 }

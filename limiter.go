@@ -76,15 +76,15 @@ func newLimiter(limit algo.Limit, opts []Option) (Limiter, error) {
 	if name == "" {
 		name = defaultName(limit)
 	}
-	return bind(engine.Count{Spec: spec, Name: name, Source: s.store}, s.store, s.clock)
+	return bind(engine.Count{Spec: spec, Name: name, Source: s.store}, s.burst, s.store, s.clock)
 }
 
 // bind returns the limiter of count in a store. The clock may be nil.
-func bind(count engine.Count, in engine.Provider, clock Clock) (Limiter, error) {
+func bind(count engine.Count, chosenBurst int64, in engine.Provider, clock Clock) (Limiter, error) {
 	if err := count.Bind(engine.StoreOf(in), clock); err != nil {
 		return nil, errorf("limit %q: %w", count.Name, err)
 	}
-	l := &limiter{burst: count.Burst, engine: engine.Limiter{Count: &count, Size: &count.Limit}}
+	l := &limiter{burst: count.Burst, engine: engine.Limiter{Count: &count, Size: &count.Limit, ChosenBurst: chosenBurst}}
 	if counter := l.directCounter(); counter != nil {
 		l.direct, l.isDirect = counter.Usual(&count.Limit), true
 	}

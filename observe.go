@@ -41,10 +41,11 @@ type Event struct {
 	// no built-in one. A policy file's names are in lower case.
 	Name    string
 	Outcome Outcome
-	// Decision is the limit's answer to the request, and At is when it was given. A Settled event repeats both,
-	// so a request's costs can be booked to one period. At is zero if no limit has answered.
+	// Decision is the limit's answer to the request. A Settled event repeats it.
 	Decision Decision
-	At       time.Time
+	// At is the time of the decision, or zero if there is none. In a Settled event it is when the units were
+	// charged, so a refund has the time of its charge. Book Cost to the period of At.
+	At time.Time
 	// Err is the cause of a StoreFailed.
 	Err error
 	// Store is the limit's store. It is nil for a custom limiter.
@@ -92,8 +93,11 @@ func (x *exchange) reporterOf(op *engine.Op) engine.Report {
 	}
 	admitted, observe, r := eventOf(op), x.observe, x.r
 	admitted.Decision = Decision(op.Decision)
-	return func(delta int64, reading store.Reading) {
+	return func(delta, at int64, reading store.Reading) {
 		e := admitted
+		if at != 0 {
+			e.At = time.Unix(0, at)
+		}
 		e.Outcome, e.Cost, e.before, e.after = Settled, delta, reading.Before, reading.After
 		observe(r, e)
 	}

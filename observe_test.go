@@ -140,7 +140,36 @@ func TestAnObserverThatPanicsAtASettlementHearsOfNoFalseChange(t *testing.T) {
 	}
 }
 
-func TestEachObserverHearsOfASettlementWithTheTimeOfItsRequest(t *testing.T) {
+func TestAddedUnitsAreDatedToThePeriodThatTheyAreChargedTo(t *testing.T) {
+	for name, add := range map[string]func(context.Context) error{
+		"Settle": func(ctx context.Context) error { return ratelimit.Settle(ctx, 900) },
+		"Spend":  func(ctx context.Context) error { _, err := ratelimit.Spend(ctx, 900); return err },
+	} {
+		clock := ratelimittest.NewClock(time.Date(2030, time.January, 31, 23, 59, 0, 0, time.UTC))
+		monthly := must(ratelimit.NewCalendarWindow(1000, ratelimit.Month, time.UTC, ratelimit.WithClock(clock)))
+		billed := map[time.Month]int64{}
+		limit := enforcingOne(ratelimit.Rule{Limiter: monthly, Key: ratelimit.KeyForAll, Estimate: true},
+			ratelimit.WithObserver(func(_ *http.Request, e ratelimit.Event) { billed[e.At.UTC().Month()] += e.Cost }))
+		hit(limit(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			clock.Advance(2 * time.Minute)
+			require.NoError(t, add(r.Context()))
+		})))
+		february := must(ratelimit.ReadUsage(t.Context(), monthly, must(ratelimit.KeyForAll(nil)))).Used
+		assert.Equal(t, map[time.Month]int64{time.January: 900 - february, time.February: february}, billed, name)
+		assert.GreaterOrEqual(t, february, int64(899), name)
+	}
+}
+
+func TestAnObserverHearsOfAnEventThoughAnEarlierOnePanics(t *testing.T) {
+	heard := 0
+	limit := ratelimit.Middleware(must(ratelimit.NewFixedWindow(1, time.Hour)),
+		ratelimit.WithObserver(func(*http.Request, ratelimit.Event) { panic("first") }),
+		ratelimit.WithObserver(func(*http.Request, ratelimit.Event) { heard++ }))
+	assert.PanicsWithValue(t, "first", func() { hit(limit(silentHandler)) })
+	assert.Equal(t, 1, heard)
+}
+
+func TestEachObserverHearsOfARefundWithTheTimeOfItsCharge(t *testing.T) {
 	start := time.Date(2030, time.January, 31, 23, 59, 0, 0, time.UTC)
 	clock := ratelimittest.NewClock(start)
 	monthly := must(ratelimit.NewCalendarWindow(10_000, ratelimit.Month, time.UTC, ratelimit.WithClock(clock)))

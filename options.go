@@ -213,8 +213,8 @@ func WithObserver(observe func(*http.Request, Event)) MiddlewareOption {
 			m.observe = observe
 		} else if observe != nil {
 			m.observe = func(r *http.Request, e Event) {
+				defer observe(r, e) // It may bill, so it must hear even if the earlier one panics.
 				earlier(r, e)
-				observe(r, e)
 			}
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/wide"
 )
 
 // This file gives a limiter another quota, with a single allocation.
@@ -11,8 +12,8 @@ import (
 // Resize returns a limiter that shares l's counters but has another quota. It is cheap enough to call for
 // each request, and stores nothing. Use it to give each customer a different quota.
 //
-// The options are [WithBurst] and [WithAnchor]. Without them, the burst and the anchor stay the same, except
-// that a default burst becomes the default for the new quota. The name, the ban and the queue stay the same too.
+// The options are [WithBurst] and [WithAnchor]. Without them, a burst or an anchor that l was given stays
+// the same, even if the burst is above the new quota. So do the name, the ban and the queue.
 //
 // It returns an error for a Limiter of your own, and for one from [FromRate]. If you wrap a limiter,
 // resize it first and wrap the result.
@@ -26,9 +27,6 @@ func Resize(l Limiter, quota int64, opts ...Option) (Limiter, error) {
 	}
 	// The options are read directly. Calling them through the interface would move them and s to the heap.
 	var s sizing
-	if usual, _ := burstOf(*base.Size, 0); base.Size.Burst != usual {
-		s.burst = base.Size.Burst
-	}
 	for _, opt := range opts {
 		var err error
 		switch o := opt.(type) {
@@ -42,6 +40,11 @@ func Resize(l Limiter, quota int64, opts ...Option) (Limiter, error) {
 		if err != nil {
 			return nil, err
 		}
+	}
+	if s.burst != 0 {
+		base.ChosenBurst = s.burst
+	} else if base.ChosenBurst != 0 { // No limit may take longer than MaxRecovery to refill.
+		s.burst = min(base.ChosenBurst, wide.MulDiv(max(quota, 0), int64(algo.MaxRecovery), base.Size.Window))
 	}
 	size, anchor, err := s.apply(*base.Size, quota)
 	if err != nil {

@@ -18,7 +18,7 @@ type Customer struct {
 	// Plan names one of the file's plans, as Config.Plan does. If it is empty, Config.Plan decides.
 	Plan string
 	// Quotas are the customer's own, by the limit's name, from 0 to 10^12. Each replaces the count
-	// in the plan's rate, and keeps the window. Only an exception's limits override it.
+	// in the plan's rate, and keeps the window and any burst. Only an exception's limits override it.
 	// The map is only read, so the lookup may return the same one each time.
 	Quotas map[string]int64
 	// Anchor is the billing date, as for [ratelimit.WithAnchor]. It applies to the calendar limits

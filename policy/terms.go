@@ -74,11 +74,7 @@ func (t *terms) size(defined *limit) (*limit, error) {
 		own.anchor = t.anchor
 	}
 	var err error
-	if own.burst != 0 {
-		own.limiter, err = ratelimit.Resize(l.limiter, own.rate.quota, ratelimit.WithBurst(own.burst))
-	} else {
-		own.limiter, err = ratelimit.Resize(l.limiter, own.rate.quota, ratelimit.WithAnchor(own.anchor))
-	}
+	own.limiter, err = ratelimit.Resize(l.limiter, own.rate.quota, ratelimit.WithAnchor(own.anchor))
 	if err != nil {
 		return nil, quotaError{l.name, err.Error()}
 	}

@@ -18,6 +18,8 @@ type Limiter struct {
 	Size  *algo.Limit // of the count's algorithm and window
 	Own   Own
 	Queue *Queue
+	// ChosenBurst is the burst that the user has set, or 0. The engine only carries it.
+	ChosenBurst int64
 }
 
 var singles = sync.Pool{New: func() any { return new(Request) }}

@@ -8,8 +8,9 @@ import (
 
 // This file ends one charge of a running request, and tells the request's observer.
 
-// Report is told by how much each charge that becomes final has changed a request's cost. It may be nil.
-type Report func(delta int64, reading store.Reading)
+// Report is told by how much each charge that becomes final has changed a request's cost. The units were
+// charged at the store's time at, which is 0 if that is not known. It may be nil.
+type Report func(delta, at int64, reading store.Reading)
 
 // part is one of a request's charges to a limit.
 type part struct {
@@ -19,12 +20,13 @@ type part struct {
 	isTold bool
 	// used is the key's usage just after the charge, as its decision told it.
 	used int64
+	lead int64 // how far the store's clock is ahead of the limit's
 }
 
 // hold makes the zero part p that of op, which has been charged.
 func (p *part) hold(op *Op) {
 	p.Hold(op)
-	p.used = op.Decision.Limit - op.Remaining
+	p.used, p.lead = op.Decision.Limit-op.Remaining, op.Lead
 }
 
 // holdAdmitted is hold for the op that admitted the request. The observer has heard of its cost.
@@ -84,5 +86,9 @@ func (p *part) tell(report Report, cost int64) {
 		reading.After = p.used + cost - p.cost
 		reading.Before = reading.After - cost
 	}
-	report(delta, reading)
+	at := p.receipt.At
+	if cost > p.cost && p.count != nil {
+		at = store.Now(p.count.clock) + p.lead
+	}
+	report(delta, at, reading)
 }

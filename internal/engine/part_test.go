@@ -33,7 +33,7 @@ func watch(op *Op) { op.Measures = true }
 // deltas notes what an observer is told.
 type deltas []int64
 
-func (d *deltas) report(delta int64, _ store.Reading) { *d = append(*d, delta) }
+func (d *deltas) report(delta, _ int64, _ store.Reading) { *d = append(*d, delta) }
 
 func spendOn(t *testing.T, tab *Tab, cost int64) algo.Decision {
 	d, err := Spend(t.Context(), []*Tab{tab}, cost)
@@ -67,8 +67,8 @@ func TestAnObserverThatPanicsAtARefundHearsNothingMore(t *testing.T) {
 	op := admitOpen(t, l)
 	var told deltas
 	assert.Panics(t, func() {
-		_ = op.End(t.Context(), true, func(delta int64, reading store.Reading) {
-			told.report(delta, reading)
+		_ = op.End(t.Context(), true, func(delta, at int64, reading store.Reading) {
+			told.report(delta, at, reading)
 			panic("observer")
 		})
 	})
@@ -81,14 +81,14 @@ func TestAnObserverIsToldTheUsageAsOfTheSettlement(t *testing.T) {
 	_, err := l.Take(t.Context(), "k", 5)
 	require.NoError(t, err)
 	var told store.Reading
-	require.NoError(t, op.End(t.Context(), false, func(_ int64, reading store.Reading) { told = reading }))
+	require.NoError(t, op.End(t.Context(), false, func(_, _ int64, reading store.Reading) { told = reading }))
 	assert.Equal(t, []int64{5, 6}, []int64{told.Before, told.After})
 }
 
 func TestTellingOfOneChargeAllocatesNothing(t *testing.T) {
-	tab := Tab{report: func(int64, store.Reading) {}}
+	tab := Tab{report: func(int64, int64, store.Reading) {}}
 	assert.Zero(t, testing.AllocsPerRun(10, func() {
-		tab.note(1, store.Reading{})
+		tab.note(1, 0, store.Reading{})
 		tab.tell()
 	}))
 }

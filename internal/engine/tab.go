@@ -38,19 +38,19 @@ type Tab struct {
 
 // news holds the arguments of one call of a [Report].
 type news struct {
-	delta   int64
-	reading store.Reading
+	delta, at int64
+	reading   store.Reading
 }
 
 // note is the Report of the tab's parts. It keeps their news for [Tab.unlock].
-func (t *Tab) note(delta int64, reading store.Reading) {
+func (t *Tab) note(delta, at int64, reading store.Reading) {
 	if t.report == nil {
 		return
 	}
 	if len(t.untold) == 0 {
 		t.untold = t.lone[:0]
 	}
-	t.untold = append(t.untold, news{delta, reading})
+	t.untold = append(t.untold, news{delta, at, reading})
 }
 
 // tell reports the untold news. If the report panics, the rest is still told.
@@ -61,7 +61,7 @@ func (t *Tab) tell() {
 	oldest := t.untold[0]
 	t.untold = t.untold[1:]
 	defer t.tell()
-	t.report(oldest.delta, oldest.reading)
+	t.report(oldest.delta, oldest.at, oldest.reading)
 }
 
 // unlock reports the untold news, and unlocks the tab even if that panics.

@@ -98,7 +98,7 @@ func (k *hotKey) spend(op *store.Op, now int64, commit, isAlone bool) bool {
 			g.pending++
 		}
 	}
-	op.Answer = store.Answer{Charged: commit, IsPrepaid: true, Order: g.receipt.Order, At: now}
+	op.Answer = store.Answer{Charged: commit, IsPrepaid: true, Order: g.receipt.Order, At: now, Lead: k.terms.counter.store.lead.Load()}
 	op.Allowed, op.Decision.Limit, op.Remaining = true, capacity, max(remaining, 0)
 	op.ResetAfter, op.Receipt = max(k.last.ResetAfter-time.Duration(now-k.lastAt), 1), receipt
 	if newest := k.grants[len(k.grants)-1]; !k.isAsking && (2*newest.used > newest.units || 2*now > newest.from+newest.until) {
