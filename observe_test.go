@@ -152,7 +152,7 @@ func TestAddedUnitsAreDatedToThePeriodThatTheyAreChargedTo(t *testing.T) {
 			ratelimit.WithObserver(func(_ *http.Request, e ratelimit.Event) { billed[e.At.UTC().Month()] += e.Cost }))
 		hit(limit(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			clock.Advance(2 * time.Minute)
-			require.NoError(t, add(r.Context()))
+			assert.NoError(t, add(r.Context()))
 		})))
 		february := must(ratelimit.ReadUsage(t.Context(), monthly, must(ratelimit.KeyForAll(nil)))).Used
 		assert.Equal(t, map[time.Month]int64{time.January: 900 - february, time.February: february}, billed, name)
@@ -180,7 +180,7 @@ func TestEachObserverHearsOfARefundWithTheTimeOfItsCharge(t *testing.T) {
 	limit := enforcingOne(ratelimit.Rule{Limiter: monthly, Cost: costing(4000), Estimate: true}, billing("first"), ratelimit.WithObserver(nil), billing("second"))
 	hit(limit(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		clock.Advance(2 * time.Minute)
-		require.NoError(t, ratelimit.Settle(r.Context(), 50))
+		assert.NoError(t, ratelimit.Settle(r.Context(), 50))
 	})))
 	assert.Equal(t, map[string]int64{"first Jan 23:59": 50, "second Jan 23:59": 50}, billed)
 }

@@ -443,6 +443,7 @@ func TestPaceHoldsNoTenantLongInTheLineOfAWrongGuess(t *testing.T) {
 		start := time.Now()
 		api.get("new")
 		assert.Less(t, time.Since(start), 13*time.Second)
+		time.Sleep(10 * time.Millisecond) // The answer has disproved the guess, and woken the others.
 		assert.Zero(t, api.refused.Load(), "a tenant did not wait for its own quota")
 	})
 }

@@ -118,16 +118,16 @@ func TestResizeKeepsABurstThatWasChosen(t *testing.T) {
 	limitOf := func(l ratelimit.Limiter, quota int64, opts ...ratelimit.Option) int64 {
 		return must(must(ratelimit.Resize(l, quota, opts...)).Take(t.Context(), "k", 0)).Limit
 	}
-	for construct, usual := range map[*limiterFunc]int64{new(limiterFunc(ratelimit.NewTokenBucket)): 3000, new(limiterFunc(ratelimit.NewLeakyBucket)): 500} {
-		chosen := must((*construct)(6000, time.Minute, ratelimit.WithBurst(20)))
+	for usual, construct := range map[int64]limiterFunc{3000: ratelimit.NewTokenBucket, 500: ratelimit.NewLeakyBucket} {
+		chosen := must(construct(6000, time.Minute, ratelimit.WithBurst(20)))
 		assert.Equal(t, []int64{20, 7, 0}, []int64{limitOf(chosen, 3000), limitOf(chosen, 3000, ratelimit.WithBurst(7)), limitOf(chosen, 0)})
 		for _, via := range []int64{0, 20, 120} { // With these, 20 is the default burst, or there is none.
 			assert.EqualValues(t, 20, limitOf(must(ratelimit.Resize(chosen, via)), 3000), via)
-			queued := must(ratelimit.NewQueue(must((*construct)(via, time.Minute, ratelimit.WithBurst(20))), time.Second, 1))
+			queued := must(ratelimit.NewQueue(must(construct(via, time.Minute, ratelimit.WithBurst(20))), time.Second, 1))
 			assert.EqualValues(t, 20, limitOf(queued, 3000), via)
 		}
-		huge := must((*construct)(1e6, 365*24*time.Hour, ratelimit.WithBurst(1e5)))
+		huge := must(construct(1e6, 365*24*time.Hour, ratelimit.WithBurst(1e5)))
 		assert.EqualValues(t, 5003, limitOf(huge, 50), "what 100 years refill")
-		assert.Equal(t, usual, limitOf(must((*construct)(6000, time.Minute)), 3000))
+		assert.Equal(t, usual, limitOf(must(construct(6000, time.Minute)), 3000))
 	}
 }

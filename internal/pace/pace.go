@@ -53,8 +53,11 @@ type pace struct {
 	lastSent instant
 
 	// These are for a pool, which has the requests of several groups.
-	spentBy   uint64 // the group whose answer last left no room
-	nextScout instant
+	spentBy uint64 // the group whose answer last left no room
+	// disproofs counts how often it has been a pool that was disproved. The last time, it had disprovedPause.
+	disproofs      int
+	disprovedPause pause
+	nextScout      instant
 
 	forecast *forecast // is nil only while the pace is idle
 	pause    pause

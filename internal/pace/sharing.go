@@ -211,6 +211,7 @@ func (t *Table) try(host, poolID uint64, fields []Field, isOnTrial func(Field) b
 		}
 	}
 	if pool := t.byID[poolID]; pool != nil && found == disproved { // Its line waits for a limit that is not theirs.
+		pool.disproofs, pool.disprovedPause = pool.disproofs+1, pool.pause
 		pool.counted, pool.pause = false, pause{}
 		pool.wakeFirst()
 	}

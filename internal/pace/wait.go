@@ -5,6 +5,7 @@ package pace
 import (
 	"container/list"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -31,6 +32,14 @@ func (t *Table) Await(ctx context.Context, target Target, fields []Field, at tim
 	if t.routes.isInUse.Load() {
 		target.prepareShape()
 	}
+	return t.await(ctx, target, fields, at, announce, nil)
+}
+
+// errUnpooled ends a wait in the line of a pool whose values have turned out not to share a limit.
+var errUnpooled = errors.New("pace: the pool has been disproved")
+
+// await is Await. If the request has left the line of a disproved pool, earlier is its waiter there.
+func (t *Table) await(ctx context.Context, target Target, fields []Field, at time.Time, announce func(time.Duration, bool), earlier *waiter) (Flight, error) {
 	t.mu.Lock()
 	now := t.instantOf(at)
 	t.sharing.classify(target.Host, fields, now)
@@ -39,6 +48,13 @@ func (t *Table) Await(ctx context.Context, target Target, fields []Field, at tim
 	id := t.routes.guess(&target)
 	p := t.get(id, now)
 	t.shareGroupPause(&target, id, p, now)
+	giveUp := now + t.maxWait()
+	if earlier != nil {
+		giveUp = earlier.giveUp
+		if earlier.pace.disprovedPause.until > p.pause.until {
+			p.pause = earlier.pace.disprovedPause
+		}
+	}
 	if p.line.Len() == 0 && (p.opensAt(now) <= now || p.isHeldOnlyByRounding(now)) {
 		defer t.mu.Unlock()
 		p.busySince = now
@@ -46,14 +62,18 @@ func (t *Table) Await(ctx context.Context, target Target, fields []Field, at tim
 		return p.startFlight(target, id, now), nil
 	}
 	p.join(now)
-	w := &waiter{table: t, target: target, id: id, pace: p, arrived: now, giveUp: now + t.maxWait()}
+	w := &waiter{table: t, target: target, id: id, pace: p, arrived: now, giveUp: giveUp, disproofs: p.disproofs}
 	if p.waitsOnGuess(target.ownGroup, fields, now) {
 		w.giveUp, w.isBrief = min(w.giveUp, now+briefWait), true
 	}
 	w.place = p.line.PushBack(w)
 	t.mu.Unlock()
-	defer w.leave()
-	return w.wait(ctx, announce)
+	flight, err := w.wait(ctx, announce)
+	if errors.Is(err, errUnpooled) {
+		target.Group = target.ownGroup
+		return t.await(ctx, target, fields, t.Clock.Now(), announce, w)
+	}
+	return flight, err
 }
 
 // waiter is a request in the line of a pace. The order keeps the callers that have just been
@@ -67,6 +87,7 @@ type waiter struct {
 	wake            context.CancelFunc // guarded by the table's lock
 	arrived, giveUp instant
 	isBrief         bool // It may give up before those ahead of it.
+	disproofs       int  // of its pace, when it arrived
 
 	announced   bool
 	knownPause  instant // the end of the last pause that was announced
@@ -75,10 +96,16 @@ type waiter struct {
 }
 
 func (w *waiter) wait(ctx context.Context, announce func(time.Duration, bool)) (Flight, error) {
+	defer w.leave()
 	t := w.table
 	for ctx.Err() == nil {
 		clockNow := t.Clock.Now()
 		t.mu.Lock()
+		// The pool's pause was this caller's own, so it must take that along.
+		if w.pace.disproofs != w.disproofs && w.pace.spentBy == w.target.ownGroup {
+			t.mu.Unlock()
+			return Flight{}, errUnpooled
+		}
 		now := t.instantOf(clockNow)
 		t.shareGroupPause(&w.target, w.id, w.pace, now)
 		pause, first := w.pace.pause, w.pace.line.Front() == w.place
