@@ -90,7 +90,7 @@ func (c *Counter) History(key string, size *algo.Limit) *algo.History {
 		return nil
 	}
 	h := book.History
-	h.Bases, h.Runs = slices.Clone(h.Bases), slices.Clone(h.Runs)
+	h.Bases, h.Runs, h.Changes = slices.Clone(h.Bases), slices.Clone(h.Runs), slices.Clone(h.Changes)
 	return &h
 }
 
