@@ -22,10 +22,10 @@ type Run struct {
 	Start int64
 }
 
-// Earliest is before every stamp. A double holds its number of microseconds exactly.
-const Earliest = -1 << 53 * 1000
+// earliest is before every stamp. A double holds its number of microseconds exactly.
+const earliest = -1 << 53 * 1000
 
-func (r *Run) beginsEra() bool { return r.Stamp == Earliest }
+func (r *Run) beginsEra() bool { return r.Stamp == earliest }
 
 // Level is a bucket at the time Now. It drains at Rate, and is empty at the time End.
 type Level struct{ Now, End, Rate int64 }
@@ -58,7 +58,7 @@ func (h *History) Restored(charge Receipt, now, rate, drainTime int64) int64 {
 	}
 
 	// However far it seems to have moved, it began to drain no sooner than it was made, and than its era did.
-	start := int64(Earliest)
+	start := int64(earliest)
 	if !charge.IsBare() {
 		start = charge.At
 	}
@@ -138,7 +138,7 @@ func (h *History) addEra(now, end int64) {
 	for drained > 0 && h.Runs[drained].Start >= now {
 		drained--
 	}
-	h.Runs = append(slices.Delete(h.Runs, 0, max(drained, 0)), Run{Era: h.Era, Stamp: Earliest, Start: end})
+	h.Runs = append(slices.Delete(h.Runs, 0, max(drained, 0)), Run{Era: h.Era, Stamp: earliest, Start: end})
 	for len(h.Runs) > MaxLedgerEntries {
 		i := narrowest(len(h.Runs)-2, func(i int) float64 { return joinCost(h.Runs[i:], now) })
 		h.Runs[i].Sooner = max(h.Runs[i].Sooner, h.Runs[i+1].Sooner)

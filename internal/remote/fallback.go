@@ -104,6 +104,8 @@ func (l *lane) noteCharge(op *Op, receipt algo.Receipt, units int64) {
 		s.hold(op, units)
 		return
 	}
-	s.noteOpen(l, op, receipt, false)
+	if op.Open != store.Final {
+		s.noteOpen(l, op, receipt, false)
+	}
 	l.journal.addCharge(s, op, receipt, units)
 }

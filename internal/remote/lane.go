@@ -342,7 +342,7 @@ func (l *lane) account(f *flight) (needsFollowUp bool) {
 				s.hold(op, op.Cost)
 			default:
 				s.addMissed(op, result)
-				if result.Charged && op.Cost > 0 {
+				if op.Open != store.Final && result.Charged && op.Cost > 0 {
 					s.noteOpen(l, op, result.FullReceipt().Unpacked(), true)
 				}
 			}

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // This file sees to it that the store counts this process's open charges as open, for as long as they are.
@@ -36,11 +35,8 @@ type chargeKey struct {
 	order int64
 }
 
-// noteOpen keeps the charge of op until it is closed, if it is open. The caller holds the lock.
+// noteOpen keeps the open charge of op until it is closed. The caller holds the lock.
 func (s *Store) noteOpen(l *lane, op *Op, receipt algo.Receipt, isInStore bool) {
-	if op.Open == store.Final {
-		return
-	}
 	if s.open.byKey == nil {
 		s.open.byKey = make(map[chargeKey]*openCharge)
 	}
